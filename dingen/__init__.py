@@ -1,0 +1,88 @@
+"""Decision making with generative models.
+
+These names are the whole public API. Each is imported when it is first used, so that importing
+dingen does not import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+_NAMES_BY_MODULE = {
+    "config.base": ["Section", "part"],
+    "data.dataset": ["Dataset", "TrainingData"],
+    "data.load": ["load_dataset"],
+    "data.store": ["EpisodeStore"],
+    "data.windows": ["Batch", "Windows"],
+    "envs.episode": ["Episode"],
+    "envs.family": ["Gauge", "TaskFamily"],
+    "envs.spec": ["Spec"],
+    "errors": ["TrainingError", "UserError"],
+    "evaluators.base": ["Evaluator"],
+    "evaluators.evaluation": ["Chart", "Evaluation", "Series"],
+    "models.base": ["Model", "VectorModel"],
+    "pipelines.base": ["Job", "Pipeline"],
+    "pipelines.launch": ["serial_pipeline"],
+    "pipelines.loop": ["Hook", "Training"],
+    "pipelines.sources": ["Collector"],
+    "policies.actor": ["Actor", "Briefing"],
+    "policies.base": ["Policy"],
+    "policies.updates": ["Loss", "Stage", "Target", "Update"],
+    "registry": [
+        "COLLECTOR_REGISTRY",
+        "CONFIG_REGISTRY",
+        "DATASET_REGISTRY",
+        "ENV_REGISTRY",
+        "EVALUATOR_REGISTRY",
+        "HOOK_REGISTRY",
+        "MODEL_REGISTRY",
+        "PIPELINE_REGISTRY",
+        "POLICY_REGISTRY",
+    ],
+    "run.restore": ["load_policy"],
+    "run.result": ["Result"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULES)
+
+if TYPE_CHECKING:
+    from dingen.config.base import Section, part
+    from dingen.data.dataset import Dataset, TrainingData
+    from dingen.data.load import load_dataset
+    from dingen.data.store import EpisodeStore
+    from dingen.data.windows import Batch, Windows
+    from dingen.envs.episode import Episode
+    from dingen.envs.family import Gauge, TaskFamily
+    from dingen.envs.spec import Spec
+    from dingen.errors import TrainingError, UserError
+    from dingen.evaluators.base import Evaluator
+    from dingen.evaluators.evaluation import Chart, Evaluation, Series
+    from dingen.models.base import Model, VectorModel
+    from dingen.pipelines.base import Job, Pipeline
+    from dingen.pipelines.launch import serial_pipeline
+    from dingen.pipelines.loop import Hook, Training
+    from dingen.pipelines.sources import Collector
+    from dingen.policies.actor import Actor, Briefing
+    from dingen.policies.base import Policy
+    from dingen.policies.updates import Loss, Stage, Target, Update
+    from dingen.registry import (
+        COLLECTOR_REGISTRY,
+        CONFIG_REGISTRY,
+        DATASET_REGISTRY,
+        ENV_REGISTRY,
+        EVALUATOR_REGISTRY,
+        HOOK_REGISTRY,
+        MODEL_REGISTRY,
+        PIPELINE_REGISTRY,
+        POLICY_REGISTRY,
+    )
+    from dingen.run.restore import load_policy
+    from dingen.run.result import Result
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'dingen' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"dingen.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

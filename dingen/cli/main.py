@@ -1,0 +1,154 @@
+"""The `dingen` command. Each branch imports what it needs, so that help and mistakes are answered at once."""
+
+import logging
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from dingen.errors import Interrupted, TrainingError, UserError
+
+_USER_ERROR = 2
+_FAILED = 1
+_SIGNALLED = 128
+
+_EXAMPLES = """\b
+Examples:
+  dingen -m serial_pipeline -c cheetah_vel_prompt_dt
+  dingen -m serial_pipeline -c config.py -s 0 -s 1 -o policy.use_prompt=false
+  dingen -m eval --run-dir DIR
+  dingen -q policy prompt_dt
+"""
+
+
+class _Count(click.ParamType):
+    name = "N"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            number = float(value)
+        except ValueError:
+            number = 0.0
+        if not number.is_integer() or number < 1:
+            self.fail(f"'{value}' is not a positive whole number such as 3000 or 1e5.", param, ctx)
+        return int(number)
+
+
+class _Root(click.Group):
+    """A group in which `-q KIND NAME` takes NAME as a second value of -q, not as a command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for index, word in enumerate(args[:-2]):
+            if word in ("-q", "--query") and not args[index + 2].startswith("-"):
+                args = [*args[: index + 2], "--entry", *args[index + 2 :]]
+                break
+        return super().parse_args(ctx, args)
+
+
+_debug_option = click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+
+
+@click.group(
+    cls=_Root,
+    invoke_without_command=True,
+    no_args_is_help=False,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option("-m", "--mode", metavar="MODE", help="serial_pipeline, collect, eval, or a plugin's.")
+@click.option("-c", "--config", metavar="CONFIG", help="A .py, .yaml or .json file, or a zoo name.")
+@click.option(
+    "-s", "--seed", "seeds", type=int, metavar="SEED", multiple=True, help="Repeat it for several runs."
+)
+@click.option("-o", "--override", "assignments", metavar="KEY=VALUE", multiple=True, help="Set a config key.")
+@click.option("--run-dir", metavar="DIR", help="The run folder. By default a new one under runs/.")
+@click.option("--train-iter", type=_Count(), help="Train for this many iterations.")
+@click.option("--env-step", type=_Count(), help="End an online run after this many environment steps.")
+@click.option("--resume", is_flag=True, help="Continue a stopped run.")
+@click.option("-q", "--query", metavar="KIND [NAME]", help="List a registry, or show one entry's settings.")
+@click.option("--entry", hidden=True)
+@_debug_option
+@click.version_option(None, "-v", "--version", package_name="dingen")
+@click.pass_context
+def main(
+    context: click.Context, /, mode: str | None, query: str | None, entry: str | None, debug: bool, **run: Any
+) -> None:
+    """Decision making with generative models: train, evaluate and report from one config."""
+    context.with_resource(_notices())
+    context.obj = debug
+    if context.invoked_subcommand:
+        return
+    with _errors_as_messages(debug):
+        if query:
+            from dingen.cli.query import show
+
+            show(query, entry, run["config"])
+        elif mode:
+            from dingen.cli.modes import run_mode
+
+            run_mode(mode, **run)
+        elif any(run.values()):
+            raise UserError(
+                "No mode was given. Add -m serial_pipeline to train; `dingen -q pipeline` lists the rest."
+            )
+        else:
+            click.echo(context.get_help())
+
+
+@main.group()
+def data() -> None:
+    """Look at datasets."""
+
+
+@data.command()
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_debug_option
+@click.pass_obj
+def info(root_debug: bool, path: str, as_json: bool, debug: bool) -> None:
+    """Describe the dataset at PATH."""
+    with _errors_as_messages(debug or root_debug):
+        from dingen.cli.data import show_info
+
+        show_info(path, as_json)
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
+
+
+@contextmanager
+def _notices() -> Iterator[None]:
+    logger, handler = logging.getLogger("dingen"), _NoticeHandler()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+@contextmanager
+def _errors_as_messages(debug: bool) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader of its output has gone.
+    except (UserError, TrainingError, OSError, KeyboardInterrupt) as error:
+        if debug:
+            traceback.print_exc()
+        if isinstance(error, KeyboardInterrupt):
+            click.echo(str(error) or "Stopped.", err=True)
+            sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(_USER_ERROR if isinstance(error, UserError) else _FAILED)

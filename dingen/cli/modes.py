@@ -1,0 +1,53 @@
+"""`dingen -m MODE`: run each seed and print its result."""
+
+import statistics
+from collections.abc import Sequence
+
+import click
+
+from dingen.config.overrides import parse_overrides
+from dingen.pipelines.launch import length_overrides, plan, run_job
+from dingen.run.folder import RunFolder
+from dingen.run.result import Result
+
+
+def run_mode(
+    mode: str,
+    config: str | None,
+    seeds: Sequence[int],
+    assignments: Sequence[str],
+    run_dir: str | None,
+    train_iter: int | None,
+    env_step: int | None,
+    resume: bool,
+) -> None:
+    """Run the mode once for each seed, and after several print their mean and spread."""
+    overrides = parse_overrides(assignments) | length_overrides(train_iter, env_step)
+    scores = {}
+    for job in plan(mode, config, seeds, overrides, run_dir, resume):
+        result = run_job(job)
+        _print_result(result)
+        if result.score is not None:
+            scores[result.seed] = result.score
+    if len(scores) > 1:
+        each = ", ".join(f"seed {seed}: {score:.2f}" for seed, score in scores.items())
+        mean, spread = statistics.mean(scores.values()), statistics.stdev(scores.values())
+        click.echo(
+            f"\nMean score over {len(scores)} seeds: {mean:.2f} ± {spread:.2f} standard deviation ({each})"
+        )
+
+
+def _print_result(result: Result) -> None:
+    from tabulate import tabulate  # A mistyped config should not wait for this import.
+
+    if rows := result.rows():
+        click.echo("\n" + tabulate(rows, headers="keys", floatfmt=".2f") + "\n")
+    if result.reason:
+        click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
+    if result.score is not None:
+        before = "" if result.initial_score is None else f" ({result.initial_score:.2f} before training)"
+        click.echo(
+            f"Score on {result.scored_on}: {result.score:.2f}{before}, seed {result.seed}, {result.wall_seconds:.0f} s"
+        )
+    if result.initial_score is not None:
+        click.echo(f"Report: {RunFolder(result.run_dir).report}")

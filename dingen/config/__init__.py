@@ -1,0 +1,1 @@
+"""Loading, overriding and validating configs. Nothing here imports torch."""

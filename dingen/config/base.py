@@ -1,0 +1,168 @@
+"""Typed config sections, and the components that own them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError, core_schema
+
+from dingen.errors import UserError, nearest
+from dingen.registry.registry import Registry
+
+
+def config_error(key: str, message: str) -> PydanticCustomError:
+    """Return an error for a validator to raise about `key`, which is relative to its section."""
+    return PydanticCustomError("dingen", "{message}", {"key": key, "message": message})
+
+
+class Section(BaseModel):
+    """A group of settings. Give each field a type, a default and a docstring beneath it."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_default=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            cls.refuse_unknown_keys(values)
+            for key, value in values.items():
+                annotation = cls.model_fields[key].annotation
+                # pydantic would take True for 1.
+                if isinstance(value, bool) and _is_numeric(annotation):
+                    raise config_error(key, f"should be a number, but it is {value}.")
+        return values
+
+    @classmethod
+    def refuse_unknown_keys(cls, values: Mapping[str, Any]) -> None:
+        """Raise for the first key that this section lacks, naming the nearest that it has."""
+        for key in values:
+            if key in cls.model_fields:
+                continue
+            # Nested names count too, since a key one level too high is a common slip.
+            paths = {path.rpartition(".")[2]: path for path in reversed(list(cls._paths()))}
+            match = nearest(str(key), paths)
+            fix = (
+                f"Did you mean '{paths[match]}'?" if match else f"Valid keys: {', '.join(cls.model_fields)}."
+            )
+            raise config_error(str(key), f"unknown key. {fix}")
+
+    @classmethod
+    def _paths(cls) -> Iterator[str]:
+        yield from cls.model_fields
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+                yield from (f"{name}.{path}" for path in field.annotation._paths())
+
+
+def _is_numeric(annotation: Any) -> bool:
+    return annotation in (int, float) or (
+        bool not in get_args(annotation) and any(map(_is_numeric, get_args(annotation)))
+    )
+
+
+class ComponentConfig(Section):
+    """The section of a registered component."""
+
+    type: str = ""
+    """The component's name in its registry."""
+    import_names: list[str] = Field(default_factory=list)
+    """Modules to import first, so that their decorators register the name."""
+
+
+class Component:
+    """Anything that a registry holds. Its settings are the fields of its nested `Config`."""
+
+    kind: ClassVar[str]
+
+    class Config(ComponentConfig):
+        """No settings of its own."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """How a field that `part` declared is validated: by the component that its `type` names."""
+
+    registry: Registry
+    default: str | None
+    interface: type = Component
+    optional: bool = False
+
+    def name_in(self, values: Mapping[str, Any]) -> str:
+        """Return the section's type name, checked against the registry with no import."""
+        name = values.get("type") or self.default
+        if name is None:
+            raise config_error("type", f"is missing. Set it to one of: {', '.join(self.registry.names())}.")
+        try:
+            self.registry.module_of(str(name))
+        except UserError as error:
+            raise config_error("type", str(error)) from error
+        return str(name)
+
+    def component(self, name: str) -> type[Component]:
+        """Return the class registered as `name`, if it can play this part."""
+        entry = self.registry.get(name)
+        kind = self.registry.kind
+        if not (
+            isinstance(entry, type) and issubclass(entry, Component) and getattr(entry, "kind", "") == kind
+        ):
+            raise config_error("type", f"'{name}' must subclass dingen's base class for a {kind}.")
+        if not issubclass(entry, self.interface):
+            raise config_error("type", f"'{name}' does not fit here. Choose a {self.interface.__name__}.")
+        if not issubclass(entry.Config, ComponentConfig) or any(
+            not issubclass(entry.Config, base.Config) for base in entry.__mro__ if "kind" in vars(base)
+        ):
+            raise config_error("type", f"the Config of '{name}' must subclass the Config of its base class.")
+        return entry
+
+    def validate(self, values: Any) -> ComponentConfig:
+        """Validate a section against the `Config` of the component that it names."""
+        if isinstance(values, ComponentConfig):
+            return values
+        if not isinstance(values, Mapping):
+            raise config_error("", f"should be a section such as dict(type=...), but it is {values!r}.")
+        name = self.name_in(values)
+        return self.component(name).Config.model_validate({**values, "type": name})
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            lambda values: None if values is None and self.optional else self.validate(values),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda section, info: section and section.model_dump(mode=info.mode), info_arg=True
+            ),
+        )
+
+
+def part(registry: Registry, default: str | None, interface: type = Component, optional: bool = False) -> Any:
+    """Declare a field that holds another component's section, such as a policy's `model`.
+
+    `default` is the type used when the config names none; `interface` is the class that any
+    other choice must subclass. An `optional` part is None until the config gives it.
+    """
+    field = Field(default=None) if optional else Field(default_factory=dict)
+    field.metadata.append(Part(registry, default, interface, optional))
+    return field
+
+
+def part_of(section: type[Section], name: str) -> Part | None:
+    """Return how the field `name` is resolved, if it holds a component's section."""
+    return next((item for item in section.model_fields[name].metadata if isinstance(item, Part)), None)
+
+
+def _absolute(path: str) -> str:
+    if not path.strip():
+        raise ValueError("is empty. Give a path, or leave the key out.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+# Stored configs hold absolute paths, so that a run resumes and evaluates from any working folder.
+AbsolutePath = Annotated[str, AfterValidator(_absolute)]

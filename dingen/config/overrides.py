@@ -1,0 +1,51 @@
+"""Changing single keys of a loaded config."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dingen.config.text import parse_value
+from dingen.errors import UserError
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turn KEY=VALUE strings into a dict from dotted keys to values."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise UserError(f"-o {assignment}: write KEY=VALUE, as in -o policy.learn.batch_size=32.")
+        overrides[key.strip()] = parse_value(text, f"-o {key}")
+    return overrides
+
+
+def apply_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """Set each dotted key in `values`. A section given as a value is merged into the one there."""
+    for dotted, value in overrides.items():
+        *parents, last = str(dotted).split(".")
+        section = values
+        for depth, parent in enumerate(parents, start=1):
+            if section.get(parent) is None:
+                section[parent] = {}
+            section = section[parent]
+            if not isinstance(section, dict):
+                holder = ".".join(parents[:depth])
+                raise UserError(
+                    f"Cannot set {dotted}: {holder} is a value, not a section. Set {holder} itself."
+                )
+        if isinstance(value, Mapping):
+            if not isinstance(section.get(last), dict):
+                section[last] = {}
+            apply_overrides(section[last], value)
+        else:
+            section[last] = value
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested settings as a dict from dotted keys to values."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat

@@ -1,0 +1,121 @@
+"""Validating a whole config before any work, with the checks that need no import first."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from dingen.config.base import ComponentConfig, Part, part_of
+from dingen.config.schema import RunConfig
+from dingen.errors import UserError
+from dingen.registry import HOOK_REGISTRY, REGISTRIES
+from dingen.registry.plugins import import_modules
+
+NEEDS_CONFIG = "If it was defined in a config file or through import_names, give that config again"
+
+
+class UnknownTypeError(UserError):
+    """A section's `type` is missing, or is in no registry."""
+
+
+def validate_config(values: Mapping[str, Any]) -> RunConfig:
+    """Return the config with every default filled in, or raise UserError naming the bad key."""
+    # A YAML section with nothing under it reads as null.
+    values = {key: value for key, value in values.items() if value is not None or key not in _SECTIONS}
+    if isinstance(values.get("hooks"), Mapping):
+        values["hooks"] = {name: _named(name, hook) for name, hook in values["hooks"].items()}
+    try:
+        RunConfig.refuse_unknown_keys(values)
+    except PydanticCustomError as error:
+        raise UserError(_explain_own((), error)) from error
+    import_named_modules(values)
+    _check_type_names(values)
+    try:
+        return RunConfig.model_validate(values)
+    except ValidationError as error:
+        raise UserError(_explain(error.errors()[0])) from error
+
+
+def import_named_modules(values: Mapping[str, Any]) -> None:
+    """Import what each section lists under `import_names`."""
+    for key, section in _sections(values):
+        names = section.get("import_names") or []
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise UserError(f"{key}.import_names: should be a list of module names, but it is {names!r}.")
+        import_modules(names, f"{key}.import_names")
+
+
+def validate_section(key: str, values: Mapping[str, Any]) -> ComponentConfig:
+    """Validate one top-level section alone. Its `import_names` are not imported."""
+    part = part_of(RunConfig, key)
+    assert part is not None
+    try:
+        return part.validate(values)
+    except PydanticCustomError as error:
+        raise UserError(_explain_own((key,), error)) from error
+    except ValidationError as error:
+        raise UserError(_explain(error.errors()[0], key)) from error
+
+
+def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a stored config with no `import_names`, so that opening it runs no code."""
+    return {
+        key: without_imports(value) if isinstance(value, Mapping) else value
+        for key, value in values.items()
+        if key != "import_names"
+    }
+
+
+_SECTIONS = {"hooks", *(key for key in RunConfig.model_fields if part_of(RunConfig, key))}
+
+
+def _named(name: str, hook: Any) -> Any:
+    return {"type": name, **(hook or {})} if hook is None or isinstance(hook, Mapping) else hook
+
+
+def _sections(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield f"{prefix}{key}", value
+            yield from _sections(value, f"{prefix}{key}.")
+
+
+def _check_type_names(values: Mapping[str, Any]) -> None:
+    """Catch a misspelt type from the declarations alone, before any component imports torch."""
+    for key, section in _sections({"env": {}, "policy": {}, **values}):
+        parent, _, name = key.rpartition(".")
+        if key in _SECTIONS:
+            part = part_of(RunConfig, key)
+        elif parent == "hooks":
+            part = Part(HOOK_REGISTRY, None)
+        else:
+            part = Part(REGISTRIES[name], None) if name in REGISTRIES and section.get("type") else None
+        try:
+            if part:
+                part.name_in(section)
+        except PydanticCustomError as error:
+            raise UnknownTypeError(_explain_own((key,), error)) from error
+
+
+def _explain_own(location: tuple[Any, ...], error: PydanticCustomError) -> str:
+    context = error.context or {}
+    return f"{_dotted(*location, context['key'])}: {context['message']}"
+
+
+def _explain(problem: ErrorDetails, *prefix: str) -> str:
+    key = _dotted(*prefix, *problem["loc"])
+    if problem["type"] == "dingen":
+        return f"{_dotted(key, problem['ctx']['key'])}: {problem['msg']}"
+    if problem["type"] == "missing":
+        return f"{key}: is required. Give it a value."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}"
+    rule = problem["msg"].removeprefix("Input ").partition(", unable to")[0]
+    if problem["type"] in ("model_type", "dict_type"):
+        rule = "should be a section such as dict(key=value)"
+    return f"{key}: {rule}, but it is {problem['input']!r}."
+
+
+def _dotted(*parts: Any) -> str:
+    return ".".join(str(part) for part in parts if part != "")

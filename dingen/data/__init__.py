@@ -1,0 +1,1 @@
+"""The episode store, its file formats, datasets and batch samplers."""

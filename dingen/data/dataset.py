@@ -1,0 +1,97 @@
+"""The base class of datasets, and the checks that their episodes pass before training."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from dingen.config.base import Component
+from dingen.data.store import EpisodeStore
+from dingen.envs.family import TaskFamily
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.registry import ENV_REGISTRY
+
+_log = logging.getLogger(__name__)
+
+
+class Dataset(Component):
+    """Supplies the episodes of all tasks. The pipeline, not the dataset, keeps held-out tasks apart."""
+
+    kind = "dataset"
+
+    def __init__(self, config: Component.Config, family: TaskFamily) -> None:
+        self.config = config
+        self.family = family
+
+    def load(self) -> EpisodeStore:
+        """Return every episode, for instance through `EpisodeStore.from_episodes`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that a policy may learn from. It has no step of a held-out task."""
+
+    episodes: EpisodeStore
+    demonstrations: EpisodeStore
+    """The same tasks' episodes for prompts and contexts."""
+
+    @classmethod
+    def of(cls, store: EpisodeStore, tasks: tuple[int, ...]) -> "TrainingData":
+        """Take the training tasks out of `store`."""
+        absent = sorted(set(tasks) - set(store.tasks))
+        if len(absent) == len(tasks):
+            raise UserError(
+                f"{store.provenance.origin} has only the tasks {store.tasks}, and none is a training task. "
+                "Add episodes of training tasks, or change env.test_tasks."
+            )
+        if absent:
+            _log.warning("%s has no episodes of the training tasks %s.", store.provenance.origin, absent)
+        return cls(store.training_episodes(tasks), store.demonstrations(*tasks))
+
+
+def load_checked(dataset: Dataset) -> EpisodeStore:
+    """Load the dataset, and refuse it unless it is finite and fits its family."""
+    store, family = dataset.load(), dataset.family
+    name = family.config.type
+    if not isinstance(store, EpisodeStore):
+        raise UserError(
+            f"The dataset '{dataset.config.type}' loaded a {type(store).__name__}. "
+            "Return EpisodeStore.from_episodes(...) from its `load`."
+        )
+    origin, named = store.provenance.origin, store.provenance.family
+    check_shapes(store, family.spec, f"the env '{name}'")
+    # A family derived from another, say with other held-out tasks, may use its parent's data.
+    if named in ENV_REGISTRY.names() and not isinstance(family, ENV_REGISTRY.get(named)):
+        raise UserError(
+            f"{origin} holds {named} data, but env.type is '{name}'. Change one to fit the other."
+        )
+    if unknown := [task for task in store.tasks if not 0 <= task < len(family.tasks)]:
+        raise UserError(
+            f"{origin} has the tasks {unknown}, but the env '{name}' has only 0 to {len(family.tasks) - 1}. "
+            "Renumber or remove them."
+        )
+    store.check_finite()
+    for warning in (*store.provenance.warnings, *_bounds_warning(store, family.spec)):
+        _log.warning("%s: %s", origin, warning)
+    return store
+
+
+def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
+    """Raise UserError unless observations and actions have the shapes of `spec`, which is `owner`'s."""
+    for name, expected in (("observations", spec.observation_shape), ("actions", (spec.action_size,))):
+        if (shape := getattr(store, name).shape[1:]) != expected:
+            raise UserError(
+                f"{store.provenance.origin} has {name} of shape {shape}, but {owner} has {expected}. "
+                "Use episodes from the same environment."
+            )
+
+
+def _bounds_warning(store: EpisodeStore, spec: Spec) -> list[str]:
+    beyond = np.maximum(store.actions.max(0) - spec.action_high, spec.action_low - store.actions.min(0)).max()
+    return (
+        [f"Actions lie up to {beyond:.3g} outside the env's bounds, and are clipped."]
+        if beyond > 1e-4
+        else []
+    )

@@ -1,0 +1,102 @@
+"""Making a family's data by rolling out a policy, and caching it."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+
+from dingen.data.formats import native
+from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.family import Quality, TaskFamily
+from dingen.envs.rollout import Controller, roll_out
+from dingen.envs.vector import TaskEnvs
+from dingen.errors import UserError
+from dingen.utils.progress import progress_bar
+from dingen.utils.seeds import derive_seed
+
+# (task, a seed for each episode) -> what acts in those episodes
+MakeController: TypeAlias = Callable[[int, Sequence[int]], Controller]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Order:
+    """How much data to make for each task, and from which seed."""
+
+    episodes: int
+    prompt_episodes: int
+    seed: int
+
+
+def generate(family: TaskFamily, order: Order, make_controller: MakeController, label: str) -> EpisodeStore:
+    """Play every task of the family. A task's episodes do not depend on the other tasks."""
+    count = order.episodes + order.prompt_episodes
+    episodes = []
+    with TaskEnvs(family, count) as envs, progress_bar(f"Making {label}", count * len(family.tasks)) as bar:
+        for task in range(len(family.tasks)):
+            seeds = [derive_seed(order.seed, "data", task, number) for number in range(count)]
+            rollouts = roll_out(envs, [task] * count, seeds, make_controller(task, seeds))
+            for number, rollout in enumerate(rollouts):
+                episodes.append(replace(rollout.episode, is_prompt=number >= order.episodes))
+            bar.update(count)
+    return EpisodeStore.from_episodes(episodes, Provenance(f"The {label}", family=family.config.type))
+
+
+def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> EpisodeStore:
+    """Return episodes of the family's behaviour policy, from the cache if they are there."""
+    behaviour = family.behaviour(quality)
+
+    def make_controller(task: int, seeds: Sequence[int]) -> Controller:
+        rng = np.random.default_rng(derive_seed(order.seed, "behaviour", task))
+        parameters = family.parameters[[task] * len(seeds)]
+        return lambda observations, _: behaviour(observations, parameters, rng)
+
+    path = (
+        cache_folder() / "datasets" / f"{family.config.type}-{quality}-{_cache_key(family, quality, order)}"
+    )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Of several runs that start together, one makes the data and the others wait for it.
+        with FileLock(f"{path}.lock"):
+            if path.exists():
+                try:
+                    return native.read(path)
+                except UserError:
+                    _log.warning("The cached data in %s is damaged, and is made again.", path)
+                    shutil.rmtree(path)
+            native.write(
+                generate(family, order, make_controller, f"{quality} {family.config.type} data"), path
+            )
+            return native.read(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot cache data in {path.parent}: {error.strerror}. Set DINGEN_CACHE to a writable folder."
+        ) from error
+
+
+def cache_folder() -> Path:
+    """Return where generated data is kept."""
+    return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()
+
+
+def _cache_key(family: TaskFamily, quality: Quality, order: Order) -> str:
+    splits = {"train_tasks", "test_tasks", "validation_tasks", "import_names"}
+    identity = [
+        native.FORMAT_VERSION,
+        family.config.model_dump(mode="json", exclude=splits),
+        family.parameters.tolist(),
+        asdict(family.spec),
+        family.data_version(quality),
+        asdict(order),
+    ]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Task families, and stepping their environments in batches."""

@@ -1,0 +1,153 @@
+"""A task family: related environments, and which of them are held out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from dingen.config.base import Component
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+
+Quality: TypeAlias = Literal["expert", "medium", "random"]
+SplitName: TypeAlias = Literal["test", "validation", "train"]
+# (observations [N, ...], task parameters [N, P], generator) -> actions [N, A]
+Behaviour: TypeAlias = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+
+_MOST_VALIDATION_TASKS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """The tasks that a run learns from, and those that it is scored on."""
+
+    train: tuple[int, ...]
+    evaluation: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """A number in the environment's `info` that shows whether a task is being solved."""
+
+    info_key: str
+    name: str
+    unit: str
+    target: Callable[[Any], float] | None = None
+    """From a task's parameters to the value that it asks for, if it asks for one."""
+
+
+class TaskFamily(Component):
+    """Environments with the same spaces, one for each entry of `tasks`.
+
+    A subclass sets `tasks`, `test_tasks` and `episode_length`, and writes `make_env`.
+    """
+
+    kind = "env"
+
+    class Config(Component.Config):
+        """Settings of every task family."""
+
+        test_tasks: list[int] | None = None
+        """Ids of the held-out tasks. By default, the family's own."""
+        train_tasks: list[int] | None = None
+        """Ids of the training tasks. By default, all the others."""
+        validation_tasks: list[int] | None = None
+        """Training tasks that evaluator.split=validation sets aside. By default up to five, evenly spaced."""
+
+    tasks: Sequence[Any]
+    """Each task's parameters, a number or a list of numbers. A task's id is its position."""
+    test_tasks: Sequence[int]
+    episode_length: int
+    tests_on_training_tasks: ClassVar[bool] = False
+    """Whether a task may be in both splits. Scores then say "seen tasks"."""
+    gauge: ClassVar[Gauge | None] = None
+    reward_keys: ClassVar[tuple[str, ...]] = ()
+    """Where tasks differ in reward alone: the `info` entries that `reward` needs."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def make_env(self, parameters: Any) -> gymnasium.Env:
+        """Return a new environment for the task with these parameters."""
+        raise NotImplementedError
+
+    def switch_env(self, env: gymnasium.Env, parameters: Any) -> gymnasium.Env:
+        """Return an environment for another task. Override this to reuse `env`."""
+        env.close()
+        return self.make_env(parameters)
+
+    def reward(self, info: Mapping[str, np.ndarray], parameters: np.ndarray) -> np.ndarray:
+        """Return what N steps would have paid under other tasks, whose parameters are [N, P]."""
+        raise NotImplementedError
+
+    def behaviour(self, quality: Quality) -> Behaviour:
+        """Return the policy that makes this family's own data. Every family has "random"."""
+        if quality != "random":
+            raise UserError(
+                f"The env '{self.config.type}' has no {quality} policy to make data with. "
+                "Set dataset.path to logged episodes, or dataset.quality=random."
+            )
+        low, high = self.spec.action_low, self.spec.action_high
+        return lambda observations, _, rng: rng.uniform(low, high, (len(observations), len(low)))
+
+    def data_version(self, quality: Quality) -> str:
+        """Return text that changes whenever the generated data would, so that no stale cache is used."""
+        return ""
+
+    @cached_property
+    def parameters(self) -> np.ndarray:
+        """Every task's parameters as numbers, [tasks, P]."""
+        return np.asarray(self.tasks, dtype=np.float64).reshape(len(self.tasks), -1)
+
+    @cached_property
+    def spec(self) -> Spec:
+        """The family's shapes and bounds, read from its first environment."""
+        name = self.config.type
+        for attribute in ("tasks", "test_tasks", "episode_length"):
+            if not hasattr(self, attribute):
+                raise UserError(f"The env '{name}' has no `{attribute}`. Set it in {type(self).__name__}.")
+        with self.make_env(self.tasks[0]) as env:
+            observations, actions = env.observation_space, env.action_space
+        if not isinstance(observations, Box):
+            raise UserError(
+                f"The env '{name}' observes {observations}. Wrap it in gymnasium's FlattenObservation."
+            )
+        if not (isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded()):
+            raise UserError(f"The env '{name}' acts in {actions}. Give it a bounded Box with one axis.")
+        low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
+        return Spec(observations.shape, low, high, self.episode_length, self.parameters.shape[1])
+
+    def split(self, name: SplitName) -> Split:
+        """Return the tasks to train on and those to score on. Test tasks stay out of both unless asked for."""
+        test = self._task_ids("test_tasks", self.test_tasks)
+        others = [task for task in range(len(self.tasks)) if self.tests_on_training_tasks or task not in test]
+        train = self._task_ids("train_tasks", others)
+        if (both := sorted(set(train) & set(test))) and not self.tests_on_training_tasks:
+            raise UserError(
+                f"Tasks {both} are in both env.train_tasks and env.test_tasks, so the score would not be "
+                "a held-out one. Take them out of one list."
+            )
+        if name != "validation":
+            return Split(train, test if name == "test" else train)
+        count = min(_MOST_VALIDATION_TASKS, max(1, len(train) // 4))
+        middles = [train[(2 * index + 1) * len(train) // (2 * count)] for index in range(count)]
+        aside = self._task_ids("validation_tasks", middles)
+        if not set(aside) < set(train):
+            raise UserError(
+                f"env.validation_tasks is {list(aside)}. Choose some, but not all, of the training "
+                f"tasks {list(train)}."
+            )
+        return Split(tuple(task for task in train if task not in aside), aside)
+
+    def _task_ids(self, key: str, default: Sequence[int]) -> tuple[int, ...]:
+        given = getattr(self.config, key)
+        ids = tuple(sorted(set(default if given is None else given)))
+        if not ids or ids[0] < 0 or ids[-1] >= len(self.tasks):
+            raise UserError(
+                f"env.{key} is {list(ids)}. Give one or more ids from 0 to {len(self.tasks) - 1}."
+            )
+        return ids

@@ -1,0 +1,33 @@
+"""The errors that dingen raises on purpose, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in a config, a file or a command. The message names the cause and the fix."""
+
+
+class TrainingError(Exception):
+    """A run that cannot go on although its input was valid, as when the loss diverges."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped by Ctrl-C or SIGTERM, raised once its checkpoint is on disk."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` is most likely a misspelling of, if any is close."""
+    matches = difflib.get_close_matches(word.strip().lower(), list(choices), n=1)
+    return matches[0] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest choice, or all of them when none is close."""
+    choices = sorted(choices)
+    match = nearest(word, choices)
+    return f"Did you mean '{match}'?" if match else f"Choose from: {', '.join(choices) or '(none)'}."

@@ -1,0 +1,41 @@
+"""What an evaluator returns. It is plain data, so that the report can be drawn from a run folder."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Series:
+    """One set of points in a chart."""
+
+    label: str
+    x: list[float] | list[str]
+    y: list[float]
+    style: Literal["line", "dashed", "points", "bars"] = "line"
+    colour: int | None = None
+    """Series with the same number share a colour."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A plot for the report."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+
+
+@dataclass
+class Evaluation:
+    """A score, higher being better, and what lies behind it."""
+
+    score: float
+    per_task: dict[int, float] = field(default_factory=dict)
+    table: list[dict[str, float | int | str]] = field(default_factory=list)
+    """Rows to print and to show in the report. By default, `per_task` is shown."""
+    charts: list[Chart] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.score = float(self.score)
+        self.per_task = {int(task): float(score) for task, score in self.per_task.items()}

@@ -1,0 +1,1 @@
+"""Networks. They know no optimiser, environment or file."""

@@ -1,0 +1,77 @@
+"""From a network's features to actions in [-1, 1]."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class SquaredErrorHead(nn.Module):
+    """One action for each input, trained by mean squared error."""
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, actions)
+
+    def act(self, features: Tensor) -> Tensor:
+        """Map [..., F] to actions [..., A]."""
+        return self.linear(features).tanh()
+
+    def loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return the squared error [...], averaged over the action's entries."""
+        return (self.act(features) - actions).square().mean(-1)
+
+
+class MixtureHead(nn.Module):
+    """A mixture of diagonal Gaussians, trained by likelihood.
+
+    Where demonstrators solve alike situations in different ways, a squared error averages them.
+    This head keeps them apart, and acts by the mean of the likeliest.
+    """
+
+    def __init__(self, features: int, actions: int, components: int, min_std: float) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, components * (1 + 2 * actions))
+        self._sizes = [1, actions, actions]
+        self._min_std = min_std
+
+    def mixture(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return log-weights [..., C], means [..., C, A] and standard deviations [..., C, A]."""
+        logits, means, spreads = (
+            self.linear(features).unflatten(-1, (-1, sum(self._sizes))).split(self._sizes, -1)
+        )
+        # Elementwise functions are several times slower on strided views.
+        stds = functional.softplus(spreads.contiguous()) + self._min_std
+        return logits.squeeze(-1).log_softmax(-1), means.contiguous().tanh(), stds
+
+    def act(self, features: Tensor) -> Tensor:
+        """Map [..., F] to the mean [..., A] of the component with the most weight."""
+        log_weights, means, _ = self.mixture(features)
+        return means.take_along_dim(log_weights.argmax(-1)[..., None, None], dim=-2).squeeze(-2)
+
+    def loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return the negative log-likelihood [...], divided by the action's length."""
+        log_weights, means, stds = self.mixture(features)
+        log_density = gaussian_log_density((actions.unsqueeze(-2) - means) / stds, stds.log()).sum(-1)
+        return -(log_weights + log_density).logsumexp(-1) / actions.shape[-1]
+
+
+def gaussian_log_density(z: Tensor, log_std: Tensor) -> Tensor:
+    """Return the log-density of a value that lies `z` standard deviations from the mean."""
+    return -0.5 * z.square() - log_std - _HALF_LOG_TWO_PI
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Return tanh(mean + std * noise) [..., A] and its log-density [...].
+
+    `outputs` [..., 2A] holds the means and then the log standard deviations.
+    """
+    mean, log_std = outputs.chunk(2, dim=-1)
+    log_std = log_std.clamp(-5.0, 2.0)
+    unsquashed = torch.addcmul(mean, log_std.exp(), noise)
+    # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
+    log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
+    return unsquashed.tanh(), (gaussian_log_density(noise, log_std) - log_slope).sum(-1)

@@ -1,0 +1,35 @@
+"""The `mlp` model."""
+
+from itertools import pairwise
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from dingen.models.base import VectorModel
+from dingen.models.layers import ACTIVATIONS, Activation, Linear
+from dingen.registry import MODEL_REGISTRY
+
+
+@MODEL_REGISTRY.register("mlp")
+class MLP(VectorModel):
+    """A multi-layer perceptron."""
+
+    class Config(VectorModel.Config):
+        """Settings of `mlp`."""
+
+        hidden_sizes: list[PositiveInt] = Field(default_factory=lambda: [128, 128])
+        """The width of each hidden layer."""
+        activation: Activation = "relu"
+        """What follows each hidden layer: relu, gelu, silu, mish or tanh."""
+
+    def __init__(self, config: Config, inputs: int, outputs: int) -> None:
+        super().__init__()
+        sizes = [inputs, *config.hidden_sizes]
+        self.layers = nn.Sequential()
+        for size_in, size_out in pairwise(sizes):
+            self.layers.extend([Linear(size_in, size_out), ACTIVATIONS[config.activation]()])
+        self.layers.append(Linear(sizes[-1], outputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map [..., inputs] to [..., outputs]."""
+        return self.layers(inputs)

@@ -1,0 +1,151 @@
+"""The `prompt_transformer` model: a causal transformer over (return, state, action) tokens."""
+
+from typing import NamedTuple, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from dingen.config.base import config_error
+from dingen.envs.spec import Spec
+from dingen.models.base import Model
+from dingen.models.layers import Activation, Dropout
+from dingen.models.transformer import EVERY_TOKEN, Block, causal_bias
+from dingen.registry import MODEL_REGISTRY
+
+_TOKENS_PER_STEP = 3
+_STATE_TOKEN = 1
+
+
+class Segment(NamedTuple):
+    """K consecutive steps for each of B samples, already scaled."""
+
+    returns: Tensor
+    """[B, K]"""
+    states: Tensor
+    """[B, K, S]"""
+    actions: Tensor
+    """[B, K, A]"""
+    timesteps: Tensor
+    """[B, K]"""
+    mask: Tensor
+    """[B, K], true on real steps."""
+
+
+class PromptMemory(NamedTuple):
+    """All that later tokens need of a prompt. It holds for as long as the prompt and weights do."""
+
+    keys_values: list[Tensor]
+    """[B, 3K, 2D] for each block."""
+    real: Tensor
+    """[B, 3K]"""
+
+
+class _StepEmbedding(nn.Module):
+    def __init__(self, spec: Spec, width: int) -> None:
+        super().__init__()
+        self.returns = nn.Linear(1, width)
+        self.states = nn.Linear(spec.observation_size, width)
+        self.actions = nn.Linear(spec.action_size, width)
+        self.timesteps = nn.Embedding(spec.episode_length, width)
+
+    def forward(self, segment: Segment) -> Tensor:
+        """Return tokens [B, 3K, D] in the order R, s, a for each step. Padding is zeroed first."""
+        real = segment.mask[..., None]
+        # An episode longer than those of training keeps the last embedding.
+        time = self.timesteps(segment.timesteps.clamp(0, self.timesteps.num_embeddings - 1))
+        tokens = [
+            self.returns(torch.where(real, segment.returns[..., None], 0.0)),
+            self.states(torch.where(real, segment.states, 0.0)),
+            self.actions(torch.where(real, segment.actions, 0.0)),
+        ]
+        return (torch.stack(tokens, dim=2) + time[:, :, None]).flatten(1, 2)
+
+
+@MODEL_REGISTRY.register("prompt_transformer")
+class PromptTransformer(Model):
+    """Prompt-DT's network: GPT-2 blocks over a prompt and the recent history."""
+
+    class Config(Model.Config):
+        """Settings of `prompt_transformer`."""
+
+        width: int = Field(64, ge=1)
+        """The size of a token."""
+        layers: int = Field(2, ge=1)
+        """The number of blocks."""
+        heads: int = Field(1, ge=1)
+        """Attention heads in each block. They must divide the width."""
+        mlp_ratio: int = Field(4, ge=1)
+        """How many times wider than a token each block's MLP is."""
+        activation: Activation = "relu"
+        """The MLP's activation: relu, gelu, silu, mish or tanh."""
+        dropout: float = Field(0.0, ge=0, lt=1)
+        """The dropout rate on embeddings, attention weights and both residual branches."""
+
+        @model_validator(mode="after")
+        def _heads_divide_width(self) -> Self:
+            if self.width % self.heads:
+                raise config_error(
+                    "heads", f"{self.heads} does not divide the width {self.width}. Change one."
+                )
+            return self
+
+    def __init__(self, config: Config, spec: Spec, prompted: bool) -> None:
+        super().__init__()
+        self.width = width = config.width
+        self.history_embedding = _StepEmbedding(spec, width)
+        self.prompt_embedding = _StepEmbedding(spec, width) if prompted else None
+        self.input_norm = nn.LayerNorm(width)
+        self.dropout = Dropout(config.dropout)
+        self.blocks = nn.ModuleList(
+            Block(width, config.heads, config.mlp_ratio * width, config.activation, config.dropout)
+            for _ in range(config.layers)
+        )
+        self.output_norm = nn.LayerNorm(width)
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    def forward(self, history: Segment, prompt: Segment | None) -> Tensor:
+        """Return the output [B, K, D] at each state token of the history."""
+        tokens, real = self._history_tokens(history)
+        first = _STATE_TOKEN
+        if prompt is not None:
+            prompt_tokens, prompt_real = self._prompt_tokens(prompt)
+            tokens, real = torch.cat([prompt_tokens, tokens], dim=1), torch.cat([prompt_real, real], dim=1)
+            first += prompt_real.shape[1]
+        outputs, _ = self._run(tokens, real, None, keep=slice(first, None, _TOKENS_PER_STEP))
+        return self.output_norm(outputs)
+
+    def remember(self, prompt: Segment) -> PromptMemory:
+        """Encode a prompt once. It comes first and attention is causal, so no history changes it."""
+        tokens, real = self._prompt_tokens(prompt)
+        return PromptMemory(self._run(tokens, real, None, keep=slice(-1, None))[1], real)
+
+    def newest(self, history: Segment, memory: PromptMemory | None) -> Tensor:
+        """Return `forward`'s output [B, D] at the last state, and compute nothing else."""
+        outputs, _ = self._run(*self._history_tokens(history), memory, keep=slice(-1, None))
+        return self.output_norm(outputs[:, 0])
+
+    def _history_tokens(self, history: Segment) -> tuple[Tensor, Tensor]:
+        # The last action comes after every state, so no output depends on it.
+        tokens = self.input_norm(self.history_embedding(history)[:, :-1])
+        return tokens, history.mask.repeat_interleave(_TOKENS_PER_STEP, dim=1)[:, :-1]
+
+    def _prompt_tokens(self, prompt: Segment) -> tuple[Tensor, Tensor]:
+        assert self.prompt_embedding is not None
+        return self.prompt_embedding(prompt), prompt.mask.repeat_interleave(_TOKENS_PER_STEP, dim=1)
+
+    def _run(
+        self, tokens: Tensor, real: Tensor, memory: PromptMemory | None, keep: slice
+    ) -> tuple[Tensor, list[Tensor]]:
+        bias = causal_bias(real if memory is None else torch.cat([memory.real, real], dim=1), tokens.shape[1])
+        tokens = self.dropout(tokens)
+        keys_values = []
+        for index, block in enumerate(self.blocks):
+            past = None if memory is None else memory.keys_values[index]
+            tokens, own = block(tokens, bias, past, keep if index == len(self.blocks) - 1 else EVERY_TOKEN)
+            keys_values.append(own)
+        return tokens, keys_values

@@ -1,0 +1,60 @@
+"""Between raw values and the ranges that networks work in. Being modules, they are saved with a policy."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dingen.envs.spec import Spec
+
+_ROWS_AT_ONCE = 1 << 16
+_CONSTANT_BELOW = 1e-6
+
+
+class Standardizer(nn.Module):
+    """Gives each column zero mean and unit spread. Until `fit`, it changes nothing."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def fit(self, rows: np.ndarray) -> None:
+        """Take the statistics of `rows` [N, ...]. A constant column is centred but not scaled."""
+        mean = rows.mean(axis=0, dtype=np.float64)
+        chunks = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+        std = np.sqrt(sum(np.square(chunk - mean).sum(axis=0) for chunk in chunks) / len(rows))
+        constant = std < _CONSTANT_BELOW * np.maximum(1.0, np.abs(mean))
+        self.mean.copy_(torch.as_tensor(mean))
+        self.std.copy_(torch.as_tensor(np.where(constant, 1.0, std)))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """Standardise raw values."""
+        return (raw - self.mean) / self.std
+
+    def restore(self, standard: Tensor) -> Tensor:
+        """Undo `forward`."""
+        return standard * self.std + self.mean
+
+
+class ActionScaler(nn.Module):
+    """Maps the environment's action bounds to [-1, 1]."""
+
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        low, high = torch.tensor(spec.action_low), torch.tensor(spec.action_high)
+        self.register_buffer("centre", (high + low) / 2)
+        self.register_buffer("radius", ((high - low) / 2).clamp(min=torch.finfo(torch.float32).tiny))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """Scale raw actions, clipping those out of bounds as the environment would."""
+        return ((raw - self.centre) / self.radius).clamp(-1, 1)
+
+    def restore(self, unit: Tensor) -> Tensor:
+        """Return actions within the environment's bounds."""
+        return unit.clamp(-1, 1) * self.radius + self.centre

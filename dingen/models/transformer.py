@@ -1,0 +1,73 @@
+"""The transformer block."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dingen.models.layers import ACTIVATIONS, Activation, Dropout, Linear
+
+EVERY_TOKEN = slice(None)
+
+
+class Block(nn.Module):
+    """A pre-norm block as in GPT-2, which can skip the tokens whose output nobody reads."""
+
+    def __init__(
+        self, width: int, heads: int, mlp_width: int, activation: Activation, dropout: float
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.attention_out = Linear(width, width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            Linear(width, mlp_width), ACTIVATIONS[activation](), Linear(mlp_width, width)
+        )
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        bias: Tensor | None = None,
+        past: Tensor | None = None,
+        keep: slice = EVERY_TOKEN,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the outputs of the kept tokens [B, Q, D], and all tokens' keys and values [B, T, 2D].
+
+        `past` [B, P, 2D] holds keys and values of earlier tokens. `bias` [B, 1, T, P + T] is added
+        to the attention scores; see `causal_bias`.
+        """
+        normed = self.attention_norm(tokens)
+        own = self.key_value(normed)
+        keys, values = (own if past is None else torch.cat([past, own], dim=1)).chunk(2, dim=-1)
+        mixed = self._attend(
+            self.query(normed[:, keep]), keys, values, None if bias is None else bias[:, :, keep]
+        )
+        tokens = tokens[:, keep] + self.dropout(self.attention_out(mixed))
+        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens))), own
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+        queries, keys, values = (
+            x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values)
+        )
+        rate = self.dropout.rate if self.training else 0.0
+        if self.training and queries.device.type == "cpu":
+            # torch's fused kernel has no dropout on the CPU, and its fallback is slower than this.
+            scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+            mixed = self.dropout((scores if bias is None else scores.add_(bias)).softmax(-1)) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, rate)
+        return mixed.transpose(1, 2).flatten(2)
+
+
+def causal_bias(real: Tensor, queries: int) -> Tensor:
+    """Return scores [B, 1, queries, T] that let each of the last `queries` tokens see earlier real ones.
+
+    `real` [B, T] is false on padding. Padding sees itself, so that no row is empty.
+    """
+    positions = torch.arange(real.shape[1], device=real.device)
+    own = positions[-queries:, None]
+    visible = (real[:, None, None] & (positions < own)) | (positions == own)
+    return torch.where(visible, 0.0, -torch.inf)

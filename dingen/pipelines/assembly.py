@@ -1,0 +1,126 @@
+"""Building a run's components from its config. Every check on them happens here, before any work."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dingen.config.schema import RunConfig
+from dingen.config.validate import validate_section
+from dingen.data.dataset import TrainingData, load_checked
+from dingen.data.store import EpisodeStore
+from dingen.envs.family import Split, TaskFamily
+from dingen.errors import TrainingError, UserError
+from dingen.evaluators.base import Evaluator
+from dingen.evaluators.evaluation import Evaluation
+from dingen.pipelines.sources import DatasetSource, Source
+from dingen.policies.base import Policy
+from dingen.registry import (
+    COLLECTOR_REGISTRY,
+    DATASET_REGISTRY,
+    ENV_REGISTRY,
+    EVALUATOR_REGISTRY,
+    POLICY_REGISTRY,
+)
+from dingen.utils.devices import choose_device, seed_torch
+from dingen.utils.seeds import derive_seed
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """The components that every mode needs."""
+
+    config: RunConfig
+    family: TaskFamily
+    split: Split
+    policy: Policy
+    evaluator: Evaluator
+    store: EpisodeStore | None
+    """Every task's episodes, if the run has a dataset."""
+
+    def evaluate(self) -> Evaluation:
+        """Score the policy. Its seeds are apart from training's, and the same each time."""
+        seed = derive_seed(self.config.seed, "evaluation")
+        seed_torch(seed, self.policy.device)
+        self.policy.eval()
+        with torch.no_grad():
+            evaluation = self.evaluator.evaluate(self.policy, seed)
+        name = self.config.evaluator.type
+        if not isinstance(evaluation, Evaluation):
+            raise UserError(
+                f"The evaluator '{name}' returned {evaluation!r}. Return dingen.Evaluation(score)."
+            )
+        if not math.isfinite(evaluation.score):
+            raise TrainingError(
+                f"The evaluator '{name}' gave the score {evaluation.score}. Check the env's rewards and "
+                "the policy's actions for NaN."
+            )
+        return evaluation
+
+    def scored_on(self, trained_tasks: Iterable[int]) -> str:
+        """Say what the score is measured on, given every task that the weights have learned from."""
+        if set(trained_tasks) & set(self.split.evaluation):
+            return "seen tasks"
+        return "validation tasks" if self.config.evaluator.split == "validation" else "held-out tasks"
+
+
+def assemble(config: RunConfig, to_train: bool) -> Assembly:
+    """Build the family, the untrained policy and the evaluator, and load the data if they need it."""
+    family, policy = build_family_and_policy(config)
+    split = family.split(config.evaluator.split)
+    store = None
+    if policy.needs_demonstrations or (to_train and not policy.online):
+        store = load_checked(DATASET_REGISTRY.build(config.dataset, family))
+    scored = None if store is None else store.select(np.isin(store.task_ids, split.evaluation))
+    evaluator = EVALUATOR_REGISTRY.build(config.evaluator, family, split.evaluation, scored)
+    evaluator.check(policy)
+    return Assembly(config, family, split, policy, evaluator, store)
+
+
+def build_family_and_policy(config: RunConfig) -> tuple[TaskFamily, Policy]:
+    """Build the family and an untrained policy on its device."""
+    device = choose_device(config.pipeline.device, "pipeline.device")
+    if config.pipeline.threads:
+        torch.set_num_threads(config.pipeline.threads)
+    family: TaskFamily = ENV_REGISTRY.build(config.env)
+    spec = family.spec
+    # Weights are drawn on the CPU, so that a seed gives the same start on every device.
+    torch.manual_seed(derive_seed(config.seed, "weights"))
+    return family, POLICY_REGISTRY.build(config.policy, spec).to(device)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a run learns from."""
+
+    source: Source
+    tasks: list[int]
+    fingerprint: str
+    """Changes when the training data does."""
+
+
+def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
+    """Build the source of batches, which is given the training tasks alone."""
+    config, policy = assembly.config, assembly.policy
+    if policy.online:
+        settings = config.collector or validate_section("collector", {})
+        tasks = list(range(len(assembly.family.tasks)) if settings.all_tasks else assembly.split.train)
+        return Feed(
+            COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed), tasks, ""
+        )
+    if config.collector is not None:
+        raise UserError(
+            f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."
+        )
+    assert assembly.store is not None
+    data = TrainingData.of(assembly.store, assembly.split.train)
+    if fit_statistics:
+        policy.fit_statistics(data)
+    digest = hashlib.sha256()
+    for store in (data.episodes, data.demonstrations):
+        for column in (store.task_ids, store.offsets, store.rewards):
+            digest.update(np.ascontiguousarray(column).data)
+    return Feed(DatasetSource(policy, data), data.episodes.tasks, digest.hexdigest())

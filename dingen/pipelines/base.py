@@ -1,0 +1,64 @@
+"""The base class of modes, and the `pipeline` section that they share. It does not import torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from dingen.config.base import Component
+from dingen.config.schema import RunConfig
+from dingen.run.result import Result
+
+DEFAULT_TRAIN_ITER = 3000
+
+
+@dataclass(frozen=True)
+class Job:
+    """One seed's work."""
+
+    config: RunConfig
+    run_dir: Path | None = None
+    resume: bool = False
+
+
+class Pipeline(Component):
+    """A mode of the command line."""
+
+    kind = "pipeline"
+
+    class Config(Component.Config):
+        """Settings of every mode."""
+
+        train_iter: int | None = Field(None, ge=1)
+        """Training iterations, over all stages. 3000 if neither this nor env_step is set."""
+        env_step: int | None = Field(None, ge=1)
+        """Environment steps after which an online run ends. If train_iter is set too, the earlier counts."""
+        device: str = "auto"
+        """cpu, cuda, cuda:N, or auto, which takes CUDA if there is one."""
+        threads: int | None = Field(None, ge=1)
+        """CPU threads for torch. By default, torch's own choice."""
+        log_freq: int = Field(50, ge=1)
+        """Iterations between lines of metrics.jsonl."""
+        eval_freq: int = Field(500, ge=0)
+        """Iterations between evaluations for the learning curve. With 0, only before and after training."""
+        save_freq: int = Field(500, ge=0)
+        """Iterations between checkpoints. With 0, only when the run ends."""
+        keep_checkpoints: int = Field(3, ge=1)
+        """How many of the newest checkpoints stay on disk."""
+
+        @model_validator(mode="after")
+        def _default_length(self) -> Self:
+            if self.train_iter is None and self.env_step is None:
+                self.train_iter = DEFAULT_TRAIN_ITER
+            return self
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def check(self, jobs: list[Job]) -> None:
+        """Raise UserError for what can be known to fail before the first job starts."""
+
+    def run(self, job: Job) -> Result:
+        """Do one job."""
+        raise NotImplementedError

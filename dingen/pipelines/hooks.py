@@ -1,0 +1,120 @@
+"""The hooks that every run has. Their schedules are in the `pipeline` section."""
+
+from typing import Any
+
+from tqdm import tqdm
+
+from dingen.config.schema import RunConfig
+from dingen.evaluators.evaluation import Evaluation
+from dingen.pipelines.loop import Hook, Training
+from dingen.registry import HOOK_REGISTRY
+from dingen.run.metrics import MetricsLog
+from dingen.utils.progress import progress_bar
+
+# They follow the config's own hooks, in this order, so that what one logs or decides is saved.
+_ALWAYS = ("evaluate", "log", "save", "progress")
+
+
+def build_hooks(config: RunConfig) -> dict[str, Hook]:
+    """Return the config's hooks and then the built-in ones."""
+    sections = {name: section for name, section in config.hooks.items() if name not in _ALWAYS}
+    sections |= {name: config.hooks.get(name) or Hook.Config(type=name) for name in _ALWAYS}
+    return {name: HOOK_REGISTRY.build(section) for name, section in sections.items()}
+
+
+@HOOK_REGISTRY.register("evaluate")
+class EvaluateHook(Hook):
+    """Scores the policy before training, every pipeline.eval_freq iterations, and at the end. Always on."""
+
+    def on_start(self, training: Training) -> None:
+        """Score the untrained policy."""
+        if training.train_iter == 0 and (evaluation := training.evaluate()):
+            training.progress.initial_score = evaluation.score
+
+    def after_step(self, training: Training) -> None:
+        """Add a point to the learning curve."""
+        if training.due(training.config.pipeline.eval_freq):
+            training.evaluate()
+
+    def on_end(self, training: Training) -> None:
+        """Score a run that was stopped during its last evaluation and then resumed."""
+        if training.finished:
+            training.evaluate()
+
+
+@HOOK_REGISTRY.register("log")
+class LogHook(Hook):
+    """Writes metrics.jsonl and TensorBoard events every pipeline.log_freq iterations. Always on."""
+
+    _metrics: MetricsLog | None = None
+
+    def on_start(self, training: Training) -> None:
+        """Open the logs."""
+        self._metrics = MetricsLog(training.folder, training.train_iter)
+
+    def after_step(self, training: Training) -> None:
+        """Write the means since the last line. An evaluation and the end of a stage get a line too."""
+        ends = training.progress.stage_ends
+        if not (
+            training.due(training.config.pipeline.log_freq)
+            or training.evaluation
+            or training.train_iter in ends
+        ):
+            return
+        line: dict[str, Any] = {"train_iter": training.train_iter, **training.meter.take_means()}
+        if len(ends) > 1:
+            line["stage"] = training.stage
+        if training.source.env_step:
+            line["env_step"] = training.source.env_step
+        if training.evaluation:
+            line["score"] = training.evaluation.score
+        assert self._metrics is not None
+        self._metrics.write(line)
+
+    def close(self) -> None:
+        """Close the logs."""
+        if self._metrics:
+            self._metrics.close()
+
+
+@HOOK_REGISTRY.register("save")
+class SaveHook(Hook):
+    """Writes a checkpoint every pipeline.save_freq iterations, and when the run stops. Always on."""
+
+    def after_step(self, training: Training) -> None:
+        """Save on schedule."""
+        if training.due(training.config.pipeline.save_freq):
+            training.save()
+
+    def on_end(self, training: Training) -> None:
+        """Save wherever the run has stopped."""
+        training.save()
+
+
+@HOOK_REGISTRY.register("progress")
+class ProgressHook(Hook):
+    """Shows a progress bar with the time left, the loss and the last score. Always on."""
+
+    _bar: "tqdm[Any] | None" = None
+    _score = ""
+
+    def on_start(self, training: Training) -> None:
+        """Open the bar."""
+        self._bar = progress_bar("Training", training.total_iter, training.train_iter)
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        """Remember the score."""
+        self._score = f", score {evaluation.score:.2f}"
+
+    def after_step(self, training: Training) -> None:
+        """Advance the bar. The loss is read only at log steps, since reading it waits for the device."""
+        assert self._bar is not None
+        if training.due(training.config.pipeline.log_freq):
+            loss = float(training.step_metrics["loss"])
+            self._bar.set_postfix_str(f"loss {loss:.4g}{self._score}", refresh=False)
+        self._bar.update()
+
+    def close(self) -> None:
+        """Close the bar."""
+        if self._bar is not None:
+            self._bar.close()

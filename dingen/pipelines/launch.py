@@ -1,0 +1,101 @@
+"""From what the user asked for to validated jobs, for the command line and the Python API alike."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dingen.config.load import ConfigSource, load_config
+from dingen.config.overrides import apply_overrides
+from dingen.config.schema import RunConfig
+from dingen.config.validate import NEEDS_CONFIG, UnknownTypeError, validate_config, without_imports
+from dingen.errors import UserError
+from dingen.pipelines.base import Job
+from dingen.registry import PIPELINE_REGISTRY
+from dingen.run.folder import RunFolder
+from dingen.run.result import Result
+
+
+def serial_pipeline(
+    config: ConfigSource | None = None,
+    seed: int | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    train_iter: int | None = None,
+    env_step: int | None = None,
+    resume: bool = False,
+) -> Result:
+    """Train and evaluate in this process, as `dingen -m serial_pipeline` does.
+
+    `config` is a zoo name, a path, a dict or `(main_config, create_config)`; a resumed run can do
+    without. `overrides` maps dotted keys to values. Raises `UserError` on bad input.
+    """
+    overrides = {**(overrides or {}), **length_overrides(train_iter, env_step)}
+    jobs = plan("serial_pipeline", config, [] if seed is None else [seed], overrides, run_dir, resume)
+    if len(jobs) > 1:
+        raise UserError(
+            f"{run_dir} holds the runs of several seeds. Pass one seed, or name one seed's folder."
+        )
+    return run_job(jobs[0])
+
+
+def length_overrides(train_iter: int | None, env_step: int | None) -> dict[str, int]:
+    """Return the overrides that --train-iter and --env-step stand for."""
+    given = {"pipeline.train_iter": train_iter, "pipeline.env_step": env_step}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def plan(
+    mode: str,
+    source: ConfigSource | None,
+    seeds: Sequence[int],
+    overrides: Mapping[str, Any],
+    run_dir: str | os.PathLike[str] | None,
+    resume: bool,
+) -> list[Job]:
+    """Return a validated job for each seed, so that a mistake in any shows before the first runs."""
+    PIPELINE_REGISTRY.module_of(mode)
+    if len(set(seeds)) != len(seeds):
+        raise UserError(f"A seed is given twice in {list(seeds)}. Give each once.")
+    values = None if source is None else load_config(source)
+    places = _places(None if run_dir is None else Path(run_dir).expanduser(), seeds)
+    jobs = []
+    for seed, path in places:
+        changes = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
+        # A seed that had not begun when the others were stopped takes the first one's config.
+        stored_in = path if path and RunFolder(path).holds_run() else places[0][1]
+        config = _stored_config(stored_in, changes) if values is None else _resolve(values, changes)
+        jobs.append(Job(config, path, resume))
+    PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
+    return jobs
+
+
+def run_job(job: Job) -> Result:
+    """Run one job in its mode."""
+    return PIPELINE_REGISTRY.build(job.config.pipeline).run(job)
+
+
+def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None, Path | None]]:
+    """Pair each seed with its folder."""
+    if run_dir is not None and not RunFolder(run_dir).holds_run():
+        present = RunFolder(run_dir).seed_folders()
+        if present or len(seeds) > 1:
+            return [(seed, run_dir / f"seed{seed}") for seed in seeds or present]
+    return [(seed, run_dir) for seed in seeds] or [(None, run_dir)]
+
+
+def _resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+    values = copy.deepcopy(values)
+    apply_overrides(values, changes)
+    return validate_config(values)
+
+
+def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:
+    if path is None:
+        raise UserError("No config was given. Add -c CONFIG, or --run-dir DIR to use that run's own.")
+    try:
+        return _resolve(without_imports(RunFolder(path).read_config()), changes)
+    except UnknownTypeError as error:
+        raise UserError(f"{error} {NEEDS_CONFIG} with -c.") from error

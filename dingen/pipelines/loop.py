@@ -1,0 +1,250 @@
+"""The one training loop: a batch from the source, a step of the learner, then the hooks."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dingen.config.base import Component
+from dingen.errors import TrainingError, UserError
+from dingen.evaluators.evaluation import Evaluation
+from dingen.pipelines.assembly import Assembly
+from dingen.pipelines.learner import Learner
+from dingen.pipelines.signals import StopSignals
+from dingen.pipelines.sources import Source
+from dingen.policies.updates import Stage
+from dingen.run.checkpoint import Checkpoint, save_checkpoint
+from dingen.run.folder import RunFolder
+from dingen.run.metrics import Meter
+from dingen.utils.devices import seed_torch
+from dingen.utils.seeds import derive_seed
+
+# Odd, so that no two iterations share the low 32 bits that torch's CPU generator takes.
+_SEED_STRIDE = 0x9E3779B1
+
+
+@dataclass
+class Progress:
+    """How far a run has come. A checkpoint keeps it as JSON."""
+
+    stage_ends: list[int]
+    trained_tasks: list[int]
+    data_fingerprint: str
+    train_iter: int = 0
+    stage: int = 0
+    initial_score: float | None = None
+    stop_reason: str | None = None
+    wall_seconds: float = 0.0
+    meter: dict[str, list[float]] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
+
+
+class Hook(Component):
+    """Called by the loop. Override any of these methods, and name the hook under `hooks` in a config."""
+
+    kind = "hook"
+
+    def __init__(self, config: Component.Config) -> None:
+        self.config = config
+
+    def on_start(self, training: "Training") -> None:
+        """Run before the first iteration, also of a resumed run."""
+
+    def after_step(self, training: "Training") -> None:
+        """Run after each iteration. `training.due(n)` tells every n-th."""
+
+    def on_evaluation(self, training: "Training", evaluation: Evaluation) -> None:
+        """Run after each evaluation."""
+
+    def on_end(self, training: "Training") -> None:
+        """Run after the last iteration, also of an interrupted run."""
+
+    def close(self) -> None:
+        """Release what `on_start` opened. It is called however the run ends."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return JSON values for a checkpoint to keep."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo `state_dict`."""
+
+
+def stage_ends(stages: Sequence[Stage], total: int) -> list[int]:
+    """Share `total` iterations among the stages, in proportion, and return where each ends."""
+    if total < len(stages):
+        raise UserError(f"pipeline.train_iter is {total}, but the policy has {len(stages)} stages. Raise it.")
+    shares = list(accumulate(stage.share for stage in stages))
+    ends = [0]
+    for index, share in enumerate(shares, start=1):
+        ends.append(min(max(round(total * share / shares[-1]), ends[-1] + 1), total - (len(stages) - index)))
+    return ends[1:]
+
+
+class Training:
+    """A run under way, as hooks see it."""
+
+    def __init__(
+        self,
+        assembly: Assembly,
+        source: Source,
+        hooks: dict[str, Hook],
+        folder: RunFolder,
+        progress: Progress,
+        started: float,
+    ) -> None:
+        self.config = assembly.config
+        self.policy = assembly.policy
+        self.folder = folder
+        self.source = source
+        self.progress = progress
+        self.meter = Meter(progress.meter)
+        self.signals = StopSignals()
+        self.step_metrics: dict[str, Tensor | float] = {}
+        """What the last iteration gave, `loss` among it."""
+        self.evaluation: Evaluation | None = None
+        """The evaluation of the present weights, if there has been one."""
+        self._assembly = assembly
+        self._hooks = hooks
+        self._stages = self.policy.stages()
+        self._learner = self._learner_for_stage()
+        self._step_seed = derive_seed(self.config.seed, "training")
+        self._clock_zero = started - progress.wall_seconds
+        self._saved_at: int | None = None
+
+    @property
+    def train_iter(self) -> int:
+        """Iterations done, over all stages."""
+        return self.progress.train_iter
+
+    @property
+    def total_iter(self) -> int:
+        """Iterations planned."""
+        return self.progress.stage_ends[-1]
+
+    @property
+    def stage(self) -> str:
+        """The name of the present stage."""
+        return self._stages[self.progress.stage].name
+
+    @property
+    def finished(self) -> bool:
+        """Whether no iteration is left to do."""
+        return self.train_iter >= self.total_iter or self.progress.stop_reason is not None
+
+    @property
+    def wall_seconds(self) -> float:
+        """Time spent on this run, over all its resumptions."""
+        return time.perf_counter() - self._clock_zero
+
+    def due(self, every: int) -> bool:
+        """Tell whether this iteration is a multiple of `every`, or is the last."""
+        return self.finished or (every > 0 and self.train_iter % every == 0)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Record a number. Its mean goes into the next line of metrics.jsonl, TensorBoard and the report."""
+        self.meter.add(self.train_iter, name, value)
+
+    def stop(self, reason: str) -> None:
+        """End the run after this iteration. It is still evaluated and saved, and counts as finished."""
+        self.progress.stop_reason = reason
+
+    def evaluate(self) -> Evaluation | None:
+        """Score the present policy. Returns None if a signal to stop comes first."""
+        if self.evaluation is None and self.signals.received is None:
+            self._check_finite()
+            with self._learner.averaged(), self.signals.abandonable():
+                self.evaluation = self._assembly.evaluate()
+            for hook in self._hooks.values() if self.evaluation else ():
+                hook.on_evaluation(self, self.evaluation)
+        return self.evaluation
+
+    def save(self) -> None:
+        """Write a checkpoint, unless this iteration has one."""
+        if self._saved_at == self.train_iter:
+            return
+        self._check_finite()
+        self.progress.meter, self.progress.wall_seconds = self.meter.state(), self.wall_seconds
+        self.progress.hooks = {name: hook.state_dict() for name, hook in self._hooks.items()}
+        with self._learner.averaged():
+            acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
+        parts = {"policy": acting, "learner": self._learner.state_dict(), "source": self.source.state_dict()}
+        keep = self.config.pipeline.keep_checkpoints
+        save_checkpoint(
+            self.folder, self.config.to_dict(), self.policy.spec, asdict(self.progress), parts, keep
+        )
+        self._saved_at = self.train_iter
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Take the state that is not in the policy's weights or in `progress` from the checkpoint."""
+        self._learner.load_state_dict(checkpoint.tensors("learner"))
+        self.source.load_state_dict(checkpoint.tensors("source"))
+        for name, state in self.progress.hooks.items():
+            if name in self._hooks:
+                self._hooks[name].load_state_dict(state)
+        self._saved_at = self.train_iter
+
+    def run(self) -> None:
+        """Train until the end, a hook's `stop`, or a signal."""
+        with self.signals, ExitStack() as cleanup:
+            cleanup.callback(self.source.close)
+            for hook in self._hooks.values():
+                cleanup.callback(hook.close)
+                hook.on_start(self)
+            while not self.finished and self.signals.received is None:
+                self._step()
+                self._call_hooks("after_step")
+            self._call_hooks("on_end")
+
+    def _step(self) -> None:
+        progress = self.progress
+        if progress.train_iter == progress.stage_ends[progress.stage]:
+            self._learner.finish()
+            progress.stage += 1
+            self._learner = self._learner_for_stage()
+        # Seeding each iteration leaves no generator state for evaluation to disturb or a checkpoint to keep.
+        seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
+        with self._saving_on_failure():
+            batch = self.source.next_batch(progress.train_iter)
+        self.step_metrics = self._learner.step(batch, progress.train_iter - self._stage_start())
+        progress.train_iter += 1
+        self.evaluation = None
+        for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):
+            self.log(name, value)
+
+    def _call_hooks(self, event: str) -> None:
+        with self._saving_on_failure():
+            for hook in self._hooks.values():
+                getattr(hook, event)(self)
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """Between updates the weights are sound, so a failing hook or environment need not cost them."""
+        try:
+            yield
+        except Exception:
+            with suppress(Exception):
+                self.save()
+            raise
+
+    def _stage_start(self) -> int:
+        return [0, *self.progress.stage_ends][self.progress.stage]
+
+    def _learner_for_stage(self) -> Learner:
+        stage = self.progress.stage
+        return Learner(
+            self.policy, self._stages[stage], self.progress.stage_ends[stage] - self._stage_start()
+        )
+
+    def _check_finite(self) -> None:
+        self.meter.state()
+        if not all(torch.isfinite(parameter).all() for parameter in self.policy.parameters()):
+            raise TrainingError(
+                f"The weights are not finite after iteration {self.train_iter}. Lower "
+                "policy.learn.learning_rate or set policy.learn.max_grad_norm."
+            )

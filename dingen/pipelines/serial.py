@@ -1,0 +1,150 @@
+"""The `serial_pipeline` mode: train and evaluate in one process."""
+
+import logging
+import shlex
+import signal
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+
+from dingen.errors import Interrupted
+from dingen.pipelines.assembly import Assembly, assemble, build_feed
+from dingen.pipelines.base import Job, Pipeline
+from dingen.pipelines.hooks import build_hooks
+from dingen.pipelines.loop import Progress, Training, stage_ends
+from dingen.pipelines.resume import check_same_run, checkpoint_to_resume, resumed_progress
+from dingen.pipelines.sources import Source
+from dingen.registry import PIPELINE_REGISTRY
+from dingen.run.checkpoint import Checkpoint, open_checkpoint, set_aside_after
+from dingen.run.folder import RunFolder
+from dingen.run.report import write_report
+from dingen.run.restore import load_weights
+from dingen.run.result import Result, Status
+from dingen.utils.files import write_json
+
+_log = logging.getLogger(__name__)
+
+
+@PIPELINE_REGISTRY.register("serial_pipeline")
+class SerialPipeline(Pipeline):
+    """Trains, evaluates and reports, in one process."""
+
+    def check(self, jobs: list[Job]) -> None:
+        """Refuse a folder that holds a run, unless it is this one and is to be resumed."""
+        for job in jobs:
+            if folder := _given_folder(job):
+                _check_folder(job, folder)
+
+    def run(self, job: Job) -> Result:
+        """Train one seed. No folder is made until everything has been checked."""
+        started, config = time.perf_counter(), job.config
+        folder = _given_folder(job)
+        with ExitStack() as claim:
+            checkpoint = None
+            if resuming := bool(job.resume and folder and folder.holds_run()):
+                assert folder is not None
+                claim.enter_context(folder.claimed())
+                checkpoint = checkpoint_to_resume(folder)
+            elif job.resume:
+                _log.info("There is no run to resume, so a new one starts.")
+            assembly = assemble(config, to_train=True)
+            source, progress = self._prepare(assembly, checkpoint)
+            hooks = build_hooks(config)
+            folder = folder or RunFolder.new(config.folder_name, config.seed)
+            if not resuming:
+                claim.enter_context(folder.claimed())
+                folder.check_free()
+            training = Training(assembly, source, hooks, folder, progress, started)
+            if checkpoint:
+                training.restore(checkpoint)
+                set_aside_after(folder, checkpoint)
+                earlier = Result.read(folder)
+                if training.finished and earlier and earlier.status == "finished":
+                    _log.info("The run had already finished.")
+                    return earlier
+            return _train(training, assembly)
+
+    def _prepare(self, assembly: Assembly, checkpoint: Checkpoint | None) -> tuple[Source, Progress]:
+        """Give the policy its starting weights, and work out the run's length."""
+        init_from = assembly.config.policy.init_from
+        start = checkpoint or (open_checkpoint(init_from) if init_from else None)
+        if start:
+            load_weights(assembly.policy, start)
+        feed = build_feed(assembly, fit_statistics=start is None)
+        limits = [
+            self.config.train_iter,
+            self.config.env_step and feed.source.iterations_for(self.config.env_step),
+        ]
+        ends = stage_ends(assembly.policy.stages(), min(limit for limit in limits if limit))
+        trained_tasks = sorted({*feed.tasks, *(start.progress["trained_tasks"] if start else ())})
+        progress = Progress(ends, trained_tasks, feed.fingerprint)
+        return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
+
+
+def _given_folder(job: Job) -> RunFolder | None:
+    if job.run_dir is not None:
+        return RunFolder(job.run_dir)
+    return RunFolder.newest(job.config.folder_name, job.config.seed) if job.resume else None
+
+
+def _check_folder(job: Job, folder: RunFolder) -> None:
+    if job.resume:
+        check_same_run(folder, job.config)
+    else:
+        folder.check_free()
+
+
+def _train(training: Training, assembly: Assembly) -> Result:
+    folder = training.folder
+    write_json(folder.config, training.config.to_dict())
+    for outdated in (folder.result, folder.evaluation, folder.report):
+        outdated.unlink(missing_ok=True)
+    size = sum(parameter.numel() for parameter in training.policy.parameters())
+    _log.info(
+        "Training %s (%s weights) on %s, in %s",
+        training.config.policy.type,
+        f"{size:,}",
+        training.policy.device,
+        folder.path,
+    )
+    try:
+        training.run()
+    except BaseException as error:
+        # The first error is the one to show, even if a full disk stops its record too.
+        with suppress(OSError):
+            status: Status = "failed" if isinstance(error, Exception) else "interrupted"
+            _conclude(training, assembly, status, f"{type(error).__name__}: {error}")
+        raise
+    number = training.signals.received
+    if number is None or (training.finished and training.evaluation):
+        result = _conclude(training, assembly, "finished", training.progress.stop_reason)
+    else:
+        result = _conclude(training, assembly, "interrupted", f"Stopped by {signal.Signals(number).name}")
+    if number is not None:
+        raise Interrupted(
+            f"Stopped at iteration {training.train_iter}, and saved. Continue with: dingen -m serial_pipeline "
+            f"--resume --run-dir {shlex.quote(str(folder.path))}",
+            number,
+        )
+    return result
+
+
+def _conclude(training: Training, assembly: Assembly, status: Status, reason: str | None) -> Result:
+    folder, progress = training.folder, training.progress
+    result = Result(
+        folder.path,
+        status,
+        training.config.seed,
+        scored_on=assembly.scored_on(progress.trained_tasks),
+        initial_score=progress.initial_score,
+        train_iter=training.train_iter,
+        env_step=training.source.env_step,
+        wall_seconds=training.wall_seconds,
+        reason=reason,
+    )
+    if status == "finished" and (evaluation := training.evaluation):
+        write_json(folder.evaluation, asdict(evaluation))
+        result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
+    write_json(folder.result, result.to_dict())
+    write_report(folder, result)
+    return result

@@ -1,0 +1,81 @@
+"""Where the loop's batches come from."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from dingen.config.base import Component
+from dingen.data.dataset import TrainingData
+from dingen.data.windows import Batch
+from dingen.envs.family import TaskFamily
+from dingen.errors import UserError
+from dingen.policies.base import Policy
+
+
+class Source:
+    """Gives the loop one batch for each training iteration."""
+
+    env_step = 0
+    """Environment steps taken for training so far."""
+
+    def next_batch(self, done: int) -> Batch:
+        """Return the batch that follows `done` iterations."""
+        raise NotImplementedError
+
+    def iterations_for(self, env_step: int) -> int:
+        """Return the number of iterations by which that many environment steps have been taken."""
+        raise NotImplementedError
+
+    def take_metrics(self) -> list[tuple[str, float]]:
+        """Return the values to log that have come up since the last call."""
+        return []
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return what a checkpoint must keep."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `state_dict`."""
+
+    def close(self) -> None:
+        """Release environments and processes."""
+
+
+class DatasetSource(Source):
+    """Batches of logged data. It has no state: a batch depends only on the seed and the iteration."""
+
+    def __init__(self, policy: Policy, data: TrainingData) -> None:
+        self._sample = policy.sampler(data)
+        self._batch_size = policy.config.learn.batch_size
+
+    def next_batch(self, done: int) -> Batch:
+        """Draw a batch with the policy's sampler."""
+        return self._sample(self._batch_size)
+
+    def iterations_for(self, env_step: int) -> int:
+        """Refuse, since no environment is stepped."""
+        raise UserError(
+            "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
+            "environment steps. Use --train-iter."
+        )
+
+
+class Collector(Source, Component):
+    """A source that gathers its batches from live environments of the training tasks."""
+
+    kind = "collector"
+
+    class Config(Component.Config):
+        """Settings of every collector."""
+
+        all_tasks: bool = False
+        """Collect from held-out tasks too, as a behaviour policy must. The score then says "seen tasks"."""
+
+    def __init__(
+        self, config: Config, family: TaskFamily, tasks: Sequence[int], policy: Policy, seed: int
+    ) -> None:
+        self.config = config
+        self.family = family
+        self.tasks = list(tasks)
+        self.policy = policy
+        self.seed = seed

@@ -1,0 +1,1 @@
+"""Algorithms, one a file: their losses and how they act."""

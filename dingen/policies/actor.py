@@ -1,0 +1,60 @@
+"""How a policy acts in a batch of environments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dingen.data.store import EpisodeStore
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What an actor is told about the N environments that it is about to act in."""
+
+    tasks: Sequence[int]
+    """For each environment, the id of its episodes in `demonstrations`."""
+    seeds: Sequence[int]
+    """For each environment, the seed of any choice made for it, so that none depends on the batch."""
+    demonstrations: EpisodeStore | None = None
+    """Given only to a policy with `needs_demonstrations`."""
+    task_parameters: np.ndarray | None = None
+    """[N, P]. Given only to a policy with `needs_task_parameters`."""
+    explore: bool = False
+    """Whether to sample actions, as for collecting data, and not take the best guess."""
+
+
+class Actor:
+    """Acts in N environments, and holds what it remembers of their episodes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
+        """Return raw actions [N, A] for raw observations [N, ...] and the previous step's rewards [N]."""
+        raise NotImplementedError
+
+    def reset(self, which: Tensor) -> None:
+        """Forget the episodes of the environments that the boolean mask `which` [N] marks."""
+
+    def __call__(self, observations: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """Run `act` on NumPy arrays, with no gradient."""
+        inputs = (
+            torch.tensor(array, dtype=torch.float32, device=self.device) for array in (observations, rewards)
+        )
+        with torch.no_grad():
+            return self.act(*inputs).cpu().numpy()
+
+
+class StatelessActor(Actor):
+    """Acts on the present observation alone."""
+
+    def __init__(self, device: torch.device, decide: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(device)
+        self._decide = decide
+
+    def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
+        """Return the decisions for `observations`."""
+        return self._decide(observations)

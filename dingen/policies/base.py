@@ -1,0 +1,151 @@
+"""The base class of policies."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from dingen.config.base import AbsolutePath, Component
+from dingen.data.dataset import TrainingData, check_shapes
+from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
+from dingen.data.windows import Batch, Sampler, Windows
+from dingen.envs.episode import Episode
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.models.scalers import ActionScaler, Standardizer
+from dingen.policies.actor import Actor, Briefing, StatelessActor
+from dingen.policies.updates import LearnConfig, Loss, Stage, Update
+
+Demonstration: TypeAlias = Episode | Mapping[str, Any] | Iterable[Episode | Mapping[str, Any]]
+
+
+class Policy(nn.Module, Component):
+    """An algorithm: its losses, and how it acts.
+
+    The simplest subclass builds its networks in `__init__` and writes `loss` and `decide`. Override
+    `updates` or `stages` for several losses, `sampler` for other batches, and `actor` for memory.
+    A policy never calls `backward` and never touches a file.
+    """
+
+    kind = "policy"
+
+    class Config(Component.Config):
+        """Settings of every policy."""
+
+        init_from: AbsolutePath | None = None
+        """A run folder or checkpoint whose weights and statistics to start from."""
+        learn: LearnConfig = Field(default_factory=LearnConfig)
+        """How it is optimised."""
+
+    online: ClassVar[bool] = False
+    """Whether it learns from a collector and not from a dataset."""
+    needs_demonstrations = False
+    needs_task_parameters = False
+    needs_rewards = False
+    """Whether its actions depend on the rewards received so far."""
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__()
+        self.config = config
+        self.spec = spec
+        self.observation_scaler = Standardizer(spec.observation_shape)
+        self.action_scaler = ActionScaler(spec)
+        self._episode_actor: Actor | None = None
+        self._episode_begun = False
+
+    @property
+    def device(self) -> torch.device:
+        """Where its parameters are."""
+        return self.observation_scaler.mean.device
+
+    def fit_statistics(self, data: TrainingData) -> None:
+        """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""
+        self.observation_scaler.fit(data.episodes.observations)
+
+    def sampler(self, data: TrainingData) -> Sampler:
+        """Return what draws its batches: by default single raw steps, evenly from all training tasks."""
+        windows = Windows(data.episodes, 1, self.device)
+        return lambda size: {key: rows[:, 0] for key, rows in windows.draw(windows.even_tasks(size)).items()}
+
+    def loss(self, batch: Batch) -> Loss:
+        """Return the loss of a policy that has only one."""
+        raise NotImplementedError
+
+    def updates(self) -> list[Update]:
+        """List the updates of one training iteration, in order."""
+        return [Update("policy", self.loss, [p for p in self.parameters() if p.requires_grad])]
+
+    def stages(self) -> list[Stage]:
+        """List the stages of a run, in order."""
+        return [Stage("train", self.updates())]
+
+    def decide(self, observations: Tensor) -> Tensor:
+        """Return raw actions [N, A] for raw observations [N, ...], for a policy with no memory."""
+        raise NotImplementedError
+
+    def actor(self, briefing: Briefing) -> Actor:
+        """Return what acts in a batch of environments, from the start of their episodes."""
+        return StatelessActor(self.device, self.decide)
+
+    def reset(self, demonstration: Demonstration | None = None, *, task: Any = None, seed: int = 0) -> None:
+        """Begin an episode in your own environment loop.
+
+        `demonstration` is one or more episodes of the task, each an `Episode` or a dict of raw
+        `observations`, `actions` and `rewards`. `task` gives the task's parameters to a policy that
+        is conditioned on them. `seed` decides which steps of the demonstration are used.
+        """
+        name = f"The policy '{self.config.type}'"
+        store = parameters = None
+        if self.needs_demonstrations:
+            if demonstration is None:
+                raise UserError(f"{name} must be shown its task. Call policy.reset(demonstration).")
+            store = _as_store(demonstration)
+            check_shapes(store, self.spec, "the policy")
+        if self.needs_task_parameters:
+            if task is None or np.size(task) != self.spec.task_size:
+                raise UserError(
+                    f"{name} needs {self.spec.task_size} task parameters. Call policy.reset(task=...)."
+                )
+            parameters = np.reshape(task, (1, -1))
+        self.eval()
+        with torch.no_grad():
+            self._episode_actor = self.actor(Briefing([0], [seed], store, parameters))
+        self._episode_begun = False
+
+    def act(self, observation: Any, reward: Any = None) -> np.ndarray:
+        """Return the action for one raw observation. `reward` is what the previous action earned."""
+        if self._episode_actor is None:
+            self.reset()
+        assert self._episode_actor is not None
+        observation = np.asarray(observation)
+        if observation.shape != self.spec.observation_shape:
+            raise UserError(
+                f"The observation has shape {observation.shape}, but the policy was trained on "
+                f"{self.spec.observation_shape}. Pass one observation from the same environment."
+            )
+        if reward is None and self.needs_rewards and self._episode_begun:
+            raise UserError(
+                f"The policy '{self.config.type}' needs the last reward. Call policy.act(observation, reward), "
+                "or policy.reset(...) if a new episode begins."
+            )
+        self._episode_begun = True
+        return self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
+
+
+def _as_store(demonstration: Demonstration) -> EpisodeStore:
+    episodes = []
+    for entry in [demonstration] if isinstance(demonstration, Episode | Mapping) else demonstration:
+        if isinstance(entry, Mapping) and all(key in entry for key in STEP_COLUMNS):
+            entry = Episode(*(entry[key] for key in STEP_COLUMNS))
+        if not isinstance(entry, Episode):
+            raise UserError(f"A demonstration needs {', '.join(STEP_COLUMNS)}. Pass a dict with those keys.")
+        episodes.append(entry)
+    if len(tasks := sorted({episode.task for episode in episodes})) > 1:
+        raise UserError(f"The demonstration mixes the tasks {tasks}. Pass data.demonstrations(task).")
+    return EpisodeStore.from_episodes(
+        (replace(episode, task=0, is_prompt=False) for episode in episodes), Provenance("The demonstration")
+    )

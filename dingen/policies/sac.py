@@ -1,0 +1,125 @@
+"""Soft Actor-Critic (Haarnoja et al., 2018), conditioned on the task's parameters."""
+
+import copy
+import math
+
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+
+from dingen.config.base import ComponentConfig, part
+from dingen.data.windows import Batch
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.models.base import VectorModel
+from dingen.models.heads import squashed_gaussian
+from dingen.policies.actor import Actor, Briefing, StatelessActor
+from dingen.policies.base import Policy
+from dingen.policies.updates import Loss, Target, Update
+from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from dingen.rl.returns import td_target
+
+
+class TaskActorNetwork(nn.Module):
+    """SAC's actor, apart from the rest so that it can be stored and run alone."""
+
+    columns: Tensor
+
+    def __init__(self, config: "SAC.Config", spec: Spec) -> None:
+        super().__init__()
+        columns = [column for column in range(spec.observation_size) if column not in config.ignore_columns]
+        self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64))
+        self.input_size = len(columns) + spec.task_size
+        self.network = MODEL_REGISTRY.build(config.model, self.input_size, 2 * spec.action_size)
+
+    def inputs(self, observations: Tensor, task_parameters: Tensor) -> Tensor:
+        """Join the observed columns of [B, ...] with the task's parameters [B, P]."""
+        return torch.cat([observations.flatten(1).index_select(1, self.columns), task_parameters], dim=1)
+
+    def forward(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return actions [B, A] in [-1, 1] and their log-densities [B]. Zero noise gives the mean action."""
+        return squashed_gaussian(self.network(inputs), noise)
+
+
+@POLICY_REGISTRY.register("sac")
+class SAC(Policy):
+    """Soft Actor-Critic that is told the task, so that one agent serves a whole family."""
+
+    class Config(Policy.Config):
+        """Settings of `sac`."""
+
+        model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
+        """The network of the actor and of each critic."""
+        discount: float = Field(0.98, ge=0, le=1)
+        """How much a reward one step later is worth."""
+        target_rate: float = Field(0.02, gt=0, le=1)
+        """How far the target critics move toward the critics after each update."""
+        initial_temperature: float = Field(0.2, gt=0)
+        """The weight of entropy at the start. It is then learned."""
+        entropy_per_action: float = -1.0
+        """The entropy to aim for, for each entry of the action. Higher explores more."""
+        ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
+        """Columns of the observation to hide, such as a position that grows without bound."""
+
+    config: Config
+    online = True
+    needs_task_parameters = True
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if max(config.ignore_columns, default=-1) >= spec.observation_size:
+            raise UserError(
+                f"policy.ignore_columns is {config.ignore_columns}. Use columns from 0 to {spec.observation_size - 1}."
+            )
+        self.actor_network = TaskActorNetwork(config, spec)
+        critic_inputs = self.actor_network.input_size + spec.action_size
+        self.critics = nn.ModuleList(MODEL_REGISTRY.build(config.model, critic_inputs, 1) for _ in range(2))
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
+
+    def updates(self) -> list[Update]:
+        """Train the critics, then the actor and the temperature against them."""
+        target = Target(self.target_critics, self.critics, self.config.target_rate)
+        return [
+            Update("critic", self.critic_loss, list(self.critics.parameters()), targets=[target]),
+            Update("actor", self.actor_loss, [*self.actor_network.parameters(), self.log_temperature]),
+        ]
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        """Regress both critics on r + discount * (min Q'(s', a') - temperature * log p(a'))."""
+        with torch.no_grad():
+            following = self.actor_network.inputs(batch["next_observations"], batch["task_parameters"])
+            actions, log_density = self.actor_network(following, torch.randn_like(batch["actions"]))
+            values = _values(self.target_critics, following, actions).amin(0)
+            soft_values = values - self.log_temperature.exp() * log_density
+            targets = td_target(batch["rewards"], soft_values, batch["terminated"], self.config.discount)
+        inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
+        values = _values(self.critics, inputs, self.action_scaler(batch["actions"]))
+        return Loss.mean((values - targets).square().mean(0), value=values.mean())
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Raise value and entropy, and move the temperature so that the entropy meets its aim."""
+        inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
+        actions, log_density = self.actor_network(inputs, torch.randn_like(batch["actions"]))
+        temperature = self.log_temperature.exp().detach()
+        actor_terms = temperature * log_density - _values(self.critics, inputs, actions).amin(0)
+        entropy_excess = -log_density.detach() - self.config.entropy_per_action * self.spec.action_size
+        terms = actor_terms + self.log_temperature * entropy_excess
+        return Loss.mean(terms, entropy=-log_density.mean(), temperature=temperature)
+
+    def actor(self, briefing: Briefing) -> Actor:
+        """Act by the mean, or by sampling when exploring."""
+        parameters = torch.tensor(briefing.task_parameters, dtype=torch.float32, device=self.device)
+
+        def decide(observations: Tensor) -> Tensor:
+            noise = observations.new_zeros(len(observations), self.spec.action_size)
+            inputs = self.actor_network.inputs(observations, parameters)
+            actions, _ = self.actor_network(inputs, noise.normal_() if briefing.explore else noise)
+            return self.action_scaler.restore(actions)
+
+        return StatelessActor(self.device, decide)
+
+
+def _values(critics: nn.ModuleList, inputs: Tensor, actions: Tensor) -> Tensor:
+    joined = torch.cat([inputs, actions], dim=1)
+    return torch.stack([critic(joined).squeeze(1) for critic in critics])

@@ -1,0 +1,82 @@
+"""What a policy tells the learner: its losses, what they train, and with which settings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from dingen.config.base import Section
+from dingen.data.windows import Batch
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A sum and the number of its terms, so that the mean is right however a batch is divided."""
+
+    total: Tensor
+    count: Tensor | int
+    metrics: Mapping[str, Tensor] = field(default_factory=dict)
+    """Further means over the same terms, to be logged."""
+
+    @classmethod
+    def mean(cls, terms: Tensor, mask: Tensor | None = None, **metrics: Tensor) -> Self:
+        """Return the mean of `terms`, over the entries where `mask` (of the same shape) is true."""
+        if mask is None:
+            return cls(terms.sum(), terms.numel(), metrics)
+        return cls(terms.masked_fill(~mask, 0.0).sum(), mask.sum(), metrics)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A copy of a network that moves a share `rate` of the way to it after each update."""
+
+    copy: nn.Module
+    source: nn.Module
+    rate: float
+
+
+@dataclass(frozen=True)
+class Update:
+    """One optimiser step: a loss, and the parameters that it trains. No others get a gradient."""
+
+    name: str
+    loss: Callable[[Batch], Loss]
+    parameters: Sequence[nn.Parameter]
+    every: int = 1
+    """It runs on one training iteration in this many."""
+    learning_rate: float | None = None
+    """Replaces `learn.learning_rate` for this update."""
+    targets: Sequence[Target] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a run, with its own updates and its own learning-rate schedule."""
+
+    name: str
+    updates: Sequence[Update]
+    share: float = 1.0
+    """Its length relative to the other stages."""
+
+
+class LearnConfig(Section):
+    """How the learner optimises a policy. The optimiser is AdamW."""
+
+    batch_size: int = Field(64, ge=1)
+    """Samples in one training iteration."""
+    micro_batch_size: int | None = Field(None, ge=1)
+    """Samples computed at once. A smaller number saves memory and gives the same gradient."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """The rate at the end of the warm-up."""
+    schedule: Literal["constant", "cosine", "linear"] = "constant"
+    """How the rate falls to zero between the warm-up and the end of a stage, if it does."""
+    warmup_iter: int = Field(0, ge=0)
+    """Iterations over which the rate rises linearly at the start of a stage."""
+    weight_decay: float = Field(0.0, ge=0)
+    """AdamW's decoupled weight decay."""
+    max_grad_norm: float | None = Field(None, gt=0)
+    """Longer gradients are scaled down to this norm."""
+    ema_decay: float | None = Field(None, gt=0, lt=1)
+    """If set, a moving average of the weights with this decay is what is evaluated and saved for acting."""

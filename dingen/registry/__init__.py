@@ -1,0 +1,29 @@
+"""The registries, one for each kind of component."""
+
+from dingen.registry.registry import Registry
+
+POLICY_REGISTRY = Registry("policy")
+MODEL_REGISTRY = Registry("model")
+DATASET_REGISTRY = Registry("dataset")
+COLLECTOR_REGISTRY = Registry("collector")
+ENV_REGISTRY = Registry("env")
+EVALUATOR_REGISTRY = Registry("evaluator")
+PIPELINE_REGISTRY = Registry("pipeline")
+HOOK_REGISTRY = Registry("hook")
+# Its entries are only ever declared: each is a module that defines `main_config`.
+CONFIG_REGISTRY = Registry("config")
+
+REGISTRIES = {
+    registry.kind: registry
+    for registry in (
+        POLICY_REGISTRY,
+        MODEL_REGISTRY,
+        DATASET_REGISTRY,
+        COLLECTOR_REGISTRY,
+        ENV_REGISTRY,
+        EVALUATOR_REGISTRY,
+        PIPELINE_REGISTRY,
+        HOOK_REGISTRY,
+        CONFIG_REGISTRY,
+    )
+}

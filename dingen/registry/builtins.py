@@ -1,0 +1,27 @@
+"""Where each built-in component lives, so that listing and checking names need no torch."""
+
+from dingen.registry import REGISTRIES
+
+MODULES = {
+    "policy": {
+        "prompt_dt": "policies.prompt_dt",
+        "sac": "policies.sac",
+    },
+    "model": {
+        "mlp": "models.mlp",
+        "prompt_transformer": "models.prompt_transformer",
+    },
+    "dataset": {"meta_traj": "data.meta_traj"},
+    "collector": {"replay": "pipelines.replay_collector"},
+    "evaluator": {"meta": "evaluators.meta"},
+    "pipeline": {
+        "serial_pipeline": "pipelines.serial",
+        "collect": "pipelines.collect",
+        "eval": "pipelines.evaluate",
+    },
+    "hook": dict.fromkeys(("evaluate", "log", "save", "progress"), "pipelines.hooks"),
+}
+
+for kind, modules in MODULES.items():
+    for name, module in modules.items():
+        REGISTRIES[kind].declare(name, f"dingen.{module}")

@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, metrics, results and the report."""

@@ -1,0 +1,144 @@
+"""Checkpoints: a folder of safetensors files and a JSON manifest. Nothing in one is ever executed."""
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.run.folder import RunFolder
+from dingen.utils.files import new_folder, read_manifest, to_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_LIBRARIES = ("dingen", "torch", "numpy", "gymnasium", "mujoco", "safetensors")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint whose files have passed their checksums."""
+
+    path: Path
+    config: dict[str, Any]
+    spec: Spec
+    progress: dict[str, Any]
+
+    def tensors(self, part: str) -> dict[str, Tensor]:
+        """Read one part onto the CPU: "policy", "learner" or "source"."""
+        return safetensors.torch.load_file(self.path / f"{part}.safetensors")
+
+
+def save_checkpoint(
+    folder: RunFolder,
+    config: Mapping[str, Any],
+    spec: Spec,
+    progress: Mapping[str, Any],
+    parts: Mapping[str, Mapping[str, Tensor]],
+    keep: int,
+) -> Path:
+    """Write a checkpoint whole, and only then delete all but the newest `keep`."""
+    path = folder.checkpoints / f"iter_{progress['train_iter']:09d}"
+    with new_folder(path) as partial:
+        checksums = {}
+        for part, tensors in parts.items():
+            file = partial / f"{part}.safetensors"
+            # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+            copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+            try:
+                safetensors.torch.save_file(copies, file)
+            except SafetensorError as error:
+                raise OSError(f"Cannot write the checkpoint {path}: {error}") from error
+            checksums[file.name] = _checksum(file)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "versions": _versions(),
+            "config": config,
+            "spec": asdict(spec),
+            "progress": progress,
+            "sha256": checksums,
+        }
+        (partial / MANIFEST).write_text(to_json(manifest, indent=2) + "\n", encoding="utf-8")
+    for old in checkpoint_paths(folder)[:-keep]:
+        shutil.rmtree(old)
+    return path
+
+
+def checkpoint_paths(folder: RunFolder) -> list[Path]:
+    """Return a run's checkpoints, oldest first."""
+    return sorted(path for path in folder.checkpoints.glob("iter_*") if re.fullmatch(r"iter_\d+", path.name))
+
+
+def open_checkpoint(path: str | os.PathLike[str], parts: tuple[str, ...] = ("policy",)) -> Checkpoint:
+    """Open a checkpoint, or the newest one of a run folder in which `parts` are sound."""
+    path = Path(path).expanduser()
+    candidates = [path] if (path / MANIFEST).exists() else checkpoint_paths(RunFolder(path))
+    if not candidates:
+        seeds = list(RunFolder(path).seed_folders().values())
+        fix = (
+            f"Name one seed's folder, such as {seeds[0]}."
+            if seeds
+            else "Name a run folder or one in its ckpt/."
+        )
+        raise UserError(f"There is no checkpoint in {path}. {fix}")
+    damage = []
+    for candidate in reversed(candidates):
+        try:
+            checkpoint = _read(candidate, parts)
+        except ValueError as error:
+            damage.append(f"The checkpoint {candidate} is damaged: {error}.")
+            continue
+        for message in damage:
+            _log.warning("%s %s is used instead.", message, candidate.name)
+        return checkpoint
+    raise UserError(f"{damage[0]} There is no sound one before it. Restore it from a copy, or train again.")
+
+
+def set_aside_after(folder: RunFolder, checkpoint: Checkpoint) -> None:
+    """Rename the damaged checkpoints that follow the one resumed from, so that new ones can take their place."""
+    for path in checkpoint_paths(folder):
+        if path.name > checkpoint.path.name:
+            aside = path.with_name(f"damaged_{path.name}")
+            shutil.rmtree(aside, ignore_errors=True)
+            path.rename(aside)
+
+
+def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
+    manifest = read_manifest(path / MANIFEST, "checkpoint", FORMAT_VERSION)
+    try:
+        for name in (f"{part}.safetensors" for part in parts):
+            if not (path / name).is_file() or _checksum(path / name) != manifest["sha256"][name]:
+                raise ValueError(f"{name} is missing or fails its checksum")
+        spec = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in manifest["spec"].items()
+        }
+        return Checkpoint(path, manifest["config"], Spec(**spec), manifest["progress"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{MANIFEST} is incomplete") from error
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    return found

@@ -1,0 +1,117 @@
+"""Where a run keeps its files, and the rule that no run overwrites another."""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dingen.errors import UserError
+from dingen.utils.files import PARTIAL_PREFIX
+
+DEFAULT_ROOT = Path("runs")
+
+
+class RunFolder:
+    """The paths of one run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.json"
+        self.metrics = path / "metrics.jsonl"
+        self.result = path / "result.json"
+        self.evaluation = path / "evaluation.json"
+        self.later_evaluations = path / "eval.jsonl"
+        self.checkpoints = path / "ckpt"
+        self.tensorboard = path / "tb"
+        self.report = path / "report.html"
+
+    @classmethod
+    def new(cls, name: str, seed: int) -> "RunFolder":
+        """Create a folder under runs/ that no other run has."""
+        stem = f"{name}-seed{seed}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for number in count(1):
+            path = DEFAULT_ROOT / (stem if number == 1 else f"{stem}-{number}")
+            with _as_user_error(path):
+                DEFAULT_ROOT.mkdir(exist_ok=True)
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    continue
+            break
+        return cls(path)
+
+    @classmethod
+    def newest(cls, name: str, seed: int) -> "RunFolder | None":
+        """Return the last folder that `new` made for this name and seed."""
+        folders = [cls(path) for path in sorted(DEFAULT_ROOT.glob(f"{name}-seed{seed}-[0-9]*"))]
+        return next((folder for folder in reversed(folders) if folder.holds_run()), None)
+
+    def holds_run(self) -> bool:
+        """Tell whether any of a run's files is here."""
+        own = (
+            self.config,
+            self.metrics,
+            self.result,
+            self.evaluation,
+            self.checkpoints,
+            self.tensorboard,
+            self.report,
+        )
+        return any(path.exists() for path in own)
+
+    def seed_folders(self) -> dict[int, Path]:
+        """Return the runs that several seeds left in this folder."""
+        matches = (re.fullmatch(r"seed(\d+)", path.name) for path in self.path.glob("seed*"))
+        return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
+
+    def check_free(self) -> None:
+        """Raise UserError if a new run here would overwrite anything."""
+        if self.holds_run():
+            raise UserError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose another --run-dir."
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other processes. The claim ends with this process, however it ends."""
+        from filelock import FileLock, Timeout  # It is slow to import, and a mistyped config never gets here.
+
+        with ExitStack() as stack:
+            with _as_user_error(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(self.path / ".lock", timeout=0))
+                except Timeout as error:
+                    raise UserError(
+                        f"Another process is running in {self.path}. Stop it, or choose another --run-dir."
+                    ) from error
+            for leftover in self.checkpoints.glob(f"{PARTIAL_PREFIX}*"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            yield
+
+    def read_config(self) -> dict[str, Any]:
+        """Return the stored config."""
+        try:
+            config = json.loads(self.config.read_bytes())
+        except (OSError, ValueError):
+            config = None
+        if not isinstance(config, dict):
+            raise UserError(
+                f"{self.path} has no readable config.json. Name a run's folder, or give its config with -c."
+            )
+        return config
+
+
+@contextmanager
+def _as_user_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot use {path} as a run folder: {error.strerror}. Choose another --run-dir."
+        ) from error

@@ -1,0 +1,95 @@
+"""report.html: one page, drawn from a run folder's files, that needs nothing else to open."""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping
+from html import escape
+from typing import Any
+
+from tabulate import tabulate
+
+from dingen.run.folder import RunFolder
+from dingen.run.metrics import read_metrics
+from dingen.run.plots import draw
+from dingen.run.result import Result
+from dingen.utils.files import write_text
+
+_NOT_CURVES = ("train_iter", "stage", "score", "env_step")
+_MOST_POINTS = 2000
+_CSS = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { margin-bottom: 0; overflow-wrap: anywhere; }
+h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
+.score { font-size: 1.3rem; margin: .5rem 0; }
+.facts { color: #57606a; }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
+img { width: 100%; }
+table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
+pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
+"""
+
+
+def write_report(folder: RunFolder, result: Result) -> None:
+    """Write the report of a run that has ended, in whichever way."""
+    config = folder.read_config()
+    name = escape(str(config["exp_name"]))
+    body = [f"<h1>{name}</h1>", _headline(result, config)]
+    if result.score is not None:
+        charts = json.loads(folder.evaluation.read_bytes())["charts"]
+        table = tabulate(result.rows(), headers="keys", tablefmt="html", floatfmt=".2f")
+        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, _gallery(charts)]
+    body += ["<h2>Learning curves</h2>", _gallery(list(_curves(read_metrics(folder), result)))]
+    body += ["<h2>Config</h2>", f"<pre>{escape(json.dumps(config, indent=2, ensure_ascii=False))}</pre>"]
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    page = f'<!doctype html>\n<html lang="en">{head}<title>{name}</title><style>{_CSS}</style>\n'
+    write_text(folder.report, page + "\n".join(body) + "\n</html>\n")
+
+
+def _headline(result: Result, config: Mapping[str, Any]) -> str:
+    if result.score is None:
+        headline = f"<b>{result.status.capitalize()}</b>, so there is no final score"
+    else:
+        headline = f"Score <b>{result.score:.2f}</b> on {escape(result.scored_on)}"
+    if result.initial_score is not None:
+        headline += f" ({result.initial_score:.2f} before training)"
+    facts = [
+        f"{config['policy']['type']} on {config['env']['type']}",
+        f"seed {result.seed}",
+        f"{result.train_iter:,} iterations",
+        f"{result.wall_seconds:,.0f} s",
+        *filter(None, [result.reason]),
+    ]
+    return f'<p class="score">{headline}</p><p class="facts">{escape(" · ".join(facts))}</p>'
+
+
+def _curves(lines: list[dict[str, Any]], result: Result) -> Iterator[dict[str, Any]]:
+    start = [] if result.initial_score is None else [{"train_iter": 0, "score": result.initial_score}]
+    if scores := _series([*start, *lines], "score"):
+        yield _chart(f"Score on {result.scored_on}", "score", scores)
+    # Each stage has charts of its own, since its losses have their own scale.
+    stages = dict.fromkeys(line.get("stage") for line in lines)
+    for stage in stages:
+        own = [line for line in lines if line.get("stage") == stage]
+        for name in dict.fromkeys(key for line in own for key in line if key not in _NOT_CURVES):
+            if series := _series(own, name):
+                yield _chart(f"{stage}: {name}" if len(stages) > 1 else name, name, series)
+
+
+def _series(lines: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
+    lines = [line for line in lines if isinstance(line.get(name), int | float)]
+    lines = lines[:: max(1, len(lines) // _MOST_POINTS)]
+    x, y = [line["train_iter"] for line in lines], [line[name] for line in lines]
+    return {"label": "", "x": x, "y": y, "style": "line"} if lines else None
+
+
+def _chart(title: str, y_label: str, series: dict[str, Any]) -> dict[str, Any]:
+    return {"title": title, "x_label": "training iteration", "y_label": y_label, "series": [series]}
+
+
+def _gallery(charts: list[dict[str, Any]]) -> str:
+    images = (
+        f'<img alt="{escape(chart["title"])}" src="data:image/svg+xml;base64,{base64.b64encode(draw(chart)).decode()}">'
+        for chart in charts
+    )
+    return f'<div class="charts">{"".join(images)}</div>'

@@ -1,0 +1,72 @@
+"""From a checkpoint back to a policy."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from dingen.config.load import ConfigSource, load_config
+from dingen.config.overrides import flatten
+from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_section, without_imports
+from dingen.errors import UserError
+from dingen.policies.base import Policy
+from dingen.registry import POLICY_REGISTRY
+from dingen.run.checkpoint import Checkpoint, open_checkpoint
+from dingen.utils.devices import choose_device
+
+_log = logging.getLogger(__name__)
+
+
+def load_policy(
+    path: str | os.PathLike[str], config: ConfigSource | None = None, device: str = "cpu"
+) -> Policy:
+    """Load the policy of a run folder or checkpoint, ready to `reset` and `act`. No dataset is needed.
+
+    A checkpoint imports nothing. If the policy was defined in a config file or through
+    `import_names`, pass that `config`; it is read only for what it registers.
+    """
+    checkpoint = open_checkpoint(path)
+    if config is not None:
+        import_named_modules(load_config(config))
+    try:
+        settings = validate_section("policy", without_imports(checkpoint.config["policy"]))
+    except UserError as error:
+        raise UserError(f"{checkpoint.path}: {error} {NEEDS_CONFIG}: load_policy(path, config).") from error
+    # Building draws initial weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        policy: Policy = POLICY_REGISTRY.build(settings, checkpoint.spec)
+    load_weights(policy, checkpoint)
+    return policy.to(choose_device(device, "device")).eval()
+
+
+def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
+    """Copy the checkpoint's weights and statistics into `policy`, or say why they do not fit."""
+    stored, own = checkpoint.tensors("policy"), policy.state_dict()
+    changed = differences(
+        {"policy": checkpoint.config["policy"]},
+        {"policy": policy.config.model_dump(mode="json")},
+        ignore=("policy.learn.", "policy.init_from"),
+    )
+    for name in sorted(stored.keys() | own.keys()):
+        there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, own))
+        if there != here:
+            cause = "; ".join(changed) or f"it was built for {checkpoint.spec}"
+            raise UserError(
+                f"The checkpoint {checkpoint.path} does not fit this policy: {name} is {there} there and "
+                f"{here} here ({cause}). Use the settings and the env that it was trained with."
+            )
+    if changed:
+        _log.warning("The policy differs from that of %s: %s.", checkpoint.path, "; ".join(changed))
+    policy.load_state_dict(stored)
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...]) -> list[str]:
+    """Describe each key that both configs have with different values, unless it starts with one of `ignore`."""
+    before, now = flatten(without_imports(stored)), flatten(without_imports(given))
+    return [
+        f"{key} was {before[key]!r} and is now {now[key]!r}"
+        for key in now
+        if key in before and before[key] != now[key] and not key.startswith(ignore)
+    ]

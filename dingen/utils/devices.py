@@ -1,0 +1,31 @@
+"""Choosing a device, and seeding its generator."""
+
+import re
+
+import torch
+
+from dingen.errors import UserError
+
+
+def choose_device(name: str, key: str) -> torch.device:
+    """Return the device called `name`, which was set by `key`. "auto" takes CUDA if there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise UserError(f"{key} is '{name}'. Use auto, cpu, cuda or cuda:N.")
+    if name == "cpu":
+        return torch.device(name)
+    index, available = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= available:
+        found = f"only {available}" if available else "no GPU"
+        raise UserError(
+            f"{key} is '{name}', but torch {torch.__version__} finds {found}. Set it to auto or cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the generators that a run draws from. Unlike `torch.manual_seed`, it is cheap enough for each step."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -1,0 +1,117 @@
+"""Reading text as people save it, and writing so that a crash leaves nothing half done."""
+
+import codecs
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dingen.errors import UserError
+
+PARTIAL_PREFIX = ".partial-"
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    """Decode a file in UTF-8, a marked Unicode encoding or Windows-1252, with any line ends."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+
+
+def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
+    """Read the JSON that describes a stored dataset or checkpoint.
+
+    Raises ValueError when it is damaged, and UserError when a later dingen wrote it.
+    """
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path.name} is missing or is not JSON") from error
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        raise ValueError(f"{path.name} has no format_version")
+    if manifest["format_version"] > newest_version:
+        raise UserError(
+            f"{path.parent} is a {kind} of format version {manifest['format_version']}, and this dingen "
+            f"reads up to version {newest_version}. Upgrade dingen."
+        )
+    return manifest
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` in one step, so that a reader sees the old text or the new."""
+    partial = _partial_beside(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        _sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def to_json(content: Any, indent: int | None = None) -> str:
+    """Return JSON text. NumPy's and torch's numbers, which plugins tend to return, count as plain ones."""
+    return json.dumps(content, indent=indent, ensure_ascii=False, default=_plain_number)
+
+
+def _plain_number(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A {type(value).__name__} cannot be stored as JSON")
+    return value.tolist()
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Replace `path` in one step with `content` as indented JSON."""
+    write_text(path, to_json(content, indent=2) + "\n")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a temporary folder, then sync it and rename it to `path`, which must be absent or empty."""
+    partial = _partial_beside(path)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for file in partial.iterdir():
+            _sync(file)
+        _sync(partial)
+        if path.is_dir():
+            path.rmdir()
+        partial.rename(path)
+        _sync(path.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial_beside(path: Path) -> Path:
+    return path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return  # Windows cannot open a folder.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Task families on gymnasium's MuJoCo environments."""

@@ -1,0 +1,55 @@
+"""Package metadata. Tested versions are pinned in constraints.txt."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+CORE = [
+    "click>=8.2",
+    "easydict>=1.13",
+    "filelock>=3.13",
+    "gymnasium[mujoco]>=1.1",
+    "matplotlib>=3.8",
+    "mujoco>=3.3",
+    "numpy>=1.26",
+    "platformdirs>=4",
+    "pydantic>=2.11",
+    "PyYAML>=6",
+    "safetensors>=0.4.5",
+    "tabulate>=0.9",
+    "tensorboardX>=2.6.2",
+    "torch>=2.6",
+    "tqdm>=4.66",
+]
+EXTRAS = {
+    "bench": ["transformers>=4.50"],
+    "dev": [
+        "hypothesis",
+        "import-linter",
+        "mypy",
+        "pytest",
+        "ruff",
+        "setuptools>=70.1",
+        "types-PyYAML",
+        "types-tabulate",
+        "types-tqdm",
+    ],
+}
+
+setup(
+    name="dingen",
+    version="0.1.0",
+    description="Decision making with generative models",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["dingen", "dingen.*", "dizoo", "dizoo.*"]),
+    package_data={"dingen": ["py.typed"], "dizoo": ["*/actors/*.safetensors"]},
+    install_requires=CORE,
+    extras_require=EXTRAS,
+    entry_points={
+        "console_scripts": ["dingen = dingen.cli.main:main"],
+        "dingen.plugins": ["dizoo = dizoo.plugin"],
+    },
+)
