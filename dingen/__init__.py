@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
     "pipelines.sources": ["Collector"],
-    "policies.actor": ["Actor", "Briefing"],
+    "policies.actor": ["Actor", "Briefing", "StatelessActor"],
     "policies.base": ["Policy"],
     "policies.updates": ["Loss", "Stage", "Target", "Update"],
     "registry": [
@@ -61,7 +61,7 @@ if TYPE_CHECKING:
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
     from dingen.pipelines.sources import Collector
-    from dingen.policies.actor import Actor, Briefing
+    from dingen.policies.actor import Actor, Briefing, StatelessActor
     from dingen.policies.base import Policy
     from dingen.policies.updates import Loss, Stage, Target, Update
     from dingen.registry import (

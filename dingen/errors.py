@@ -22,7 +22,9 @@ class Interrupted(KeyboardInterrupt):
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """Return the choice that `word` is most likely a misspelling of, if any is close."""
-    matches = difflib.get_close_matches(word.strip().lower(), list(choices), n=1)
+    word, choices = word.strip().lower(), list(choices)
+    matches = difflib.get_close_matches(word, choices, n=1, cutoff=0.7)
+    matches += [choice for choice in choices if len(word) > 2 and choice.startswith(word)]
     return matches[0] if matches else None
 
 

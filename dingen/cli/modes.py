@@ -46,8 +46,7 @@ def _print_result(result: Result) -> None:
         click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
     if result.score is not None:
         before = "" if result.initial_score is None else f" ({result.initial_score:.2f} before training)"
-        click.echo(
-            f"Score on {result.scored_on}: {result.score:.2f}{before}, seed {result.seed}, {result.wall_seconds:.0f} s"
-        )
+        facts = f"seed {result.seed}, {result.wall_seconds:.0f} s"
+        click.echo(f"Score on {result.scored_on}: {result.score:.2f}{before}, {facts}")
     if result.initial_score is not None:
         click.echo(f"Report: {RunFolder(result.run_dir).report}")

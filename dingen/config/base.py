@@ -87,6 +87,10 @@ class Component:
     class Config(ComponentConfig):
         """No settings of its own."""
 
+    def not_written(self, method: str) -> UserError:
+        """Return the error for a method that a subclass should have written."""
+        return UserError(f"The {self.kind} {type(self).__name__} has no `{method}` method. Write one.")
+
 
 @dataclass(frozen=True)
 class Part:
@@ -118,9 +122,8 @@ class Part:
             raise config_error("type", f"'{name}' must subclass dingen's base class for a {kind}.")
         if not issubclass(entry, self.interface):
             raise config_error("type", f"'{name}' does not fit here. Choose a {self.interface.__name__}.")
-        if not issubclass(entry.Config, ComponentConfig) or any(
-            not issubclass(entry.Config, base.Config) for base in entry.__mro__ if "kind" in vars(base)
-        ):
+        root: Any = next(base for base in reversed(entry.__mro__) if "kind" in vars(base))
+        if not issubclass(entry.Config, root.Config):
             raise config_error("type", f"the Config of '{name}' must subclass the Config of its base class.")
         return entry
 
@@ -148,7 +151,7 @@ def part(registry: Registry, default: str | None, interface: type = Component, o
     `default` is the type used when the config names none; `interface` is the class that any
     other choice must subclass. An `optional` part is None until the config gives it.
     """
-    field = Field(default=None) if optional else Field(default_factory=dict)
+    field: Any = Field(default=None) if optional else Field(default_factory=dict)
     field.metadata.append(Part(registry, default, interface, optional))
     return field
 

@@ -107,7 +107,7 @@ def _from_module(module: types.ModuleType, origin: str) -> dict[str, Any]:
 def _from_mapping(content: Mapping[str, Any], origin: str) -> dict[str, Any]:
     halves = ("main_config", "create_config")
     if not any(half in content for half in halves):
-        return _plain(content)
+        return plain(content)
     if "main_config" not in content:
         raise UserError(f"{origin} has create_config but no main_config. Add main_config to it.")
     for key in content:
@@ -120,7 +120,7 @@ def _join(main: Any, create: Any, origin: str) -> dict[str, Any]:
     for name, half in (("main_config", main), ("create_config", create)):
         if not isinstance(half, Mapping):
             raise UserError(f"{name} in {origin} is a {type(half).__name__}. Make it a dict or an EasyDict.")
-    return _unite(_plain(main), _plain(create), origin, prefix="")
+    return _unite(plain(main), plain(create), origin, prefix="")
 
 
 def _unite(main: dict[str, Any], create: dict[str, Any], origin: str, prefix: str) -> dict[str, Any]:
@@ -137,9 +137,10 @@ def _unite(main: dict[str, Any], create: dict[str, Any], origin: str, prefix: st
     return main
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Return a deep copy made of dicts, lists and scalars, with paths as text."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

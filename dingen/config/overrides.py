@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from dingen.config.load import plain
 from dingen.config.text import parse_value
 from dingen.errors import UserError
 
@@ -37,7 +38,7 @@ def apply_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Non
                 section[last] = {}
             apply_overrides(section[last], value)
         else:
-            section[last] = value
+            section[last] = plain(value)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

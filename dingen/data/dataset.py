@@ -26,7 +26,7 @@ class Dataset(Component):
 
     def load(self) -> EpisodeStore:
         """Return every episode, for instance through `EpisodeStore.from_episodes`."""
-        raise NotImplementedError
+        raise self.not_written("load")
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class TaskFamily(Component):
 
     def make_env(self, parameters: Any) -> gymnasium.Env:
         """Return a new environment for the task with these parameters."""
-        raise NotImplementedError
+        raise self.not_written("make_env")
 
     def switch_env(self, env: gymnasium.Env, parameters: Any) -> gymnasium.Env:
         """Return an environment for another task. Override this to reuse `env`."""
@@ -82,7 +82,7 @@ class TaskFamily(Component):
 
     def reward(self, info: Mapping[str, np.ndarray], parameters: np.ndarray) -> np.ndarray:
         """Return what N steps would have paid under other tasks, whose parameters are [N, P]."""
-        raise NotImplementedError
+        raise self.not_written("reward")
 
     def behaviour(self, quality: Quality) -> Behaviour:
         """Return the policy that makes this family's own data. Every family has "random"."""
@@ -122,7 +122,7 @@ class TaskFamily(Component):
         return Spec(observations.shape, low, high, self.episode_length, self.parameters.shape[1])
 
     def split(self, name: SplitName) -> Split:
-        """Return the tasks to train on and those to score on. Test tasks stay out of both unless asked for."""
+        """Return the tasks to train on and those to score on."""
         test = self._task_ids("test_tasks", self.test_tasks)
         others = [task for task in range(len(self.tasks)) if self.tests_on_training_tasks or task not in test]
         train = self._task_ids("train_tasks", others)

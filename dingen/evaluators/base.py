@@ -18,7 +18,7 @@ class Evaluator(Component):
         """Settings of every evaluator."""
 
         split: SplitName = "test"
-        """The tasks to score on: test, train, or validation, which sets some training tasks aside for tuning."""
+        """The tasks to score on: test, train, or validation (training tasks set aside for tuning)."""
 
     def __init__(
         self, config: Config, family: TaskFamily, tasks: Sequence[int], data: EpisodeStore | None
@@ -34,4 +34,4 @@ class Evaluator(Component):
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Score the policy, which is in eval mode with gradients off."""
-        raise NotImplementedError
+        raise self.not_written("evaluate")

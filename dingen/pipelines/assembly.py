@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -106,7 +107,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     """Build the source of batches, which is given the training tasks alone."""
     config, policy = assembly.config, assembly.policy
     if policy.online:
-        settings = config.collector or validate_section("collector", {})
+        settings: Any = config.collector or validate_section("collector", {})
         tasks = list(range(len(assembly.family.tasks)) if settings.all_tasks else assembly.split.train)
         return Feed(
             COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed), tasks, ""

@@ -61,4 +61,4 @@ class Pipeline(Component):
 
     def run(self, job: Job) -> Result:
         """Do one job."""
-        raise NotImplementedError
+        raise self.not_written("run")

@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @PIPELINE_REGISTRY.register("collect")
 class CollectPipeline(Pipeline):
-    """Writes episodes of the family's behaviour policy, or of policy.init_from, to dataset.path or --run-dir."""
+    """Writes episodes of the behaviour policy, or of policy.init_from, to dataset.path or --run-dir."""
 
     def check(self, jobs: list[Job]) -> None:
         """Refuse to write over anything."""
@@ -90,7 +90,7 @@ def _from_trained_policy(config: RunConfig, family: TaskFamily, settings: object
         )
     if policy.spec != family.spec:
         raise UserError(
-            f"policy.init_from was trained for {policy.spec}, not for env.type '{config.env.type}'. Change one."
+            f"policy.init_from was trained for {policy.spec}, not for '{config.env.type}'. Change one."
         )
 
     def make_controller(task: int, seeds: Sequence[int]) -> Controller:

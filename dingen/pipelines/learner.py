@@ -118,7 +118,7 @@ class Learner:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return all that a checkpoint needs beside the weights that act, which are the averaged ones."""
-        state = {f"unaveraged/{name}": self._trained[name] for name in self._averages}
+        state: dict[str, Tensor] = {f"unaveraged/{name}": self._trained[name] for name in self._averages}
         for name, optimiser in self._optimisers.items():
             for index, moments in optimiser.state_dict()["state"].items():
                 state |= {f"optimiser/{name}/{index}/{key}": value for key, value in moments.items()}

@@ -9,7 +9,7 @@ from dingen.run.checkpoint import Checkpoint, checkpoint_paths, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.restore import differences
 
-# Nothing under these changes what is learned, apart from the run's length. Moved data is known by its content.
+# None of these changes what is learned, apart from the run's length. Moved data is known by its content.
 _MAY_CHANGE = (
     "exp_name",
     "pipeline.",

@@ -122,8 +122,8 @@ def _train(training: Training, assembly: Assembly) -> Result:
         result = _conclude(training, assembly, "interrupted", f"Stopped by {signal.Signals(number).name}")
     if number is not None:
         raise Interrupted(
-            f"Stopped at iteration {training.train_iter}, and saved. Continue with: dingen -m serial_pipeline "
-            f"--resume --run-dir {shlex.quote(str(folder.path))}",
+            f"Stopped at iteration {training.train_iter}, and saved. Continue with:\n"
+            f"dingen -m serial_pipeline --resume --run-dir {shlex.quote(str(folder.path))}",
             number,
         )
     return result

@@ -73,7 +73,7 @@ class Policy(nn.Module, Component):
 
     def loss(self, batch: Batch) -> Loss:
         """Return the loss of a policy that has only one."""
-        raise NotImplementedError
+        raise self.not_written("loss")
 
     def updates(self) -> list[Update]:
         """List the updates of one training iteration, in order."""
@@ -85,7 +85,7 @@ class Policy(nn.Module, Component):
 
     def decide(self, observations: Tensor) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...], for a policy with no memory."""
-        raise NotImplementedError
+        raise self.not_written("decide")
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return what acts in a batch of environments, from the start of their episodes."""
@@ -129,8 +129,8 @@ class Policy(nn.Module, Component):
             )
         if reward is None and self.needs_rewards and self._episode_begun:
             raise UserError(
-                f"The policy '{self.config.type}' needs the last reward. Call policy.act(observation, reward), "
-                "or policy.reset(...) if a new episode begins."
+                f"The policy '{self.config.type}' needs the last reward. Call "
+                "policy.act(observation, reward), or policy.reset(...) if a new episode begins."
             )
         self._episode_begun = True
         return self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]

@@ -69,7 +69,8 @@ class SAC(Policy):
         super().__init__(config, spec)
         if max(config.ignore_columns, default=-1) >= spec.observation_size:
             raise UserError(
-                f"policy.ignore_columns is {config.ignore_columns}. Use columns from 0 to {spec.observation_size - 1}."
+                f"policy.ignore_columns is {config.ignore_columns}. "
+                f"Use columns from 0 to {spec.observation_size - 1}."
             )
         self.actor_network = TaskActorNetwork(config, spec)
         critic_inputs = self.actor_network.input_size + spec.action_size

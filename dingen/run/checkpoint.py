@@ -107,7 +107,7 @@ def open_checkpoint(path: str | os.PathLike[str], parts: tuple[str, ...] = ("pol
 
 
 def set_aside_after(folder: RunFolder, checkpoint: Checkpoint) -> None:
-    """Rename the damaged checkpoints that follow the one resumed from, so that new ones can take their place."""
+    """Rename the damaged checkpoints after the one resumed from, so that new ones can take their place."""
     for path in checkpoint_paths(folder):
         if path.name > checkpoint.path.name:
             aside = path.with_name(f"damaged_{path.name}")
@@ -121,7 +121,7 @@ def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
         for name in (f"{part}.safetensors" for part in parts):
             if not (path / name).is_file() or _checksum(path / name) != manifest["sha256"][name]:
                 raise ValueError(f"{name} is missing or fails its checksum")
-        spec = {
+        spec: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in manifest["spec"].items()
         }
         return Checkpoint(path, manifest["config"], Spec(**spec), manifest["progress"])

@@ -44,7 +44,7 @@ def draw(chart: Mapping[str, Any]) -> bytes:
                 axes.set_xticks(places[::stride], series["x"][::stride])
             else:
                 few = series["style"] == "line" and len(series["x"]) < _FEW_POINTS
-                marks = _MARKS[series["style"]] | ({"marker": "."} if few else {})
+                marks: Any = _MARKS[series["style"]] | ({"marker": "."} if few else {})
                 axes.plot(series["x"], series["y"], label=series["label"], color=colour, **marks)
         axes.set(title=chart["title"], xlabel=chart["x_label"], ylabel=chart["y_label"])
         if (labelled := sum(bool(series["label"]) for series in chart["series"])) > 1:

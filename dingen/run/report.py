@@ -17,7 +17,8 @@ from dingen.utils.files import write_text
 _NOT_CURVES = ("train_iter", "stage", "score", "env_step")
 _MOST_POINTS = 2000
 _CSS = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { margin-bottom: 0; overflow-wrap: anywhere; }
 h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
 .score { font-size: 1.3rem; margin: .5rem 0; }
@@ -88,8 +89,8 @@ def _chart(title: str, y_label: str, series: dict[str, Any]) -> dict[str, Any]:
 
 
 def _gallery(charts: list[dict[str, Any]]) -> str:
-    images = (
-        f'<img alt="{escape(chart["title"])}" src="data:image/svg+xml;base64,{base64.b64encode(draw(chart)).decode()}">'
-        for chart in charts
-    )
+    images = []
+    for chart in charts:
+        source = "data:image/svg+xml;base64," + base64.b64encode(draw(chart)).decode()
+        images.append(f'<img alt="{escape(chart["title"])}" src="{source}">')
     return f'<div class="charts">{"".join(images)}</div>'

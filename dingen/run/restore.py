@@ -63,7 +63,7 @@ def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...]) -> list[str]:
-    """Describe each key that both configs have with different values, unless it starts with one of `ignore`."""
+    """Describe each key that has different values in both configs and starts with none of `ignore`."""
     before, now = flatten(without_imports(stored)), flatten(without_imports(given))
     return [
         f"{key} was {before[key]!r} and is now {now[key]!r}"

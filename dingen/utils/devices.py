@@ -25,7 +25,7 @@ def choose_device(name: str, key: str) -> torch.device:
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
-    """Seed the generators that a run draws from. Unlike `torch.manual_seed`, it is cheap enough for each step."""
+    """Seed the generators that a run draws from. Unlike `torch.manual_seed`, this suits every step."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -9,11 +9,14 @@ import numpy as np
 from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
+from pydantic import Field
 
 from dingen import ENV_REGISTRY, Gauge
 from dizoo.actors import ShippedActorFamily
 
 _CONTROL_COST = 0.05
+_PITCH = 2
+_FLIPPED_PITCH = 1.0
 # (speed, the task's parameter) -> reward before the cost of control, on numbers or arrays
 SpeedReward: TypeAlias = Callable[[Any, Any], Any]
 
@@ -21,10 +24,13 @@ SpeedReward: TypeAlias = Callable[[Any, Any], Any]
 class CheetahTaskEnv(HalfCheetahEnv):
     """HalfCheetah-v5, paid by a function of its speed, with the torso's position as three more columns."""
 
-    def __init__(self, speed_reward: SpeedReward, goal: float, **options: Any) -> None:
+    def __init__(
+        self, speed_reward: SpeedReward, goal: float, flip_cost: float = 0.0, **options: Any
+    ) -> None:
         super().__init__(ctrl_cost_weight=_CONTROL_COST, **options)
-        gymnasium.utils.EzPickle.__init__(self, speed_reward, goal, **options)
+        gymnasium.utils.EzPickle.__init__(self, speed_reward, goal, flip_cost, **options)
         self.goal = goal
+        self._flip_cost = flip_cost
         self._speed_reward = speed_reward
         self._torso_position = self.data.body("torso").xpos
         self.observation_space = Box(-np.inf, np.inf, (20,), np.float32)
@@ -34,14 +40,24 @@ class CheetahTaskEnv(HalfCheetahEnv):
 
     def _get_rew(self, x_velocity: float, action: np.ndarray) -> tuple[float, dict[str, float]]:
         cost = _CONTROL_COST * float(np.dot(action, action))
-        return float(self._speed_reward(x_velocity, self.goal)) - cost, {"control_cost": cost}
+        if abs(self.data.qpos[_PITCH]) > _FLIPPED_PITCH:
+            cost += self._flip_cost
+        return float(self._speed_reward(x_velocity, self.goal)) - cost, {"cost": cost}
 
 
 class CheetahFamily(ShippedActorFamily):
     """Half-cheetah tasks that differ in how speed is paid."""
 
+    class Config(ShippedActorFamily.Config):
+        """Settings of both cheetah families."""
+
+        flip_cost: float = Field(0.0, ge=0)
+        """A cost for each step with the torso pitched beyond 1 radian. The published tasks have none. It
+        is for training a behaviour policy, which may otherwise learn to shuffle along on its back."""
+
+    config: Config
     episode_length = 200
-    reward_keys = ("x_velocity", "control_cost")
+    reward_keys = ("x_velocity", "cost")
     actor_folder = Path(__file__).with_name("actors")
 
     @staticmethod
@@ -51,7 +67,8 @@ class CheetahFamily(ShippedActorFamily):
 
     def make_env(self, parameters: float, **options: Any) -> gymnasium.Env:
         """Return the environment with this goal. `options`, such as `render_mode`, go to gymnasium."""
-        return TimeLimit(CheetahTaskEnv(self.speed_reward, parameters, **options), self.episode_length)
+        env = CheetahTaskEnv(self.speed_reward, parameters, self.config.flip_cost, **options)
+        return TimeLimit(env, self.episode_length)
 
     def switch_env(self, env: gymnasium.Env, parameters: float) -> gymnasium.Env:
         """Change the goal, and keep the simulator."""
@@ -60,7 +77,7 @@ class CheetahFamily(ShippedActorFamily):
 
     def reward(self, info: Mapping[str, np.ndarray], parameters: np.ndarray) -> np.ndarray:
         """Return the rewards of logged steps under other goals."""
-        return self.speed_reward(info["x_velocity"], parameters[:, 0]) - info["control_cost"]
+        return self.speed_reward(info["x_velocity"], parameters[:, 0]) - info["cost"]
 
 
 @ENV_REGISTRY.register("cheetah_vel")

@@ -111,11 +111,8 @@ def _episode(entry: dict[Any, Any], file: _TaskFile, place: str) -> Episode:
 
     def last_row(*names: str) -> Any:
         rows = column(*names)
-        return (
-            rows[-1]
-            if isinstance(rows, list | np.ndarray) and getattr(rows, "ndim", 1) and len(rows)
-            else None
-        )
+        is_sequence = isinstance(rows, list) or (isinstance(rows, np.ndarray) and rows.ndim > 0)
+        return rows[-1] if is_sequence and len(rows) else None
 
     for name in STEP_COLUMNS:
         if column(name) is None:

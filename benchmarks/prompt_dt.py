@@ -1,0 +1,140 @@
+"""Prompt-DT at the paper's size against a baseline built like the paper's code, on the CPU.
+
+Both sides run in this process with the same threads, taking turns, and each figure is a median.
+"""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from itertools import count
+
+import click
+import numpy as np
+import torch
+from prompt_dt_baseline import Baseline
+from tabulate import tabulate
+
+import dingen
+from dingen.config.overrides import parse_overrides
+from dingen.envs.rollout import roll_out
+from dingen.envs.vector import TaskEnvs
+from dingen.pipelines.assembly import Assembly, assemble, build_feed
+from dingen.pipelines.launch import plan
+from dingen.pipelines.learner import Learner
+from dingen.policies.prompt_dt import PromptActor, PromptDT
+
+_ACTION_TOLERANCE = 1e-4
+
+
+def median_seconds(
+    ours: Callable[[], object], baseline: Callable[[], object], rounds: int
+) -> tuple[float, float]:
+    """Time both in turn, after one round of warming up."""
+    times: tuple[list[float], list[float]] = [], []
+    for _ in range(rounds + 1):
+        for work, record in zip((ours, baseline), times, strict=True):
+            started = time.perf_counter()
+            work()
+            record.append(time.perf_counter() - started)
+    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
+
+
+@torch.no_grad()
+def largest_action_gap(assembly: Assembly) -> float:
+    """Play an episode of each held-out task, comparing every action with the plain computation's."""
+    policy, tasks = assembly.policy.eval(), list(assembly.split.evaluation)
+    assert isinstance(policy, PromptDT) and assembly.store is not None
+    actor = PromptActor(policy, dingen.Briefing(tasks, tasks, assembly.store.demonstrations(*tasks)))
+    gaps = []
+
+    def act(observations: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        actions = actor(observations, rewards)
+        plain = policy.head.act(policy.features(actor.history | actor.prompts)[:, -1])
+        gaps.append(float(np.abs(policy.action_scaler.restore(plain).numpy() - actions).max()))
+        return actions
+
+    with TaskEnvs(assembly.family, len(tasks)) as envs:
+        roll_out(envs, tasks, tasks, act)
+    return max(gaps)
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--json", "as_json", is_flag=True, help="End with a line of JSON: our speed over the baseline's."
+)
+@click.option("--rounds", default=5, help="Timed rounds of each measure.")
+@click.option("--threads", type=int, help="CPU threads, for both sides.")
+@click.option(
+    "--plain-blas", is_flag=True, help="Turn off the oneDNN products that dingen uses on AMD processors."
+)
+@click.option(
+    "-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change the config, for both sides."
+)
+def main(
+    as_json: bool, rounds: int, threads: int | None, plain_blas: bool, assignments: tuple[str, ...]
+) -> None:
+    """Measure updates, batch assembly and evaluation."""
+    torch.backends.mkldnn.enabled = not plain_blas  # type: ignore[assignment]
+    overrides = {
+        "dataset.episodes_per_task": 20,
+        "evaluator.episodes_per_task": 10,
+        "pipeline.device": "cpu",
+        "pipeline.threads": threads,
+    }
+    (job,) = plan(
+        "serial_pipeline",
+        "cheetah_vel_prompt_dt_paper",
+        [],
+        overrides | parse_overrides(assignments),
+        None,
+        False,
+    )
+    assembly = assemble(job.config, to_train=True)
+    policy, family, store = assembly.policy, assembly.family, assembly.store
+    assert store is not None
+    source = build_feed(assembly, fit_statistics=True).source
+    learner, done = Learner(policy, policy.stages()[0], job.config.pipeline.train_iter), count()
+    baseline = Baseline(job.config.policy, policy.spec, dingen.TrainingData.of(store, assembly.split.train))
+    held_out = {
+        task: (family.make_env(family.tasks[task]), list(store.demonstrations(task)))
+        for task in assembly.split.evaluation
+    }
+
+    update = median_seconds(lambda: learner.step(source.next_batch(0), next(done)), baseline.update, rounds)
+    batch = median_seconds(lambda: source.next_batch(0), baseline.batch, 10 * rounds)
+    # The baseline's rate does not depend on how many episodes it plays, so it plays one for each task.
+    evaluation = median_seconds(
+        assembly.evaluate, lambda: [baseline.play(*own, seed=0) for own in held_out.values()], rounds
+    )
+    decisions = len(held_out) * family.episode_length
+    rates = {
+        "update": (1 / update[0], 1 / update[1]),
+        "batch": (1 / batch[0], 1 / batch[1]),
+        "evaluation": (
+            decisions * job.config.evaluator.episodes_per_task / evaluation[0],
+            decisions / evaluation[1],
+        ),
+    }
+    rows = [
+        ("updates a second", *rates["update"]),
+        (f"ms for a batch of {job.config.policy.learn.batch_size}", 1000 * batch[0], 1000 * batch[1]),
+        ("decisions a second", *rates["evaluation"]),
+    ]
+    ratios = {name: ours / theirs for name, (ours, theirs) in rates.items()}
+    table = [(*row, ratio) for row, ratio in zip(rows, ratios.values(), strict=True)]
+    click.echo(
+        tabulate(
+            table, (f"{torch.get_num_threads()} threads", "dingen", "baseline", "speed-up"), floatfmt=".2f"
+        )
+    )
+    gap = largest_action_gap(assembly)
+    click.echo(f"Largest gap between an action and the plain computation's: {gap:.1e}")
+    if gap > _ACTION_TOLERANCE:
+        raise click.ClickException("The quick way of acting does not give the plain computation's actions.")
+    if as_json:
+        click.echo(json.dumps(ratios))
+
+
+if __name__ == "__main__":
+    main()

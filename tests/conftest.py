@@ -1,0 +1,100 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+import dingen
+import tests.support.hooks  # noqa: F401
+from dingen.cli.main import main
+from dingen.registry import REGISTRIES
+from tests.support.toy import toy_config
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=30,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, cache, monkeypatch):
+    """Each test works in an empty folder, and what its config files register ends with it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DINGEN_CACHE", str(cache))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    before = {kind: set(registry.names()) for kind, registry in REGISTRIES.items()}
+    yield
+    torch.set_num_threads(threads)
+    for kind, registry in REGISTRIES.items():
+        for name in set(registry.names()) - before[kind]:
+            del registry._modules[name]
+            registry._entries.pop(name, None)
+
+
+@pytest.fixture
+def repository():
+    return ROOT
+
+
+@pytest.fixture
+def real_data():
+    folder = os.environ.get("DINGEN_TEST_DATA")
+    if not folder:
+        pytest.skip("DINGEN_TEST_DATA is not set")
+    return ROOT / folder
+
+
+@pytest.fixture
+def toy_file(tmp_path):
+    path = tmp_path / "toy.json"
+    path.write_text(json.dumps(toy_config()))
+    return path
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Train the toy config into a folder of the given name."""
+
+    def run(name="run", overrides=None, **options):
+        return dingen.serial_pipeline(toy_config(), overrides=overrides, run_dir=tmp_path / name, **options)
+
+    return run
+
+
+@pytest.fixture
+def cli():
+    """Run the command in this process. An exception that it does not handle fails the test."""
+    return lambda *words: CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+
+@pytest.fixture
+def python():
+    """Run Python in a new process that can import the tests' components and any folders in `path`."""
+
+    def run(*words, path=(), wait=True):
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT]))}
+        command = [sys.executable, *map(str, words)]
+        if wait:
+            return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=False)
+        return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    return run

@@ -1,0 +1,42 @@
+"""No tensor is made on a fixed device. Mixing one with the `meta` device's raises, as it would on a GPU."""
+
+import pytest
+import torch
+
+import dingen
+from tests.support.toy import build_policy, marked_store
+
+META = torch.device("meta")
+
+
+@pytest.mark.parametrize("settings", [{"head": "mixture", "model": {"dropout": 0.1}}, {"use_prompt": False}])
+def test_prompt_dt_samples_learns_and_acts_on_its_own_device(settings):
+    policy = build_policy("prompt_dt", target_return=0, **settings).to(META)
+    batch = policy.sampler(dingen.TrainingData.of(marked_store(), (0, 1)))(4)
+    policy.loss(batch).total.backward()
+    actor = policy.eval().actor(dingen.Briefing([0, 1], [0, 1], marked_store([0, 1])))
+    actions = actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META))
+    tensors = [actions, *batch.values(), *(parameter.grad for parameter in policy.parameters())]
+    assert {tensor.device for tensor in tensors} == {META}
+
+
+def test_sac_learns_on_its_own_device():
+    policy = build_policy("sac").to(META)
+    shapes = {
+        "observations": (2,),
+        "next_observations": (2,),
+        "actions": (1,),
+        "task_parameters": (1,),
+        "rewards": (),
+    }
+    batch = {name: torch.zeros(4, *shape, device=META) for name, shape in shapes.items()}
+    batch["terminated"] = batch["rewards"].bool()
+    assert {update.loss(batch).total.device for update in policy.updates()} == {META}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_run_on_the_gpu_resumes_and_loads_on_the_cpu(train):
+    train(overrides={"pipeline.device": "cuda"})
+    result = train(overrides={"pipeline.device": "cuda"}, train_iter=20, resume=True)
+    assert result.train_iter == 20
+    assert dingen.load_policy(result.run_dir).device.type == "cpu"

@@ -1,0 +1,211 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import dingen
+from tests.support.toy import build_policy, marked_store
+
+TRAINING_TASKS = (0, 1, 3, 4)
+
+
+def prepared(store=None, **settings):
+    """A policy whose random weights are large enough for every input to matter."""
+    torch.manual_seed(0)
+    policy = build_policy(
+        "prompt_dt", **{"context_length": 4, "prompt_length": 3, "model": {"width": 16}} | settings
+    )
+    data = dingen.TrainingData.of(store or marked_store(), TRAINING_TASKS)
+    policy.fit_statistics(data)
+    for parameter in policy.parameters():
+        if parameter.dim() == 2:
+            parameter.data.normal_(std=0.3)
+    return policy.eval(), policy.sampler(data)
+
+
+def predicted(policy, batch):
+    return policy.action_scaler.restore(policy.head.act(policy.features(batch)))
+
+
+def test_a_batch_has_the_documented_keys_and_shapes():
+    _, sample = prepared(prompt_segments=2)
+    trailing = {
+        "observations": (2,),
+        "actions": (1,),
+        "rewards": (),
+        "returns_to_go": (),
+        "timesteps": (),
+        "mask": (),
+    }
+    expected = {
+        prefix + key: (8, steps, *shape)
+        for prefix, steps in (("", 4), ("prompt_", 6))
+        for key, shape in trailing.items()
+    }
+    assert {key: tuple(value.shape) for key, value in sample(8).items()} == expected
+
+
+def test_each_sample_has_its_own_prompt_from_its_own_tasks_demonstrations():
+    batch = prepared(prompt_segments=2)[1](400)
+    history, prompt = batch["observations"][:, -1, 0].long(), batch["prompt_observations"][..., 0].long()
+    assert Counter((history // 100).tolist()) == dict.fromkeys(TRAINING_TASKS, 100)
+    assert (prompt // 100 == history[:, None] // 100).all()
+    assert set((prompt % 100).flatten().tolist()) == {50, 51}
+    assert set((history % 100).tolist()) == {0, 1}
+    assert torch.equal(batch["prompt_timesteps"], batch["prompt_observations"][..., 1].long())
+    assert (batch["prompt_timesteps"][:, 0] != batch["prompt_timesteps"][:, 3]).any()
+
+
+def test_prompts_start_anywhere_with_the_tail_as_an_option():
+    assert set(prepared()[1](400)["prompt_timesteps"][:, 0].tolist()) == set(range(10))
+    assert set(prepared(prompt_start="tail")[1](50)["prompt_timesteps"][:, 0].tolist()) == {9}
+
+
+def test_returns_are_scaled_once_in_history_and_prompt_alike():
+    policy, sample = prepared(return_scale=500)
+    batch = sample(8)
+    for prefix in ("", "prompt_"):
+        segment = policy.segment(batch, prefix)
+        # Rewards are 1 to 12, so from step t on they add up to 78 - t(t + 1)/2.
+        assert_close(segment.returns, (78 - segment.timesteps * (segment.timesteps + 1) / 2) / 500)
+    assert prepared()[0].return_scale == 78
+
+
+def test_the_loss_is_the_mean_squared_error_over_real_history_steps():
+    policy, sample = prepared()
+    batch = sample(32)
+    actions = predicted(policy, batch)
+    errors = [
+        ((actions[b, k] - batch["actions"][b, k]) / 2).square().item() for b, k in batch["mask"].nonzero()
+    ]
+    loss = policy.loss(batch)
+    assert loss.count == len(errors) < 32 * 4
+    assert loss.total.item() == pytest.approx(sum(errors), rel=1e-5)
+
+
+@pytest.mark.parametrize("head", ["squared_error", "mixture"])
+@pytest.mark.parametrize("junk", [1e6, float("nan")])
+def test_junk_in_padding_changes_no_loss_and_no_gradient(head, junk):
+    policy, sample = prepared(marked_store(lengths=(2, 12), prompts=0), head=head)
+    batch = sample(64)
+    spoiled = {key: value.clone() for key, value in batch.items()}
+    for prefix in ("", "prompt_"):
+        padding = ~batch[prefix + "mask"]
+        assert padding.any()
+        spoiled[prefix + "timesteps"][padding] = 999
+        for key in ("observations", "actions", "returns_to_go"):
+            spoiled[prefix + key][padding] = junk
+    totals = [policy.train().loss(each).total for each in (batch, spoiled)]
+    assert_close(*totals)
+    assert_close(*(torch.autograd.grad(total, list(policy.parameters())) for total in totals))
+
+
+def test_an_action_depends_on_nothing_that_comes_after_its_state():
+    policy, sample = prepared()
+    batch = {key: value[:1] for key, value in sample(1).items()} | {
+        "mask": torch.ones(1, 4, dtype=torch.bool)
+    }
+    before = predicted(policy, batch)[0, :, 0]
+    for key, first_changed in (("returns_to_go", 1), ("observations", 1), ("actions", 2)):
+        changed = batch | {key: batch[key].clone()}
+        changed[key][0, 1] += 20 if key == "returns_to_go" else 1
+        moved = (predicted(policy, changed)[0, :, 0] != before).tolist()
+        assert moved == [step >= first_changed for step in range(4)]
+
+
+@pytest.mark.parametrize("prompt_length", [1, 4, 11, 21])
+def test_a_samples_output_is_independent_of_its_batch_and_uses_its_whole_prompt(prompt_length):
+    policy, sample = prepared(marked_store(lengths=(30,), prompts=0), prompt_length=prompt_length)
+    batch = sample(6)
+    alone = {key: value[2:3] for key, value in batch.items()}
+    assert_close(predicted(policy, batch)[2:3], predicted(policy, alone), atol=1e-5, rtol=0)
+    changed = alone | {"prompt_returns_to_go": alone["prompt_returns_to_go"].clone()}
+    changed["prompt_returns_to_go"][0, -1] += 500
+    assert not torch.equal(predicted(policy, changed), predicted(policy, alone))
+
+
+@pytest.mark.parametrize("settings", [{}, {"use_prompt": False}, {"head": "mixture"}, {"context_length": 1}])
+def test_acting_rebuilds_the_training_inputs_and_gives_the_training_output(settings):
+    """Steps 0 to 11 include 0, K - 1, K and K + 1. The episode is the actor's own, logged as it plays."""
+    policy, _ = prepared(return_scale=500, target_return=78, **settings)
+    logged = marked_store([3])[0]
+    actor = policy.actor(dingen.Briefing([3], [0], marked_store([3]).demonstrations(3)))
+    rewards = np.r_[0, logged.rewards]
+    actions, inputs = [], []
+    for step in range(12):
+        actions.append(actor(logged.observations[step : step + 1], rewards[step : step + 1])[0])
+        inputs.append(policy.segment(actor.history))
+    store = dingen.EpisodeStore.from_episodes(
+        [dingen.Episode(logged.observations, np.array(actions), logged.rewards)]
+    )
+    for step in range(12):
+        length = min(step + 1, policy.config.context_length)
+        window = dingen.Windows(store, length, policy.device).draw(
+            torch.tensor([0]), torch.tensor([step + 1 - length])
+        )
+        assert inputs[step].mask.sum() == length
+        assert_close([rows[:, -length:] for rows in inputs[step]], list(policy.segment(window)))
+        assert predicted(policy, window | actor.prompts)[0, -1].item() == pytest.approx(
+            actions[step][0], abs=1e-5
+        )
+
+
+def test_resetting_one_environment_is_a_fresh_start_and_leaves_the_other_alone():
+    policy, _ = prepared()
+    briefing = dingen.Briefing([2, 7], [0, 1], marked_store().demonstrations(2, 7))
+    partly_reset, untouched, fresh = (policy.actor(briefing) for _ in range(3))
+    rng = np.random.default_rng(0)
+    for step in range(9):
+        observations, rewards = rng.normal(size=(2, 2)), rng.normal(size=2) * 50
+        if step == 5:
+            partly_reset.reset(torch.tensor([True, False]))
+        actions = partly_reset(observations, rewards)
+        assert actions[1] == pytest.approx(untouched(observations, rewards)[1], abs=1e-5)
+        if step >= 5:
+            assert actions[0] == pytest.approx(fresh(observations, rewards * (step > 5))[0], abs=1e-5)
+
+
+def test_a_prompt_follows_its_task_id_and_seed_and_not_its_place_in_the_batch():
+    policy, _ = prepared()
+    demonstrations = marked_store().demonstrations(2, 7)
+    prompts = policy.actor(dingen.Briefing([7, 2] * 10, range(20), demonstrations)).prompts[
+        "prompt_observations"
+    ]
+    assert (prompts[:, 0, 0] // 100).tolist() == [7, 2] * 10
+    assert len(prompts[::2].unique(dim=0)) > 5
+    alone = policy.actor(dingen.Briefing([2], [3], demonstrations.demonstrations(2)))
+    assert torch.equal(alone.prompts["prompt_observations"][0], prompts[3])
+
+
+def test_the_target_return_by_default_is_the_best_demonstrated():
+    demonstrations = marked_store([2], lengths=(3, 4), prompts=0)
+    for settings, target in (({}, 10), ({"use_prompt": False}, 78), ({"target_return": 0}, 0)):
+        policy, _ = prepared(**settings)
+        actor = policy.actor(
+            dingen.Briefing([2], [0], demonstrations if policy.needs_demonstrations else None)
+        )
+        actor(np.zeros((1, 2)), np.zeros(1))
+        assert actor.history["returns_to_go"][0, -1] == target
+
+
+def test_a_nudge_to_a_constant_column_barely_moves_the_action(train):
+    policy, episode = dingen.load_policy(train().run_dir), marked_store([0], prompts=0)[0]
+    actions = []
+    for nudge in (0, 1e-4):
+        policy.reset(episode)
+        actions.append(policy.act([0.1, nudge]))
+    assert abs(actions[0] - actions[1]) < 1e-3
+
+
+@pytest.mark.parametrize("head", ["squared_error", "mixture"])
+def test_it_solves_held_out_tasks_through_the_prompt(train, head):
+    settings = {"policy.head": head, "policy.model.width": 32, "policy.target_return": 0}
+    settings |= {"policy.learn": {"batch_size": 32, "schedule": "cosine", "max_grad_norm": 1.0}}
+    prompted = train("prompted", settings, train_iter=500)
+    blind = train("blind", settings | {"policy.use_prompt": False}, train_iter=200)
+    # Standing still earns about -6.7, and the demonstrations -0.4.
+    assert prompted.initial_score < -5
+    assert prompted.score > -1.5
+    assert blind.score < -5

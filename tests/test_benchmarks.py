@@ -1,0 +1,16 @@
+import json
+
+
+def test_the_prompt_dt_benchmark_ends_with_its_ratios(python, repository):
+    small = [
+        "policy.learn.batch_size=35",
+        "policy.model={width: 16, layers: 2}",
+        "dataset={episodes_per_task: 1, prompt_episodes_per_task: 0}",
+        "evaluator.episodes_per_task=1",
+    ]
+    words = [word for assignment in small for word in ("-o", assignment)]
+    outcome = python(repository / "benchmarks" / "prompt_dt.py", "--json", "--rounds", 1, *words)
+    assert outcome.returncode == 0, outcome.stderr
+    ratios = json.loads(outcome.stdout.splitlines()[-1])
+    assert list(ratios) == ["update", "batch", "evaluation"]
+    assert all(ratio > 0 for ratio in ratios.values())
