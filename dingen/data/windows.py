@@ -5,8 +5,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from dingen.config.base import Section
 from dingen.data.store import EpisodeStore
 from dingen.rl.returns import returns_to_go
 
@@ -16,6 +18,25 @@ Sampler: TypeAlias = Callable[[int], Batch]
 Starts: TypeAlias = Literal["any", "whole", "tail"]
 
 _TICKETS = 1 << 62
+
+
+class OpeningsConfig(Section):
+    """Extra weight on the first steps of episodes.
+
+    They are few, yet they decide a meta-RL episode: until the task shows in the state, only the
+    demonstration can tell what to do.
+    """
+
+    share: float = Field(0.0, ge=0, le=1)
+    """The share of training windows that are made to start in an episode's opening steps."""
+    steps: int = Field(20, ge=1)
+    """How many steps count as the opening."""
+
+    def limits(self, tasks: Tensor) -> Tensor | None:
+        """Return `before` for `Windows.draw`."""
+        if not self.share:
+            return None
+        return torch.where(torch.rand(tasks.shape, device=tasks.device) < self.share, self.steps, _TICKETS)
 
 
 class Windows:
@@ -57,10 +78,11 @@ class Windows:
         shuffled = self.tasks[torch.randperm(len(self.tasks), device=self.device)]
         return shuffled[torch.arange(count, device=self.device) % len(shuffled)]
 
-    def draw(self, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
+    def draw(self, tasks: Tensor, tickets: Tensor | None = None, before: Tensor | None = None) -> Batch:
         """Return a window for each id in `tasks` [B], every allowed start of the task being as likely.
 
         `tickets` [B] are large whole numbers that decide the draw; by default they are random.
+        `before` [B] folds each start into that many opening steps of its episode.
         The batch has `observations` [B, K, ...], `actions` [B, K, A], and, all [B, K], `rewards`,
         `returns_to_go`, `timesteps` and `mask`, which is true on real steps.
         """
@@ -71,6 +93,8 @@ class Windows:
         numbers = low + tickets % (high - low)
         episodes = torch.searchsorted(self._episode_bounds, numbers, right=True)
         starts = (numbers + self._start_of_number[episodes])[:, None]
+        if before is not None:
+            starts = starts % before[:, None]
         ends = torch.minimum(starts + self.length, self._lengths[episodes, None])
         timesteps = ends - self.length + torch.arange(self.length, device=self.device)
         mask = timesteps >= starts

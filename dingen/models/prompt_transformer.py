@@ -40,6 +40,13 @@ class PromptMemory(NamedTuple):
     real: Tensor
     """[B, 3K]"""
 
+    def repeated(self, times: int) -> "PromptMemory":
+        """Return the memory with each prompt `times` times in a row."""
+        *keys_values, real = (
+            rows.unsqueeze(1).expand(-1, times, *rows.shape[1:]).flatten(0, 1) for rows in (*self.keys_values, self.real)
+        )
+        return PromptMemory(keys_values, real)
+
 
 class _StepEmbedding(nn.Module):
     def __init__(self, spec: Spec, width: int) -> None:
@@ -109,14 +116,19 @@ class PromptTransformer(Model):
                 nn.init.zeros_(module.bias)
 
     def forward(self, history: Segment, prompt: Segment | None) -> Tensor:
-        """Return the output [B, K, D] at each state token of the history."""
+        """Return the output [B, K, D] at each state token of the history.
+
+        With fewer prompts than histories, each prompt serves as many consecutive histories as any other.
+        """
         tokens, real = self._history_tokens(history)
-        first = _STATE_TOKEN
-        if prompt is not None:
+        first, memory = _STATE_TOKEN, None
+        if prompt is not None and len(prompt.mask) < len(tokens):
+            memory = self.remember(prompt).repeated(len(tokens) // len(prompt.mask))
+        elif prompt is not None:
             prompt_tokens, prompt_real = self._prompt_tokens(prompt)
             tokens, real = torch.cat([prompt_tokens, tokens], dim=1), torch.cat([prompt_real, real], dim=1)
             first += prompt_real.shape[1]
-        outputs, _ = self._run(tokens, real, None, keep=slice(first, None, _TOKENS_PER_STEP))
+        outputs, _ = self._run(tokens, real, memory, keep=slice(first, None, _TOKENS_PER_STEP))
         return self.output_norm(outputs)
 
     def remember(self, prompt: Segment) -> PromptMemory:

@@ -26,6 +26,7 @@ from dingen.registry import (
     EVALUATOR_REGISTRY,
     POLICY_REGISTRY,
 )
+from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
 
@@ -84,6 +85,7 @@ def assemble(config: RunConfig, to_train: bool) -> Assembly:
 def build_family_and_policy(config: RunConfig) -> tuple[TaskFamily, Policy]:
     """Build the family and an untrained policy on its device."""
     device = choose_device(config.pipeline.device, "pipeline.device")
+    reuse_freed_memory()
     if config.pipeline.threads:
         torch.set_num_threads(config.pipeline.threads)
     family: TaskFamily = ENV_REGISTRY.build(config.env)

@@ -68,7 +68,12 @@ class ReplayCollector(Collector):
         rng = np.random.default_rng(derive_seed(self.seed, "replay", done))
         while self.env_step < config.random_steps + (done // config.iters_per_step + 1) * config.env_num:
             self._step(rng)
-        rows = self.buffer.sample(self.policy.config.learn.batch_size, rng)
+        if done == 0 and config.random_steps and not self.policy.config.init_from:
+            self.policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
+        return self._as_batch(self.buffer.sample(self.policy.config.learn.batch_size, rng), rng)
+
+    def _as_batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator) -> Batch:
+        config = self.config
         tasks = rows.pop("tasks")
         info = {key: rows.pop(_INFO + key) for key in self.family.reward_keys}
         if config.relabel:

@@ -66,6 +66,9 @@ class Policy(nn.Module, Component):
         """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""
         self.observation_scaler.fit(data.episodes.observations)
 
+    def fit_first_steps(self, steps: Batch) -> None:
+        """Do what `fit_statistics` does for an online policy, from the steps collected before training."""
+
     def sampler(self, data: TrainingData) -> Sampler:
         """Return what draws its batches: by default single raw steps, evenly from all training tasks."""
         windows = Windows(data.episodes, 1, self.device)

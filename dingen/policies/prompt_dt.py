@@ -10,7 +10,7 @@ from torch import Tensor
 from dingen.config.base import ComponentConfig, part
 from dingen.data.dataset import TrainingData
 from dingen.data.store import EpisodeStore
-from dingen.data.windows import Batch, Sampler, Windows
+from dingen.data.windows import Batch, OpeningsConfig, Sampler, Windows
 from dingen.envs.spec import Spec
 from dingen.models.heads import MixtureHead, SquaredErrorHead
 from dingen.models.prompt_transformer import PromptTransformer, Segment
@@ -42,12 +42,16 @@ class PromptDT(Policy):
         """Segments in the prompt, each drawn on its own from the task's demonstrations (J)."""
         prompt_start: Literal["random", "tail"] = "random"
         """Where a segment lies in its episode: anywhere, or always at the end."""
+        windows_per_prompt: int = Field(1, ge=1)
+        """Windows of history in one training sample (W). They share its prompt, which is encoded once."""
         head: Literal["squared_error", "mixture"] = "squared_error"
         """The paper's squared-error head, or a mixture of Gaussians that keeps different gaits apart."""
         mixture_components: int = Field(8, ge=1)
         """Gaussians in the mixture head."""
         mixture_min_std: float = Field(0.02, gt=0)
         """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
+        openings: OpeningsConfig = Field(default_factory=OpeningsConfig)
+        """Extra weight on the first steps of episodes."""
         return_scale: float | None = Field(None, gt=0)
         """Returns are divided by this. By default, the largest absolute return in the training data."""
         target_return: float | None = None
@@ -86,7 +90,10 @@ class PromptDT(Policy):
 
         def sample(size: int) -> Batch:
             tasks = histories.even_tasks(size)
-            return histories.draw(tasks) | (self.draw_prompts(prompts, tasks) if prompts else {})
+            each = tasks.repeat_interleave(self.config.windows_per_prompt)
+            windows = histories.draw(each, before=self.config.openings.limits(each))
+            history = _joined(windows, size)
+            return history | (self.draw_prompts(prompts, tasks) if prompts else {})
 
         return sample
 
@@ -98,9 +105,7 @@ class PromptDT(Policy):
     def draw_prompts(self, windows: Windows, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
         """Return J segments end to end for each of `tasks` [B], as [B, J * H, ...]."""
         segments = windows.draw(tasks.repeat_interleave(self.config.prompt_segments), tickets)
-        return {
-            _PROMPT + key: rows.reshape(len(tasks), -1, *rows.shape[2:]) for key, rows in segments.items()
-        }
+        return {_PROMPT + key: rows for key, rows in _joined(segments, len(tasks)).items()}
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting, history and prompt all pass through here, once."""
@@ -113,9 +118,11 @@ class PromptDT(Policy):
         )
 
     def features(self, batch: Batch) -> Tensor:
-        """Return the network's output [B, K, D] at each state of the history."""
+        """Return the network's output [B, W * K, D] at each state of a batch's windows."""
         prompt = self.segment(batch, _PROMPT) if self.config.use_prompt else None
-        return self.model(self.segment(batch), prompt)
+        history, length = self.segment(batch), min(self.config.context_length, batch["mask"].shape[1])
+        windows = Segment(*(rows.reshape(-1, length, *rows.shape[2:]) for rows in history))
+        return self.model(windows, prompt).reshape(*history.mask.shape, -1)
 
     def loss(self, batch: Batch) -> Loss:
         """Return the head's loss over the real steps of the history."""
@@ -125,6 +132,11 @@ class PromptDT(Policy):
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that keeps one prompt for each environment."""
         return PromptActor(self, briefing)
+
+
+def _joined(windows: Batch, samples: int) -> Batch:
+    """Lay each sample's windows end to end."""
+    return {key: rows.reshape(samples, -1, *rows.shape[2:]) for key, rows in windows.items()}
 
 
 class PromptActor(Actor):

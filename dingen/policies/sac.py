@@ -13,6 +13,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.base import VectorModel
 from dingen.models.heads import squashed_gaussian
+from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing, StatelessActor
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
@@ -30,11 +31,13 @@ class TaskActorNetwork(nn.Module):
         columns = [column for column in range(spec.observation_size) if column not in config.ignore_columns]
         self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64))
         self.input_size = len(columns) + spec.task_size
+        self.scaler = Standardizer((self.input_size,))
         self.network = MODEL_REGISTRY.build(config.model, self.input_size, 2 * spec.action_size)
 
     def inputs(self, observations: Tensor, task_parameters: Tensor) -> Tensor:
-        """Join the observed columns of [B, ...] with the task's parameters [B, P]."""
-        return torch.cat([observations.flatten(1).index_select(1, self.columns), task_parameters], dim=1)
+        """Join the observed columns of [B, ...] with the task's parameters [B, P], and standardise them."""
+        observed = observations.flatten(1).index_select(1, self.columns)
+        return self.scaler(torch.cat([observed, task_parameters], dim=1))
 
     def forward(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions [B, A] in [-1, 1] and their log-densities [B]. Zero noise gives the mean action."""
@@ -77,6 +80,11 @@ class SAC(Policy):
         self.critics = nn.ModuleList(MODEL_REGISTRY.build(config.model, critic_inputs, 1) for _ in range(2))
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
+
+    def fit_first_steps(self, steps: Batch) -> None:
+        """Standardise the networks' inputs by the statistics of random play."""
+        inputs = self.actor_network.inputs(steps["observations"], steps["task_parameters"])
+        self.actor_network.scaler.fit(inputs.cpu().numpy())
 
     def updates(self) -> list[Update]:
         """Train the critics, then the actor and the temperature against them."""

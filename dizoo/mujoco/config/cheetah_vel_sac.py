@@ -6,6 +6,6 @@ main_config = EasyDict(
     env=dict(flip_cost=2.0),
     policy=dict(discount=0.96, ignore_columns=[17, 18, 19], learn=dict(batch_size=256, schedule="cosine")),
     collector=dict(all_tasks=True, relabel=0.4),
-    pipeline=dict(env_step=240_000, threads=1, log_freq=500, eval_freq=1000, save_freq=10_000),
+    pipeline=dict(env_step=240_000, threads=1, log_freq=500, eval_freq=2000, save_freq=10_000),
 )
 create_config = EasyDict(env=dict(type="cheetah_vel"), policy=dict(type="sac"))
