@@ -5,10 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from dingen.config.base import Section
 from dingen.data.store import EpisodeStore
 from dingen.rl.returns import returns_to_go
 
@@ -20,37 +18,25 @@ Starts: TypeAlias = Literal["any", "whole", "tail"]
 _TICKETS = 1 << 62
 
 
-class OpeningsConfig(Section):
-    """Extra weight on the first steps of episodes.
-
-    They are few, yet they decide a meta-RL episode: until the task shows in the state, only the
-    demonstration can tell what to do.
-    """
-
-    share: float = Field(0.0, ge=0, le=1)
-    """The share of training windows that are made to start in an episode's opening steps."""
-    steps: int = Field(20, ge=1)
-    """How many steps count as the opening."""
-
-    def limits(self, tasks: Tensor) -> Tensor | None:
-        """Return `before` for `Windows.draw`."""
-        if not self.share:
-            return None
-        return torch.where(torch.rand(tasks.shape, device=tasks.device) < self.share, self.steps, _TICKETS)
-
-
 class Windows:
     """Windows of `length` steps that never cross the end of an episode.
 
     `starts` says where one may begin: at "any" step, only where it fits "whole", or only at the
-    episode's "tail". A window that is cut short is padded on the left.
+    episode's "tail". A window that is cut short is padded on the left. With `lookahead`, each step
+    also brings that many of the observations that follow it.
     """
 
     def __init__(
-        self, store: EpisodeStore, length: int, device: torch.device, starts: Starts = "any"
+        self,
+        store: EpisodeStore,
+        length: int,
+        device: torch.device,
+        starts: Starts = "any",
+        lookahead: int = 0,
     ) -> None:
         self.device = device
         self.length = length
+        self._lookahead = lookahead
         rewards, offsets = torch.from_numpy(store.rewards), torch.from_numpy(store.offsets)
         self._columns = {
             "observations": torch.from_numpy(store.observations).to(device),
@@ -78,13 +64,13 @@ class Windows:
         shuffled = self.tasks[torch.randperm(len(self.tasks), device=self.device)]
         return shuffled[torch.arange(count, device=self.device) % len(shuffled)]
 
-    def draw(self, tasks: Tensor, tickets: Tensor | None = None, before: Tensor | None = None) -> Batch:
+    def draw(self, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
         """Return a window for each id in `tasks` [B], every allowed start of the task being as likely.
 
         `tickets` [B] are large whole numbers that decide the draw; by default they are random.
-        `before` [B] folds each start into that many opening steps of its episode.
         The batch has `observations` [B, K, ...], `actions` [B, K, A], and, all [B, K], `rewards`,
-        `returns_to_go`, `timesteps` and `mask`, which is true on real steps.
+        `returns_to_go`, `timesteps` and `mask`, which is true on real steps. With a lookahead of F it
+        also has `future_observations` [B, K, F, ...] and `future_mask` [B, K, F].
         """
         if tickets is None:
             tickets = torch.randint(_TICKETS, tasks.shape, device=self.device)
@@ -93,8 +79,6 @@ class Windows:
         numbers = low + tickets % (high - low)
         episodes = torch.searchsorted(self._episode_bounds, numbers, right=True)
         starts = (numbers + self._start_of_number[episodes])[:, None]
-        if before is not None:
-            starts = starts % before[:, None]
         ends = torch.minimum(starts + self.length, self._lengths[episodes, None])
         timesteps = ends - self.length + torch.arange(self.length, device=self.device)
         mask = timesteps >= starts
@@ -105,4 +89,12 @@ class Windows:
             name: column.index_select(0, rows).unflatten(0, mask.shape)
             for name, column in self._columns.items()
         }
+        if self._lookahead:
+            ahead = timesteps[..., None] + torch.arange(1, self._lookahead + 1, device=self.device)
+            lengths = self._lengths[episodes, None, None]
+            rows = (self._first_rows[episodes, None, None] + torch.minimum(ahead, lengths - 1)).flatten()
+            batch["future_observations"] = (
+                self._columns["observations"].index_select(0, rows).unflatten(0, ahead.shape)
+            )
+            batch["future_mask"] = mask[..., None] & (ahead < lengths)
         return {**batch, "timesteps": timesteps, "mask": mask}

@@ -43,7 +43,8 @@ class PromptMemory(NamedTuple):
     def repeated(self, times: int) -> "PromptMemory":
         """Return the memory with each prompt `times` times in a row."""
         *keys_values, real = (
-            rows.unsqueeze(1).expand(-1, times, *rows.shape[1:]).flatten(0, 1) for rows in (*self.keys_values, self.real)
+            rows.unsqueeze(1).expand(-1, times, *rows.shape[1:]).flatten(0, 1)
+            for rows in (*self.keys_values, self.real)
         )
         return PromptMemory(keys_values, real)
 
@@ -55,6 +56,7 @@ class _StepEmbedding(nn.Module):
         self.states = nn.Linear(spec.observation_size, width)
         self.actions = nn.Linear(spec.action_size, width)
         self.timesteps = nn.Embedding(spec.episode_length, width)
+        nn.init.normal_(self.timesteps.weight, std=0.02)
 
     def forward(self, segment: Segment) -> Tensor:
         """Return tokens [B, 3K, D] in the order R, s, a for each step. Padding is zeroed first."""
@@ -109,11 +111,6 @@ class PromptTransformer(Model):
             for _ in range(config.layers)
         )
         self.output_norm = nn.LayerNorm(width)
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                nn.init.normal_(module.weight, std=0.02)
-            if isinstance(module, nn.Linear):
-                nn.init.zeros_(module.bias)
 
     def forward(self, history: Segment, prompt: Segment | None) -> Tensor:
         """Return the output [B, K, D] at each state token of the history.

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from dingen.envs.spec import Spec
+from dingen.errors import UserError
 
 _ROWS_AT_ONCE = 1 << 16
 _CONSTANT_BELOW = 1e-6
@@ -58,3 +59,13 @@ class ActionScaler(nn.Module):
     def restore(self, unit: Tensor) -> Tensor:
         """Return actions within the environment's bounds."""
         return unit.clamp(-1, 1) * self.radius + self.centre
+
+
+def shown_columns(spec: Spec, ignored: list[int]) -> Tensor:
+    """Return the indices of the flattened observation that `policy.ignore_columns` leaves."""
+    size = spec.observation_size
+    if max(ignored, default=-1) >= size or len(set(ignored)) == size:
+        raise UserError(
+            f"policy.ignore_columns is {ignored}. Choose some, not all, of the columns 0 to {size - 1}."
+        )
+    return torch.tensor([column for column in range(size) if column not in ignored])

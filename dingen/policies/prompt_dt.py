@@ -1,19 +1,21 @@
 """Prompt-DT (Xu et al., 2022): a Decision Transformer whose input begins with a demonstration."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
 
 from dingen.config.base import ComponentConfig, part
 from dingen.data.dataset import TrainingData
 from dingen.data.store import EpisodeStore
-from dingen.data.windows import Batch, OpeningsConfig, Sampler, Windows
+from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
 from dingen.models.heads import MixtureHead, SquaredErrorHead
 from dingen.models.prompt_transformer import PromptTransformer, Segment
+from dingen.models.scalers import shown_columns
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
@@ -50,8 +52,14 @@ class PromptDT(Policy):
         """Gaussians in the mixture head."""
         mixture_min_std: float = Field(0.02, gt=0)
         """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
-        openings: OpeningsConfig = Field(default_factory=OpeningsConfig)
-        """Extra weight on the first steps of episodes."""
+        lookahead: int = Field(0, ge=0)
+        """Later observations that each state token also learns to predict. It steadies a policy with little data."""
+        lookahead_weight: float = Field(2.0, gt=0)
+        """The weight of their squared error, beside the action's loss."""
+        use_timesteps: bool = True
+        """Whether tokens are told their step in the episode."""
+        ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
+        """Columns of the observation to hide, such as a position that grows without bound."""
         return_scale: float | None = Field(None, gt=0)
         """Returns are divided by this. By default, the largest absolute return in the training data."""
         target_return: float | None = None
@@ -60,13 +68,18 @@ class PromptDT(Policy):
 
     config: Config
     needs_rewards = True
+    columns: Tensor
     return_scale: Tensor
     best_training_return: Tensor
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.needs_demonstrations = config.use_prompt
-        self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, spec, config.use_prompt)
+        self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
+        shown = replace(spec, observation_shape=(len(self.columns),))
+        self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, config.use_prompt)
+        future_size = config.lookahead * len(self.columns)
+        self.future_head = nn.Linear(self.model.width, future_size) if future_size else None
         sizes = self.model.width, spec.action_size
         self.head = (
             MixtureHead(*sizes, config.mixture_components, config.mixture_min_std)
@@ -85,14 +98,14 @@ class PromptDT(Policy):
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw windows evenly from all tasks, each with a prompt of its own from the same task."""
-        histories = Windows(data.episodes, self.config.context_length, self.device)
+        histories = Windows(
+            data.episodes, self.config.context_length, self.device, lookahead=self.config.lookahead
+        )
         prompts = self.prompt_windows(data.demonstrations) if self.config.use_prompt else None
 
         def sample(size: int) -> Batch:
             tasks = histories.even_tasks(size)
-            each = tasks.repeat_interleave(self.config.windows_per_prompt)
-            windows = histories.draw(each, before=self.config.openings.limits(each))
-            history = _joined(windows, size)
+            history = _joined(histories.draw(tasks.repeat_interleave(self.config.windows_per_prompt)), size)
             return history | (self.draw_prompts(prompts, tasks) if prompts else {})
 
         return sample
@@ -111,9 +124,9 @@ class PromptDT(Policy):
         """Scale raw steps. Training and acting, history and prompt all pass through here, once."""
         return Segment(
             batch[prefix + "returns_to_go"] / self.return_scale,
-            self.observation_scaler(batch[prefix + "observations"]).flatten(2),
+            self._states(batch[prefix + "observations"]),
             self.action_scaler(batch[prefix + "actions"]),
-            batch[prefix + "timesteps"],
+            batch[prefix + "timesteps"] * self.config.use_timesteps,
             batch[prefix + "mask"],
         )
 
@@ -125,13 +138,25 @@ class PromptDT(Policy):
         return self.model(windows, prompt).reshape(*history.mask.shape, -1)
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the head's loss over the real steps of the history."""
+        """Return the head's loss, and any lookahead's, over the real steps of the history."""
         actions = torch.where(batch["mask"][..., None], self.action_scaler(batch["actions"]), 0.0)
-        return Loss.mean(self.head.loss(self.features(batch), actions), batch["mask"])
+        features = self.features(batch)
+        terms = self.head.loss(features, actions)
+        if self.future_head is not None:
+            real = batch["future_mask"][..., None]
+            future = torch.where(real, self._states(batch["future_observations"]), 0.0)
+            errors = (self.future_head(features).view(future.shape) - future).square() * real
+            terms = terms + self.config.lookahead_weight * errors.mean((-2, -1))
+        return Loss.mean(terms, batch["mask"])
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that keeps one prompt for each environment."""
         return PromptActor(self, briefing)
+
+    def _states(self, observations: Tensor) -> Tensor:
+        return self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))[
+            ..., self.columns
+        ]
 
 
 def _joined(windows: Batch, samples: int) -> Batch:

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from dingen.config.base import ComponentConfig, part
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
-from dingen.errors import UserError
 from dingen.models.base import VectorModel
 from dingen.models.heads import squashed_gaussian
-from dingen.models.scalers import Standardizer
+from dingen.models.scalers import Standardizer, shown_columns
 from dingen.policies.actor import Actor, Briefing, StatelessActor
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
@@ -28,9 +27,8 @@ class TaskActorNetwork(nn.Module):
 
     def __init__(self, config: "SAC.Config", spec: Spec) -> None:
         super().__init__()
-        columns = [column for column in range(spec.observation_size) if column not in config.ignore_columns]
-        self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64))
-        self.input_size = len(columns) + spec.task_size
+        self.register_buffer("columns", shown_columns(spec, config.ignore_columns))
+        self.input_size = len(self.columns) + spec.task_size
         self.scaler = Standardizer((self.input_size,))
         self.network = MODEL_REGISTRY.build(config.model, self.input_size, 2 * spec.action_size)
 
@@ -70,11 +68,6 @@ class SAC(Policy):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        if max(config.ignore_columns, default=-1) >= spec.observation_size:
-            raise UserError(
-                f"policy.ignore_columns is {config.ignore_columns}. "
-                f"Use columns from 0 to {spec.observation_size - 1}."
-            )
         self.actor_network = TaskActorNetwork(config, spec)
         critic_inputs = self.actor_network.input_size + spec.action_size
         self.critics = nn.ModuleList(MODEL_REGISTRY.build(config.model, critic_inputs, 1) for _ in range(2))
