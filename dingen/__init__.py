@@ -13,6 +13,10 @@ _NAMES_BY_MODULE = {
     "data.load": ["load_dataset"],
     "data.store": ["EpisodeStore"],
     "data.windows": ["Batch", "Windows"],
+    "diffusion.diffusion": ["Diffusion", "DiffusionConfig", "Request"],
+    "diffusion.guidance": ["Fixed", "Guide"],
+    "diffusion.processes": ["Process"],
+    "diffusion.samplers": ["DiffusionSampler"],
     "envs.episode": ["Episode"],
     "envs.family": ["Gauge", "TaskFamily"],
     "envs.spec": ["Spec"],
@@ -20,6 +24,7 @@ _NAMES_BY_MODULE = {
     "evaluators.base": ["Evaluator"],
     "evaluators.evaluation": ["Chart", "Evaluation", "Series"],
     "models.base": ["Model", "VectorModel"],
+    "models.denoiser": ["Denoiser"],
     "pipelines.base": ["Job", "Pipeline"],
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
@@ -37,6 +42,8 @@ _NAMES_BY_MODULE = {
         "MODEL_REGISTRY",
         "PIPELINE_REGISTRY",
         "POLICY_REGISTRY",
+        "PROCESS_REGISTRY",
+        "SAMPLER_REGISTRY",
     ],
     "run.restore": ["load_policy"],
     "run.result": ["Result"],
@@ -50,6 +57,10 @@ if TYPE_CHECKING:
     from dingen.data.load import load_dataset
     from dingen.data.store import EpisodeStore
     from dingen.data.windows import Batch, Windows
+    from dingen.diffusion.diffusion import Diffusion, DiffusionConfig, Request
+    from dingen.diffusion.guidance import Fixed, Guide
+    from dingen.diffusion.processes import Process
+    from dingen.diffusion.samplers import DiffusionSampler
     from dingen.envs.episode import Episode
     from dingen.envs.family import Gauge, TaskFamily
     from dingen.envs.spec import Spec
@@ -57,6 +68,7 @@ if TYPE_CHECKING:
     from dingen.evaluators.base import Evaluator
     from dingen.evaluators.evaluation import Chart, Evaluation, Series
     from dingen.models.base import Model, VectorModel
+    from dingen.models.denoiser import Denoiser
     from dingen.pipelines.base import Job, Pipeline
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
@@ -74,6 +86,8 @@ if TYPE_CHECKING:
         MODEL_REGISTRY,
         PIPELINE_REGISTRY,
         POLICY_REGISTRY,
+        PROCESS_REGISTRY,
+        SAMPLER_REGISTRY,
     )
     from dingen.run.restore import load_policy
     from dingen.run.result import Result

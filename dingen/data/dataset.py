@@ -1,13 +1,16 @@
 """The base class of datasets, and the checks that their episodes pass before training."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from dingen.config.base import Component
+from dingen.data.generate import Order, behaviour_data
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import Quality, TaskFamily
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
@@ -28,6 +31,14 @@ class Dataset(Component):
         """Return every episode, for instance through `EpisodeStore.from_episodes`."""
         raise self.not_written("load")
 
+    def load_quality(self, quality: Quality) -> EpisodeStore:
+        """Return demonstrations of another quality, of all tasks. By default the family makes them."""
+        return behaviour_data(self.family, quality, Order(episodes=0, prompt_episodes=5, seed=0))
+
+    def further_qualities(self) -> list[Quality]:
+        """List the qualities whose demonstrations join those of the training tasks."""
+        return []
+
 
 @dataclass(frozen=True)
 class TrainingData:
@@ -38,8 +49,10 @@ class TrainingData:
     """The same tasks' episodes for prompts and contexts."""
 
     @classmethod
-    def of(cls, store: EpisodeStore, tasks: tuple[int, ...]) -> "TrainingData":
-        """Take the training tasks out of `store`."""
+    def of(
+        cls, store: EpisodeStore, tasks: tuple[int, ...], further: Sequence[EpisodeStore] = ()
+    ) -> "TrainingData":
+        """Take the training tasks out of `store`, and their demonstrations out of `further` too."""
         absent = sorted(set(tasks) - set(store.tasks))
         if len(absent) == len(tasks):
             raise UserError(
@@ -48,12 +61,16 @@ class TrainingData:
             )
         if absent:
             _log.warning("%s has no episodes of the training tasks %s.", store.provenance.origin, absent)
-        return cls(store.training_episodes(tasks), store.demonstrations(*tasks))
+        episodes, demonstrations = store.training_episodes(tasks), store.demonstrations(*tasks)
+        if further:
+            others = (other.demonstrations(*episodes.tasks) for other in further)
+            demonstrations = EpisodeStore.from_episodes(chain(demonstrations, *others), store.provenance)
+        return cls(episodes, demonstrations)
 
 
-def load_checked(dataset: Dataset) -> EpisodeStore:
-    """Load the dataset, and refuse it unless it is finite and fits its family."""
-    store, family = dataset.load(), dataset.family
+def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeStore:
+    """Load the dataset, or its demonstrations of a `quality`. They must be finite and fit the family."""
+    store, family = dataset.load_quality(quality) if quality else dataset.load(), dataset.family
     name = family.config.type
     if not isinstance(store, EpisodeStore):
         raise UserError(

@@ -22,8 +22,8 @@ class Windows:
     """Windows of `length` steps that never cross the end of an episode.
 
     `starts` says where one may begin: at "any" step, only where it fits "whole", or only at the
-    episode's "tail". A window that is cut short is padded on the left. With `lookahead`, each step
-    also brings that many of the observations that follow it.
+    episode's "tail". A window that is cut short is padded on the side that `pad` names. With
+    `lookahead`, each step also brings that many of the observations that follow it.
     """
 
     def __init__(
@@ -33,10 +33,12 @@ class Windows:
         device: torch.device,
         starts: Starts = "any",
         lookahead: int = 0,
+        pad: Literal["left", "right"] = "left",
     ) -> None:
         self.device = device
         self.length = length
         self._lookahead = lookahead
+        self._pad = pad
         rewards, offsets = torch.from_numpy(store.rewards), torch.from_numpy(store.offsets)
         self._columns = {
             "observations": torch.from_numpy(store.observations).to(device),
@@ -80,10 +82,12 @@ class Windows:
         episodes = torch.searchsorted(self._episode_bounds, numbers, right=True)
         starts = (numbers + self._start_of_number[episodes])[:, None]
         ends = torch.minimum(starts + self.length, self._lengths[episodes, None])
-        timesteps = ends - self.length + torch.arange(self.length, device=self.device)
-        mask = timesteps >= starts
-        # Padding repeats the first real step.
-        timesteps = torch.maximum(timesteps, starts)
+        timesteps = (ends - self.length if self._pad == "left" else starts) + torch.arange(
+            self.length, device=self.device
+        )
+        mask = (timesteps >= starts) & (timesteps < ends)
+        # Padding repeats the nearest real step.
+        timesteps = timesteps.clamp(starts, ends - 1)
         rows = (self._first_rows[episodes, None] + timesteps).flatten()
         batch = {
             name: column.index_select(0, rows).unflatten(0, mask.shape)

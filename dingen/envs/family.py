@@ -38,6 +38,8 @@ class Gauge:
     unit: str
     target: Callable[[Any], float] | None = None
     """From a task's parameters to the value that it asks for, if it asks for one."""
+    column: int | None = None
+    """The column of the observation that shows the same quantity, if one does. Plans are charted by it."""
 
 
 class TaskFamily(Component):

@@ -1,6 +1,7 @@
 """The base class of evaluators."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from dingen.config.base import Component
 from dingen.data.store import EpisodeStore
@@ -19,6 +20,9 @@ class Evaluator(Component):
 
         split: SplitName = "test"
         """The tasks to score on: test, train, or validation (training tasks set aside for tuning)."""
+        context: Literal["dataset", "expert", "medium", "random", "own"] = "dataset"
+        """What shows the policy its task: the dataset's demonstrations, episodes of that quality, or its
+        own first episode, which is played with no demonstration and is not scored."""
 
     def __init__(
         self, config: Config, family: TaskFamily, tasks: Sequence[int], data: EpisodeStore | None
@@ -27,7 +31,7 @@ class Evaluator(Component):
         self.family = family
         self.tasks = list(tasks)
         self.data = data
-        """The episodes of those tasks, if the run has a dataset."""
+        """The episodes of those tasks that `context` asks for, if the run has any."""
 
     def check(self, policy: Policy) -> None:
         """Raise UserError, before any training, if this policy could not be evaluated."""

@@ -1,7 +1,9 @@
 """What an evaluator returns. It is plain data, so that the report can be drawn from a run folder."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
+
+Style: TypeAlias = Literal["line", "dashed", "points", "bars"]
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,7 @@ class Series:
     label: str
     x: list[float] | list[str]
     y: list[float]
-    style: Literal["line", "dashed", "points", "bars"] = "line"
+    style: Style = "line"
     colour: int | None = None
     """Series with the same number share a colour."""
 

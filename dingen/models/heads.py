@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+from dingen.utils.densities import gaussian_log_density
 
 
 class SquaredErrorHead(nn.Module):
@@ -57,11 +57,6 @@ class MixtureHead(nn.Module):
         log_weights, means, stds = self.mixture(features)
         log_density = gaussian_log_density((actions.unsqueeze(-2) - means) / stds, stds.log()).sum(-1)
         return -(log_weights + log_density).logsumexp(-1) / actions.shape[-1]
-
-
-def gaussian_log_density(z: Tensor, log_std: Tensor) -> Tensor:
-    """Return the log-density of a value that lies `z` standard deviations from the mean."""
-    return -0.5 * z.square() - log_std - _HALF_LOG_TWO_PI
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,16 +1,14 @@
 """The `prompt_transformer` model: a causal transformer over (return, state, action) tokens."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from dingen.config.base import config_error
 from dingen.envs.spec import Spec
 from dingen.models.base import Model
-from dingen.models.layers import Activation, Dropout
-from dingen.models.transformer import EVERY_TOKEN, Block, causal_bias
+from dingen.models.layers import Dropout
+from dingen.models.transformer import EVERY_TOKEN, TransformerConfig, causal_bias
 from dingen.registry import MODEL_REGISTRY
 
 _TOKENS_PER_STEP = 3
@@ -75,29 +73,8 @@ class _StepEmbedding(nn.Module):
 class PromptTransformer(Model):
     """Prompt-DT's network: GPT-2 blocks over a prompt and the recent history."""
 
-    class Config(Model.Config):
+    class Config(TransformerConfig):
         """Settings of `prompt_transformer`."""
-
-        width: int = Field(64, ge=1)
-        """The size of a token."""
-        layers: int = Field(2, ge=1)
-        """The number of blocks."""
-        heads: int = Field(1, ge=1)
-        """Attention heads in each block. They must divide the width."""
-        mlp_ratio: int = Field(4, ge=1)
-        """How many times wider than a token each block's MLP is."""
-        activation: Activation = "relu"
-        """The MLP's activation: relu, gelu, silu, mish or tanh."""
-        dropout: float = Field(0.0, ge=0, lt=1)
-        """The dropout rate on embeddings, attention weights and both residual branches."""
-
-        @model_validator(mode="after")
-        def _heads_divide_width(self) -> Self:
-            if self.width % self.heads:
-                raise config_error(
-                    "heads", f"{self.heads} does not divide the width {self.width}. Change one."
-                )
-            return self
 
     def __init__(self, config: Config, spec: Spec, prompted: bool) -> None:
         super().__init__()
@@ -106,10 +83,7 @@ class PromptTransformer(Model):
         self.prompt_embedding = _StepEmbedding(spec, width) if prompted else None
         self.input_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
-        self.blocks = nn.ModuleList(
-            Block(width, config.heads, config.mlp_ratio * width, config.activation, config.dropout)
-            for _ in range(config.layers)
-        )
+        self.blocks = config.blocks()
         self.output_norm = nn.LayerNorm(width)
 
     def forward(self, history: Segment, prompt: Segment | None) -> Tensor:

@@ -1,12 +1,45 @@
 """The transformer block."""
 
+from typing import Self
+
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dingen.config.base import config_error
+from dingen.models.base import Model
 from dingen.models.layers import ACTIVATIONS, Activation, Dropout, Linear
 
 EVERY_TOKEN = slice(None)
+
+
+class TransformerConfig(Model.Config):
+    """Settings of a model that is a stack of blocks."""
+
+    width: int = Field(64, ge=1)
+    """The size of a token."""
+    layers: int = Field(2, ge=1)
+    """The number of blocks."""
+    heads: int = Field(1, ge=1)
+    """Attention heads in each block. They must divide the width."""
+    mlp_ratio: int = Field(4, ge=1)
+    """How many times wider than a token each block's MLP is."""
+    activation: Activation = "relu"
+    """The MLP's activation: relu, gelu, silu, mish or tanh."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """The dropout rate on attention weights, on both residual branches, and on Prompt-DT's embeddings."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise config_error("heads", f"{self.heads} does not divide the width {self.width}. Change one.")
+        return self
+
+    def blocks(self) -> nn.ModuleList:
+        """Build the stack."""
+        sizes = self.width, self.heads, self.mlp_ratio * self.width
+        return nn.ModuleList(Block(*sizes, self.activation, self.dropout) for _ in range(self.layers))
 
 
 class Block(nn.Module):

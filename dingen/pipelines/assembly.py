@@ -11,11 +11,12 @@ import torch
 
 from dingen.config.schema import RunConfig
 from dingen.config.validate import validate_section
-from dingen.data.dataset import TrainingData, load_checked
+from dingen.data.dataset import Dataset, TrainingData, load_checked
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Split, TaskFamily
 from dingen.errors import TrainingError, UserError
 from dingen.evaluators.base import Evaluator
+from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.sources import DatasetSource, Source
 from dingen.policies.base import Policy
@@ -40,8 +41,11 @@ class Assembly:
     split: Split
     policy: Policy
     evaluator: Evaluator
+    dataset: Dataset
     store: EpisodeStore | None
-    """Every task's episodes, if the run has a dataset."""
+    """Every task's episodes, if the run needs them."""
+    contexts: EpisodeStore | None
+    """Every task's episodes of the kind that the evaluator shows the policy."""
 
     def evaluate(self) -> Evaluation:
         """Score the policy. Its seeds are apart from training's, and the same each time."""
@@ -60,6 +64,9 @@ class Assembly:
                 f"The evaluator '{name}' gave the score {evaluation.score}. Check the env's rewards and "
                 "the policy's actions for NaN."
             )
+        if self.contexts and self.policy.needs_demonstrations:
+            with torch.no_grad():
+                evaluation.charts += context_charts(self.policy, self.family, self.contexts, self.split)
         return evaluation
 
     def scored_on(self, trained_tasks: Iterable[int]) -> str:
@@ -73,13 +80,14 @@ def assemble(config: RunConfig, to_train: bool) -> Assembly:
     """Build the family, the untrained policy and the evaluator, and load the data if they need it."""
     family, policy = build_family_and_policy(config)
     split = family.split(config.evaluator.split)
-    store = None
-    if policy.needs_demonstrations or (to_train and not policy.online):
-        store = load_checked(DATASET_REGISTRY.build(config.dataset, family))
-    scored = None if store is None else store.select(np.isin(store.task_ids, split.evaluation))
+    dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
+    context = config.evaluator.context if policy.needs_demonstrations else None
+    store = load_checked(dataset) if context == "dataset" or (to_train and not policy.online) else None
+    contexts = store if context in (None, "dataset", "own") else load_checked(dataset, context)
+    scored = None if contexts is None else contexts.select(np.isin(contexts.task_ids, split.evaluation))
     evaluator = EVALUATOR_REGISTRY.build(config.evaluator, family, split.evaluation, scored)
     evaluator.check(policy)
-    return Assembly(config, family, split, policy, evaluator, store)
+    return Assembly(config, family, split, policy, evaluator, dataset, store, contexts)
 
 
 def build_family_and_policy(config: RunConfig) -> tuple[TaskFamily, Policy]:
@@ -119,7 +127,8 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
             f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."
         )
     assert assembly.store is not None
-    data = TrainingData.of(assembly.store, assembly.split.train)
+    further = [load_checked(assembly.dataset, quality) for quality in assembly.dataset.further_qualities()]
+    data = TrainingData.of(assembly.store, assembly.split.train, further)
     if fit_statistics:
         policy.fit_statistics(data)
     digest = hashlib.sha256()

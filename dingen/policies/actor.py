@@ -19,7 +19,7 @@ class Briefing:
     seeds: Sequence[int]
     """For each environment, the seed of any choice made for it, so that none depends on the batch."""
     demonstrations: EpisodeStore | None = None
-    """Given only to a policy with `needs_demonstrations`."""
+    """Given only to a policy with `needs_demonstrations`, and withheld in the first episode of its own."""
     task_parameters: np.ndarray | None = None
     """[N, P]. Given only to a policy with `needs_task_parameters`."""
     explore: bool = False
@@ -35,6 +35,10 @@ class Actor:
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...] and the previous step's rewards [N]."""
         raise NotImplementedError
+
+    def new_plans(self) -> Tensor | None:
+        """Return the raw observations [N, H, ...] that the last `act` planned for, if it made plans."""
+        return None
 
     def reset(self, which: Tensor) -> None:
         """Forget the episodes of the environments that the boolean mask `which` [N] marks."""

@@ -1,6 +1,6 @@
 """The base class of policies."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -94,20 +94,30 @@ class Policy(nn.Module, Component):
         """Return what acts in a batch of environments, from the start of their episodes."""
         return StatelessActor(self.device, self.decide)
 
+    def task_vectors(
+        self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]
+    ) -> Tensor | None:
+        """Return what it infers [N, Z] from these tasks' demonstrations, if anything, for the report."""
+        return None
+
     def reset(self, demonstration: Demonstration | None = None, *, task: Any = None, seed: int = 0) -> None:
         """Begin an episode in your own environment loop.
 
         `demonstration` is one or more episodes of the task, each an `Episode` or a dict of raw
-        `observations`, `actions` and `rewards`. `task` gives the task's parameters to a policy that
+        `observations`, `actions` and `rewards`; with `[]` the policy acts without one. `task` gives
+        the task's parameters to a policy that
         is conditioned on them. `seed` decides which steps of the demonstration are used.
         """
         name = f"The policy '{self.config.type}'"
         store = parameters = None
         if self.needs_demonstrations:
             if demonstration is None:
-                raise UserError(f"{name} must be shown its task. Call policy.reset(demonstration).")
-            store = _as_store(demonstration)
-            check_shapes(store, self.spec, "the policy")
+                raise UserError(
+                    f"{name} must be shown its task. "
+                    "Call policy.reset(demonstration), or reset([]) to try without."
+                )
+            if store := _as_store(demonstration):
+                check_shapes(store, self.spec, "the policy")
         if self.needs_task_parameters:
             if task is None or np.size(task) != self.spec.task_size:
                 raise UserError(
@@ -139,7 +149,7 @@ class Policy(nn.Module, Component):
         return self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
 
 
-def _as_store(demonstration: Demonstration) -> EpisodeStore:
+def _as_store(demonstration: Demonstration) -> EpisodeStore | None:
     episodes = []
     for entry in [demonstration] if isinstance(demonstration, Episode | Mapping) else demonstration:
         if isinstance(entry, Mapping) and all(key in entry for key in STEP_COLUMNS):
@@ -147,6 +157,8 @@ def _as_store(demonstration: Demonstration) -> EpisodeStore:
         if not isinstance(entry, Episode):
             raise UserError(f"A demonstration needs {', '.join(STEP_COLUMNS)}. Pass a dict with those keys.")
         episodes.append(entry)
+    if not episodes:
+        return None
     if len(tasks := sorted({episode.task for episode in episodes})) > 1:
         raise UserError(f"The demonstration mixes the tasks {tasks}. Pass data.demonstrations(task).")
     return EpisodeStore.from_episodes(

@@ -53,7 +53,7 @@ class PromptDT(Policy):
         mixture_min_std: float = Field(0.02, gt=0)
         """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
         lookahead: int = Field(0, ge=0)
-        """Later observations that each state token also learns to predict. It steadies a policy with little data."""
+        """Later observations that each state token also learns to predict. It helps when data is scarce."""
         lookahead_weight: float = Field(2.0, gt=0)
         """The weight of their squared error, beside the action's loss."""
         use_timesteps: bool = True
@@ -62,6 +62,9 @@ class PromptDT(Policy):
         """Columns of the observation to hide, such as a position that grows without bound."""
         return_scale: float | None = Field(None, gt=0)
         """Returns are divided by this. By default, the largest absolute return in the training data."""
+        return_noise: float = Field(0.0, ge=0)
+        """The spread of a random offset to each training window's scaled returns. Exact returns give away
+        the task and the time, and then mislead a policy that has fallen behind its target."""
         target_return: float | None = None
         """The return that it is asked for when acting. By default, the best of the task's demonstrations;
         with no prompt, the best in the training data."""
@@ -140,6 +143,10 @@ class PromptDT(Policy):
     def loss(self, batch: Batch) -> Loss:
         """Return the head's loss, and any lookahead's, over the real steps of the history."""
         actions = torch.where(batch["mask"][..., None], self.action_scaler(batch["actions"]), 0.0)
+        if self.config.return_noise:
+            returns = batch["returns_to_go"].unflatten(1, (self.config.windows_per_prompt, -1))
+            offsets = torch.randn_like(returns[..., :1]) * self.config.return_noise * self.return_scale
+            batch = batch | {"returns_to_go": (returns + offsets).flatten(1)}
         features = self.features(batch)
         terms = self.head.loss(features, actions)
         if self.future_head is not None:
@@ -183,8 +190,7 @@ class PromptActor(Actor):
         self._steps_taken = 0
         self.prompts: Batch = {}
         self._memory = None
-        if config.use_prompt:
-            assert briefing.demonstrations is not None
+        if config.use_prompt and briefing.demonstrations is not None:
             segments = range(config.prompt_segments)
             tickets = [
                 derive_seed(seed, "prompt", segment) for seed in briefing.seeds for segment in segments

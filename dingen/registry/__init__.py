@@ -4,6 +4,8 @@ from dingen.registry.registry import Registry
 
 POLICY_REGISTRY = Registry("policy")
 MODEL_REGISTRY = Registry("model")
+PROCESS_REGISTRY = Registry("process")
+SAMPLER_REGISTRY = Registry("sampler")
 DATASET_REGISTRY = Registry("dataset")
 COLLECTOR_REGISTRY = Registry("collector")
 ENV_REGISTRY = Registry("env")
@@ -18,6 +20,8 @@ REGISTRIES = {
     for registry in (
         POLICY_REGISTRY,
         MODEL_REGISTRY,
+        PROCESS_REGISTRY,
+        SAMPLER_REGISTRY,
         DATASET_REGISTRY,
         COLLECTOR_REGISTRY,
         ENV_REGISTRY,

@@ -4,13 +4,20 @@ from dingen.registry import REGISTRIES
 
 MODULES = {
     "policy": {
+        "metadiffuser": "policies.metadiffuser",
         "prompt_dt": "policies.prompt_dt",
         "sac": "policies.sac",
     },
     "model": {
+        "denoising_transformer": "models.denoising_transformer",
         "mlp": "models.mlp",
+        "residual_mlp": "models.residual_mlp",
+        "task_context": "models.task_context",
+        "temporal_unet": "models.temporal_unet",
         "prompt_transformer": "models.prompt_transformer",
     },
+    "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
+    "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
     "dataset": {"meta_traj": "data.meta_traj"},
     "collector": {"replay": "pipelines.replay_collector"},
     "evaluator": {"meta": "evaluators.meta"},

@@ -15,6 +15,7 @@ from dingen import ENV_REGISTRY, Gauge
 from dizoo.actors import ShippedActorFamily
 
 _CONTROL_COST = 0.05
+_SPEED_COLUMN = 8
 _PITCH = 2
 _FLIPPED_PITCH = 1.0
 # (speed, the task's parameter) -> reward before the cost of control, on numbers or arrays
@@ -86,7 +87,7 @@ class CheetahVel(CheetahFamily):
 
     tasks = tuple(0.075 * (task + 1) for task in range(40))
     test_tasks = (2, 7, 15, 23, 26)
-    gauge = Gauge("x_velocity", "speed", "m/s", target=float)
+    gauge = Gauge("x_velocity", "speed", "m/s", target=float, column=_SPEED_COLUMN)
     actor_name = "cheetah_vel"
 
     @staticmethod
@@ -102,7 +103,7 @@ class CheetahDir(CheetahFamily):
     tasks = (1.0, -1.0)
     test_tasks = (0, 1)
     tests_on_training_tasks = True
-    gauge = Gauge("x_velocity", "speed", "m/s")
+    gauge = Gauge("x_velocity", "speed", "m/s", column=_SPEED_COLUMN)
     actor_name = "cheetah_dir"
 
     @staticmethod

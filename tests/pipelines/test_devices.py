@@ -9,7 +9,19 @@ from tests.support.toy import build_policy, marked_store
 META = torch.device("meta")
 
 
-@pytest.mark.parametrize("settings", [{"head": "mixture", "model": {"dropout": 0.1}}, {"use_prompt": False}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "head": "mixture",
+            "lookahead": 2,
+            "return_noise": 0.1,
+            "windows_per_prompt": 2,
+            "model": {"dropout": 0.1},
+        },
+        {"use_prompt": False},
+    ],
+)
 def test_prompt_dt_samples_learns_and_acts_on_its_own_device(settings):
     policy = build_policy("prompt_dt", target_return=0, **settings).to(META)
     batch = policy.sampler(dingen.TrainingData.of(marked_store(), (0, 1)))(4)
@@ -18,6 +30,29 @@ def test_prompt_dt_samples_learns_and_acts_on_its_own_device(settings):
     actions = actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META))
     tensors = [actions, *batch.values(), *(parameter.grad for parameter in policy.parameters())]
     assert {tensor.device for tensor in tensors} == {META}
+
+
+@pytest.mark.parametrize("model", ["residual_mlp", "temporal_unet", "denoising_transformer"])
+@pytest.mark.parametrize("process", ["gaussian", "flow"])
+def test_metadiffuser_samples_learns_and_acts_on_its_own_device(model, process):
+    diffusion = {
+        "process": {"type": process},
+        "sampling_steps": 2,
+        "condition_dropout": 0.1,
+        "guidance_weight": 2,
+    }
+    policy = build_policy(
+        "metadiffuser",
+        model={"type": model, "width": 8},
+        diffusion=diffusion,
+        guide={"reward_weight": 1},
+        candidates=2,
+    ).to(META)
+    batch = policy.sampler(dingen.TrainingData.of(marked_store(), (0, 1)))(4)
+    (policy.context_loss(batch).total + policy.denoiser_loss(batch).total).backward()
+    actor = policy.actor(dingen.Briefing([0, 1], [0, 1], marked_store([0, 1])))
+    actions = actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META))
+    assert {tensor.device for tensor in [actions, *(p.grad for p in policy.parameters())]} == {META}
 
 
 def test_sac_learns_on_its_own_device():

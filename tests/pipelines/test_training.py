@@ -95,6 +95,12 @@ CHANGES = {
     "prompt_length": 1,
     "prompt_segments": 2,
     "prompt_start": "tail",
+    "windows_per_prompt": 2,
+    "lookahead": 1,
+    "lookahead_weight": 9,
+    "use_timesteps": False,
+    "ignore_columns": [1],
+    "return_noise": 0.5,
     "head": "squared_error",
     "mixture_components": 2,
     "mixture_min_std": 0.5,
@@ -128,11 +134,9 @@ def test_every_option_of_prompt_dt_has_an_effect(train, monkeypatch):
     }
     keys = {setting.key for setting in settings(dingen.POLICY_REGISTRY.get("prompt_dt").Config)}
     assert keys - tested_elsewhere == CHANGES.keys()
-    usual = train("usual", {"policy.head": "mixture"}).score
-    scores = {
-        key: train(key, {"policy.head": "mixture", f"policy.{key}": value}).score
-        for key, value in CHANGES.items()
-    }
+    base = {"policy.head": "mixture", "policy.lookahead": 2}
+    usual = train("usual", base).score
+    scores = {key: train(key, base | {f"policy.{key}": value}).score for key, value in CHANGES.items()}
     assert [key for key, score in scores.items() if score == usual] == []
 
 

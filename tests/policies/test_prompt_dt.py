@@ -102,6 +102,35 @@ def test_junk_in_padding_changes_no_loss_and_no_gradient(head, junk):
     assert_close(*(torch.autograd.grad(total, list(policy.parameters())) for total in totals))
 
 
+def test_windows_that_share_a_prompt_give_what_each_would_give_alone():
+    policy, sample = prepared(windows_per_prompt=3)
+    batch = sample(5)
+    assert (batch["observations"][..., 0] // 100 == batch["prompt_observations"][:, :1, 0] // 100).all()
+    alone = [
+        batch
+        | {key: rows[:, start : start + 4] for key, rows in batch.items() if not key.startswith("prompt_")}
+        for start in (0, 4, 8)
+    ]
+    outputs = policy.features(batch), torch.cat([policy.features(each) for each in alone], dim=1)
+    assert_close(*outputs, atol=1e-4, rtol=0)
+    weights, direction = policy.model.prompt_embedding.states.weight, torch.randn_like(outputs[0])
+    assert_close(*(torch.autograd.grad(each, weights, direction) for each in outputs), atol=1e-3, rtol=1e-3)
+
+
+def test_the_lookahead_adds_the_error_of_the_later_states_that_exist():
+    policy = build_policy(
+        "prompt_dt", use_prompt=False, context_length=1, lookahead=2, lookahead_weight=3, ignore_columns=[0]
+    )
+    for parameter in (*policy.future_head.parameters(), *policy.head.parameters()):
+        parameter.data.zero_()
+    windows = dingen.Windows(marked_store([0], lengths=(4,), prompts=0), 1, policy.device, lookahead=2)
+    batch = windows.draw(torch.zeros(4, dtype=torch.int64), torch.arange(4)) | {
+        "actions": torch.zeros(4, 1, 1)
+    }
+    # Column 1 is the step, so steps 0 to 3 look ahead to (1, 2), (2, 3), (3) and nothing.
+    assert policy.loss(batch).total.item() == pytest.approx(3 * ((1 + 4) + (4 + 9) + 9) / 2)
+
+
 def test_an_action_depends_on_nothing_that_comes_after_its_state():
     policy, sample = prepared()
     batch = {key: value[:1] for key, value in sample(1).items()} | {
@@ -201,7 +230,8 @@ def test_a_nudge_to_a_constant_column_barely_moves_the_action(train):
 
 @pytest.mark.parametrize("head", ["squared_error", "mixture"])
 def test_it_solves_held_out_tasks_through_the_prompt(train, head):
-    settings = {"policy.head": head, "policy.model.width": 32, "policy.target_return": 0}
+    settings = {"policy.head": head, "policy.model.width": 32, "policy.context_length": 1}
+    settings |= {"policy.windows_per_prompt": 4, "policy.return_noise": 1.0}
     settings |= {"policy.learn": {"batch_size": 32, "schedule": "cosine", "max_grad_norm": 1.0}}
     prompted = train("prompted", settings, train_iter=500)
     blind = train("blind", settings | {"policy.use_prompt": False}, train_iter=200)

@@ -31,6 +31,11 @@ def recognises(path: Path) -> bool:
     return bool(_pickles(path))
 
 
+def qualities(path: Path) -> set[str]:
+    """Return the qualities that the files' names give."""
+    return {match["quality"].lower() for file in _pickles(path) if (match := _NAME.fullmatch(file.stem))}
+
+
 def read(path: Path, quality: str | None) -> EpisodeStore:
     """Read one file, or a folder's files of one quality."""
     warnings: list[str] = []

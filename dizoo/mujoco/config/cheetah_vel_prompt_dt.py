@@ -4,9 +4,28 @@ from easydict import EasyDict
 
 main_config = EasyDict(
     policy=dict(
+        context_length=1,
+        windows_per_prompt=8,
         head="mixture",
-        learn=dict(learning_rate=2e-3, schedule="cosine", warmup_iter=200, max_grad_norm=1.0),
+        mixture_components=16,
+        mixture_min_std=0.08,
+        lookahead=3,
+        use_timesteps=False,
+        ignore_columns=[17, 18, 19],
+        target_return=0,
+        return_scale=500,
+        return_noise=0.3,
+        model=dict(activation="gelu"),
+        learn=dict(
+            batch_size=35,
+            learning_rate=5e-3,
+            schedule="cosine",
+            warmup_iter=200,
+            weight_decay=0.2,
+            max_grad_norm=1.0,
+        ),
     ),
+    evaluator=dict(episodes_per_task=10),
     pipeline=dict(eval_freq=1000),
 )
 create_config = EasyDict(env=dict(type="cheetah_vel"), policy=dict(type="prompt_dt"))

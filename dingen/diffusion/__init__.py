@@ -1,0 +1,1 @@
+"""Diffusion and flow models for tensors of any shape: processes, samplers and guidance."""

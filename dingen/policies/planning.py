@@ -1,0 +1,76 @@
+"""Receding-horizon control, for any policy that generates plans."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dingen.policies.actor import Actor
+from dingen.utils.seeds import derive_seed
+
+# (observations [M, ...], their environments' indices [M], noise [M, ...])
+# -> actions [M, H, A], observations [M, H, ...]
+Planner: TypeAlias = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class PlanningActor(Actor):
+    """Executes the first `replan_every` actions of a plan, then plans again from what it observes.
+
+    Each environment draws its noise from its own generator, so no plan depends on the batch.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        planner: Planner,
+        seeds: Sequence[int],
+        noise_shape: tuple[int, ...],
+        replan_every: int,
+    ) -> None:
+        super().__init__(device)
+        self._planner = planner
+        self._seeds = seeds
+        self._noise_shape = noise_shape
+        self._replan_every = replan_every
+        self._generators = [_generator(seed) for seed in seeds]
+        self._executed = np.full(len(seeds), replan_every)
+        self._plans: tuple[Tensor, Tensor] | None = None
+
+    def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
+        """Plan for the environments that are due, and return each one's next action."""
+        due = np.flatnonzero(self._executed >= self._replan_every)
+        if len(due):
+            noise = np.stack(
+                [self._generators[index].standard_normal(self._noise_shape, np.float32) for index in due]
+            )
+            which = torch.as_tensor(due, device=self.device)
+            actions, states = self._planner(
+                observations[which], which, torch.as_tensor(noise, device=self.device)
+            )
+            if self._plans is not None and len(due) < len(observations):
+                actions, states = (
+                    self._plans[0].index_copy(0, which, actions),
+                    self._plans[1].index_copy(0, which, states),
+                )
+            self._plans = actions, states
+            self._executed[due] = 0
+        assert self._plans is not None
+        places = torch.tensor(self._executed, device=self.device)
+        self._executed += 1
+        return self._plans[0].take_along_dim(places[:, None, None], dim=1)[:, 0]
+
+    def new_plans(self) -> Tensor | None:
+        """Return the planned observations, if the last `act` made a plan for every environment."""
+        return self._plans[1] if self._plans is not None and (self._executed == 1).all() else None
+
+    def reset(self, which: Tensor) -> None:
+        """Drop those environments' plans, and start their noise afresh."""
+        for index in which.nonzero().flatten().tolist():
+            self._executed[index] = self._replan_every
+            self._generators[index] = _generator(self._seeds[index])
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(seed, "plans"))

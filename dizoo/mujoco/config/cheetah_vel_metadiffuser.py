@@ -1,0 +1,12 @@
+"""MetaDiffuser on cheetah-vel, sized for a laptop."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    policy=dict(
+        diffusion=dict(sampling_steps=5, temperature=0.5, condition_dropout=0.1),
+        learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=100, weight_decay=0.05),
+    ),
+    pipeline=dict(train_iter=12_000, eval_freq=3000, log_freq=100, save_freq=2000),
+)
+create_config = EasyDict(env=dict(type="cheetah_vel"), policy=dict(type="metadiffuser"))
