@@ -22,6 +22,7 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/prompt_dt.py
+	$(BIN)/python benchmarks/metadiffuser.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -4,9 +4,6 @@ Both sides run in this process with the same threads, taking turns, and each fig
 """
 
 import json
-import statistics
-import time
-from collections.abc import Callable
 from itertools import count
 
 import click
@@ -14,6 +11,7 @@ import numpy as np
 import torch
 from prompt_dt_baseline import Baseline
 from tabulate import tabulate
+from timing import median_seconds
 
 import dingen
 from dingen.config.overrides import parse_overrides
@@ -25,19 +23,6 @@ from dingen.pipelines.learner import Learner
 from dingen.policies.prompt_dt import PromptActor, PromptDT
 
 _ACTION_TOLERANCE = 1e-4
-
-
-def median_seconds(
-    ours: Callable[[], object], baseline: Callable[[], object], rounds: int
-) -> tuple[float, float]:
-    """Time both in turn, after one round of warming up."""
-    times: tuple[list[float], list[float]] = [], []
-    for _ in range(rounds + 1):
-        for work, record in zip((ours, baseline), times, strict=True):
-            started = time.perf_counter()
-            work()
-            record.append(time.perf_counter() - started)
-    return statistics.median(times[0][1:]), statistics.median(times[1][1:])
 
 
 @torch.no_grad()

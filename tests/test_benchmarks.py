@@ -14,3 +14,9 @@ def test_the_prompt_dt_benchmark_ends_with_its_ratios(python, repository):
     ratios = json.loads(outcome.stdout.splitlines()[-1])
     assert list(ratios) == ["update", "batch", "evaluation"]
     assert all(ratio > 0 for ratio in ratios.values())
+
+
+def test_the_metadiffuser_benchmark_ends_with_its_ratio(python, repository):
+    outcome = python(repository / "benchmarks" / "metadiffuser.py", "--json", "--rounds", 1)
+    assert outcome.returncode == 0, outcome.stderr
+    assert json.loads(outcome.stdout.splitlines()[-1])["decisions"] > 0

@@ -13,6 +13,7 @@ from dingen.data.dataset import TrainingData
 from dingen.data.store import EpisodeStore
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
+from dingen.errors import UserError
 from dingen.models.heads import MixtureHead, SquaredErrorHead
 from dingen.models.prompt_transformer import PromptTransformer, Segment
 from dingen.models.scalers import shown_columns
@@ -44,6 +45,9 @@ class PromptDT(Policy):
         """Segments in the prompt, each drawn on its own from the task's demonstrations (J)."""
         prompt_start: Literal["random", "tail"] = "random"
         """Where a segment lies in its episode: anywhere, or always at the end."""
+        prompt_columns: list[NonNegativeInt] | None = Field(None, min_length=1)
+        """If set, the prompt shows these columns of the observation and nothing else. It is for data in
+        which each task has a demonstrator of its own, whose style the policy would take for the task."""
         windows_per_prompt: int = Field(1, ge=1)
         """Windows of history in one training sample (W). They share its prompt, which is encoded once."""
         head: Literal["squared_error", "mixture"] = "squared_error"
@@ -72,6 +76,7 @@ class PromptDT(Policy):
     config: Config
     needs_rewards = True
     columns: Tensor
+    in_prompt: Tensor
     return_scale: Tensor
     best_training_return: Tensor
 
@@ -79,6 +84,15 @@ class PromptDT(Policy):
         super().__init__(config, spec)
         self.needs_demonstrations = config.use_prompt
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
+        if not set(config.prompt_columns or ()) <= set(self.columns.tolist()):
+            raise UserError(
+                f"policy.prompt_columns is {config.prompt_columns}. Choose from the columns that the policy "
+                f"sees: {self.columns.tolist()}."
+            )
+        in_prompt = torch.tensor(
+            [column in (config.prompt_columns or ()) for column in self.columns.tolist()]
+        )
+        self.register_buffer("in_prompt", in_prompt, persistent=False)
         shown = replace(spec, observation_shape=(len(self.columns),))
         self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, config.use_prompt)
         future_size = config.lookahead * len(self.columns)
@@ -125,13 +139,17 @@ class PromptDT(Policy):
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting, history and prompt all pass through here, once."""
-        return Segment(
+        segment = Segment(
             batch[prefix + "returns_to_go"] / self.return_scale,
             self._states(batch[prefix + "observations"]),
             self.action_scaler(batch[prefix + "actions"]),
             batch[prefix + "timesteps"] * self.config.use_timesteps,
             batch[prefix + "mask"],
         )
+        if prefix and self.config.prompt_columns:
+            blank = {name: torch.zeros_like(getattr(segment, name)) for name in ("returns", "actions")}
+            return segment._replace(states=segment.states * self.in_prompt, **blank)
+        return segment
 
     def features(self, batch: Batch) -> Tensor:
         """Return the network's output [B, W * K, D] at each state of a batch's windows."""

@@ -95,6 +95,7 @@ CHANGES = {
     "prompt_length": 1,
     "prompt_segments": 2,
     "prompt_start": "tail",
+    "prompt_columns": [0],
     "windows_per_prompt": 2,
     "lookahead": 1,
     "lookahead_weight": 9,

@@ -117,6 +117,18 @@ def test_windows_that_share_a_prompt_give_what_each_would_give_alone():
     assert_close(*(torch.autograd.grad(each, weights, direction) for each in outputs), atol=1e-3, rtol=1e-3)
 
 
+def test_a_prompt_cut_to_some_columns_shows_nothing_else():
+    policy, sample = prepared(prompt_columns=[1])
+    batch = sample(4)
+    hidden = {key: batch[key] + 1 for key in ("prompt_actions", "prompt_returns_to_go")}
+    hidden["prompt_observations"] = batch["prompt_observations"] + torch.tensor([99.0, 0.0])
+    assert torch.equal(predicted(policy, batch | hidden), predicted(policy, batch))
+    shown = {"prompt_observations": batch["prompt_observations"] + torch.tensor([0.0, 1.0])}
+    assert not torch.equal(predicted(policy, batch | shown), predicted(policy, batch))
+    with pytest.raises(dingen.UserError, match=r"policy\.prompt_columns.*sees: \[0\]"):
+        prepared(prompt_columns=[1], ignore_columns=[1])
+
+
 def test_the_lookahead_adds_the_error_of_the_later_states_that_exist():
     policy = build_policy(
         "prompt_dt", use_prompt=False, context_length=1, lookahead=2, lookahead_weight=3, ignore_columns=[0]

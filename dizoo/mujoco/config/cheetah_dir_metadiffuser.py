@@ -3,10 +3,13 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
+    dataset=dict(further_prompt_qualities=["medium", "random"]),
     policy=dict(
-        diffusion=dict(sampling_steps=5, temperature=0.5, condition_dropout=0.1),
+        diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
+        guide=dict(reward_weight=0.1, dynamics_weight=0.05),
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=100, weight_decay=0.05),
     ),
-    pipeline=dict(train_iter=12_000, eval_freq=3000, log_freq=100, save_freq=2000),
+    evaluator=dict(episodes_per_task=10),
+    pipeline=dict(train_iter=8000, eval_freq=2000, log_freq=100, save_freq=2000),
 )
 create_config = EasyDict(env=dict(type="cheetah_dir"), policy=dict(type="metadiffuser"))

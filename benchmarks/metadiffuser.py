@@ -1,0 +1,57 @@
+"""MetaDiffuser's decisions a second in one environment on one core, beside the config at the paper's size.
+
+Both replan at every step, through `policy.act`, and the simulator's time is included. Speed does not
+depend on the weights, so neither is trained.
+"""
+
+import json
+from collections.abc import Callable
+
+import click
+from tabulate import tabulate
+from timing import median_seconds
+
+from dingen.data.generate import Order, behaviour_data
+from dingen.pipelines.assembly import build_family_and_policy
+from dingen.pipelines.launch import plan
+
+# Steps in one timed round. The larger model gets fewer, so that both take a like time.
+_STEPS = {"cheetah_vel_metadiffuser": 200, "cheetah_vel_metadiffuser_paper": 5}
+
+
+def player(name: str) -> Callable[[], None]:
+    """Return a function that plays the first steps of an episode with this config's policy."""
+    overrides = {"pipeline.device": "cpu", "pipeline.threads": 1, "policy.replan_every": 1}
+    (job,) = plan("serial_pipeline", name, [], overrides, None, False)
+    family, policy = build_family_and_policy(job.config)
+    task = family.test_tasks[0]
+    env = family.make_env(family.tasks[task])
+    demonstrations = behaviour_data(family, "expert", Order(1, 0, 0)).demonstrations(task)
+
+    def play() -> None:
+        policy.reset(demonstrations)
+        observation, _ = env.reset(seed=0)
+        for _ in range(_STEPS[name]):
+            observation, *_ = env.step(policy.act(observation))
+
+    return play
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--json", "as_json", is_flag=True, help="End with a line of JSON: the laptop config's speed-up."
+)
+@click.option("--rounds", default=7, help="Timed rounds.")
+def main(as_json: bool, rounds: int) -> None:
+    """Measure both configs."""
+    laptop, paper = _STEPS
+    seconds = median_seconds(player(laptop), player(paper), rounds)
+    rates = {name: steps / each for (name, steps), each in zip(_STEPS.items(), seconds, strict=True)}
+    rows = [(name, rate, rate / rates[paper]) for name, rate in rates.items()]
+    click.echo(tabulate(rows, ("1 thread", "decisions a second", "speed-up"), floatfmt=".1f"))
+    if as_json:
+        click.echo(json.dumps({"decisions": rates[laptop] / rates[paper]}))
+
+
+if __name__ == "__main__":
+    main()
