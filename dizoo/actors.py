@@ -22,7 +22,7 @@ def save_actor(policy: SAC, path: Path, notes: dict[str, Any]) -> None:
     """Write a trained SAC's actor alone, with the settings that rebuild it and `notes` on its training."""
     settings = policy.config.model_dump(mode="json", include={"type", "model", "ignore_columns"})
     metadata = {"policy": json.dumps(settings), "notes": json.dumps(notes)}
-    safetensors.torch.save_file(policy.actor_network.state_dict(), path, metadata)
+    path.write_bytes(safetensors.torch.save(policy.actor_network.state_dict(), metadata))
 
 
 class ShippedActorFamily(TaskFamily):

@@ -69,6 +69,7 @@ class Windows:
     def draw(self, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
         """Return a window for each id in `tasks` [B], every allowed start of the task being as likely.
 
+        Each id must be one of the store's.
         `tickets` [B] are large whole numbers that decide the draw; by default they are random.
         The batch has `observations` [B, K, ...], `actions` [B, K, A], and, all [B, K], `rewards`,
         `returns_to_go`, `timesteps` and `mask`, which is true on real steps. With a lookahead of F it

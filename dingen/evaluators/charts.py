@@ -73,7 +73,9 @@ def context_charts(policy: Policy, family: TaskFamily, store: EpisodeStore, spli
             task for task in split.train if task in store.tasks and task not in split.evaluation
         ]
     }
-    groups["scored tasks"] = [task for task in split.evaluation if task in store.tasks]
+    groups["seen tasks" if set(split.train) & set(split.evaluation) else "held-out tasks"] = [
+        task for task in split.evaluation if task in store.tasks
+    ]
     tasks = np.repeat([task for own in groups.values() for task in own], _CONTEXTS_PER_TASK)
     vectors = policy.task_vectors(store.demonstrations(*tasks), tasks.tolist(), range(len(tasks)))
     if vectors is None:

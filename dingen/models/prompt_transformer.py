@@ -1,6 +1,6 @@
 """The `prompt_transformer` model: a causal transformer over (return, state, action) tokens."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,10 @@ from dingen.registry import MODEL_REGISTRY
 
 _TOKENS_PER_STEP = 3
 _STATE_TOKEN = 1
+_STATE_TOKENS = slice(_STATE_TOKEN, None, _TOKENS_PER_STEP)
+
+# Whether there is a prompt, and if so whether it has whole steps or their states alone.
+PromptKind: TypeAlias = Literal["none", "steps", "states"]
 
 
 class Segment(NamedTuple):
@@ -34,9 +38,9 @@ class PromptMemory(NamedTuple):
     """All that later tokens need of a prompt. It holds for as long as the prompt and weights do."""
 
     keys_values: list[Tensor]
-    """[B, 3K, 2D] for each block."""
+    """[B, tokens, 2D] for each block."""
     real: Tensor
-    """[B, 3K]"""
+    """[B, tokens]"""
 
     def repeated(self, times: int) -> "PromptMemory":
         """Return the memory with each prompt `times` times in a row."""
@@ -76,11 +80,12 @@ class PromptTransformer(Model):
     class Config(TransformerConfig):
         """Settings of `prompt_transformer`."""
 
-    def __init__(self, config: Config, spec: Spec, prompted: bool) -> None:
+    def __init__(self, config: Config, spec: Spec, prompt: PromptKind) -> None:
         super().__init__()
         self.width = width = config.width
         self.history_embedding = _StepEmbedding(spec, width)
-        self.prompt_embedding = _StepEmbedding(spec, width) if prompted else None
+        self.prompt_embedding = _StepEmbedding(spec, width) if prompt != "none" else None
+        self._prompt_tokens_kept = _STATE_TOKENS if prompt == "states" else EVERY_TOKEN
         self.input_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
         self.blocks = config.blocks()
@@ -119,7 +124,8 @@ class PromptTransformer(Model):
 
     def _prompt_tokens(self, prompt: Segment) -> tuple[Tensor, Tensor]:
         assert self.prompt_embedding is not None
-        return self.prompt_embedding(prompt), prompt.mask.repeat_interleave(_TOKENS_PER_STEP, dim=1)
+        tokens, real = self.prompt_embedding(prompt), prompt.mask.repeat_interleave(_TOKENS_PER_STEP, dim=1)
+        return tokens[:, self._prompt_tokens_kept], real[:, self._prompt_tokens_kept]
 
     def _run(
         self, tokens: Tensor, real: Tensor, memory: PromptMemory | None, keep: slice

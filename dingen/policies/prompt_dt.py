@@ -94,7 +94,8 @@ class PromptDT(Policy):
         )
         self.register_buffer("in_prompt", in_prompt, persistent=False)
         shown = replace(spec, observation_shape=(len(self.columns),))
-        self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, config.use_prompt)
+        prompt = "none" if not config.use_prompt else "states" if config.prompt_columns else "steps"
+        self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, prompt)
         future_size = config.lookahead * len(self.columns)
         self.future_head = nn.Linear(self.model.width, future_size) if future_size else None
         sizes = self.model.width, spec.action_size
@@ -114,7 +115,7 @@ class PromptDT(Policy):
         self.best_training_return.fill_(returns.max())
 
     def sampler(self, data: TrainingData) -> Sampler:
-        """Draw windows evenly from all tasks, each with a prompt of its own from the same task."""
+        """Draw samples evenly from all tasks. Each has W windows and its own prompt, all of one task."""
         histories = Windows(
             data.episodes, self.config.context_length, self.device, lookahead=self.config.lookahead
         )
@@ -139,17 +140,14 @@ class PromptDT(Policy):
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting, history and prompt all pass through here, once."""
-        segment = Segment(
+        states = self._states(batch[prefix + "observations"])
+        return Segment(
             batch[prefix + "returns_to_go"] / self.return_scale,
-            self._states(batch[prefix + "observations"]),
+            states * self.in_prompt if prefix and self.config.prompt_columns else states,
             self.action_scaler(batch[prefix + "actions"]),
             batch[prefix + "timesteps"] * self.config.use_timesteps,
             batch[prefix + "mask"],
         )
-        if prefix and self.config.prompt_columns:
-            blank = {name: torch.zeros_like(getattr(segment, name)) for name in ("returns", "actions")}
-            return segment._replace(states=segment.states * self.in_prompt, **blank)
-        return segment
 
     def features(self, batch: Batch) -> Tensor:
         """Return the network's output [B, W * K, D] at each state of a batch's windows."""
@@ -179,9 +177,8 @@ class PromptDT(Policy):
         return PromptActor(self, briefing)
 
     def _states(self, observations: Tensor) -> Tensor:
-        return self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))[
-            ..., self.columns
-        ]
+        flat = self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))
+        return flat[..., self.columns]
 
 
 def _joined(windows: Batch, samples: int) -> Batch:
@@ -251,9 +248,10 @@ class PromptActor(Actor):
 
     def _target_returns(self, briefing: Briefing) -> list[float]:
         target, store = self._policy.config.target_return, briefing.demonstrations
-        if target is not None or store is None:
-            return [float(self._policy.best_training_return) if target is None else target] * len(
-                briefing.tasks
-            )
+        if target is None and store is None:
+            target = float(self._policy.best_training_return)
+        if target is not None:
+            return [target] * len(briefing.tasks)
+        assert store is not None
         returns = store.returns
         return [returns[store.task_ids == task].max() for task in briefing.tasks]

@@ -71,6 +71,9 @@ def save_checkpoint(
             "sha256": checksums,
         }
         (partial / MANIFEST).write_text(to_json(manifest, indent=2) + "\n", encoding="utf-8")
+        for name in checksums:
+            # safetensors lets only the owner read its files, whatever the umask.
+            shutil.copymode(partial / MANIFEST, partial / name)
     for old in checkpoint_paths(folder)[:-keep]:
         shutil.rmtree(old)
     return path
