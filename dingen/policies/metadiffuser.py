@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, Section, config_error, part
@@ -16,7 +16,7 @@ from dingen.diffusion.guidance import Fixed, Guide
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.denoiser import Denoiser
-from dingen.models.scalers import Standardizer
+from dingen.models.scalers import Standardizer, shown_columns
 from dingen.models.task_context import TaskContext
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
@@ -71,6 +71,8 @@ class MetaDiffuser(Policy):
         """The share of the run that trains the context model. The rest trains the denoiser."""
         first_action_weight: float = Field(10.0, gt=0)
         """How much more than any other entry the action that will be executed counts in the loss."""
+        ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
+        """Columns of the observation to leave out of contexts and plans, such as an unbounded position."""
         replan_every: int = Field(1, ge=1)
         """Actions of a plan that are executed before the next plan is made."""
         candidates: int = Field(1, ge=1)
@@ -84,6 +86,7 @@ class MetaDiffuser(Policy):
 
     config: Config
     needs_demonstrations = True
+    is_shown: Tensor
     loss_weights: Tensor
     is_first_state: Tensor
 
@@ -98,6 +101,8 @@ class MetaDiffuser(Policy):
         is_first_state, weights = torch.zeros(self.plan_shape, dtype=torch.bool), torch.ones(self.plan_shape)
         is_first_state[0, spec.action_size :] = True
         weights[0, : spec.action_size] = config.first_action_weight
+        is_shown = torch.isin(torch.arange(spec.observation_size), shown_columns(spec, config.ignore_columns))
+        self.register_buffer("is_shown", is_shown, persistent=False)
         self.register_buffer("is_first_state", is_first_state, persistent=False)
         self.register_buffer("loss_weights", weights, persistent=False)
 
@@ -183,7 +188,7 @@ class MetaDiffuser(Policy):
         """
         count, candidates, settings = len(observations), self.config.candidates, self.config.guide
         first = torch.nn.functional.pad(
-            self.observation_scaler(observations).flatten(1), (self.spec.action_size, 0)
+            self.observation_scaler(observations).flatten(1) * self.is_shown, (self.spec.action_size, 0)
         )
         fixed = Fixed(self.is_first_state, first.repeat_interleave(candidates, dim=0)[:, None])
         known = context is not None
@@ -223,10 +228,9 @@ class MetaDiffuser(Policy):
     def _scaled(self, batch: Batch, prefix: str = "") -> _Steps:
         """Scale raw steps and zero their padding. Training and acting both pass through here."""
         mask = batch[prefix + "mask"]
+        states = self.observation_scaler(batch[prefix + "observations"]).flatten(2)
         return _Steps(
-            torch.where(
-                mask[..., None], self.observation_scaler(batch[prefix + "observations"]).flatten(2), 0.0
-            ),
+            torch.where(mask[..., None] & self.is_shown, states, 0.0),
             torch.where(mask[..., None], self.action_scaler(batch[prefix + "actions"]), 0.0),
             torch.where(mask, self.reward_scaler(batch[prefix + "rewards"]), 0.0),
             mask,

@@ -187,6 +187,16 @@ def test_the_chosen_plan_is_one_whole_candidate_and_the_best():
         )
 
 
+def test_an_ignored_column_reaches_neither_context_nor_plan():
+    policy, _ = prepared(ignore_columns=[0])
+    actions = []
+    episode = marked_episode(0, 0)
+    for position in (0.0, 50.0):
+        policy.reset(replace(episode, observations=episode.observations + np.array([position, 0])))
+        actions.append(policy.act([position, 1.0]).item())
+    assert actions[0] == actions[1]
+
+
 def test_a_plan_is_followed_until_it_is_time_to_replan():
     policy, _ = prepared(replan_every=2)
     plan, made = policy.plan, []
@@ -268,6 +278,7 @@ CHANGES = {
     "context_length": 1,
     "context_share": 0.6,
     "first_action_weight": 1,
+    "ignore_columns": [0],
     "replan_every": 3,
     "candidates": 3,
 }
