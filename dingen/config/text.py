@@ -44,14 +44,12 @@ for _name, _pattern in _SCALARS.items():
 
 
 def parse_document(text: str, origin: str) -> Any:
-    """Parse JSON or YAML. As YAML, JSON may have trailing commas, single quotes and # comments."""
+    """Parse JSON or YAML. As YAML, JSON may have trailing commas, single quotes and comments."""
     try:
         try:
             return json.loads(text, object_pairs_hook=_json_object)
         except json.JSONDecodeError:
-            # Tabs may indent JSON, but YAML refuses them.
-            flow = text.lstrip().startswith("{")
-            return yaml.load(text.expandtabs(2) if flow else text, _Loader)
+            return yaml.load(_tidied(text), _Loader)
     except _RepeatedKeyError as error:
         raise UserError(f"{origin}: the key '{error}' is given twice in one section. Keep one.") from error
     except yaml.YAMLError as error:
@@ -68,6 +66,13 @@ def parse_value(text: str, origin: str) -> Any:
     if structured or (text != "<<" and any(re.fullmatch(pattern, text) for pattern in _SCALARS.values())):
         return parse_document(text, origin)
     return text
+
+
+def _tidied(text: str) -> str:
+    """Rewrite what editors and web pages leave but YAML refuses: tabs, no-break spaces and // comments."""
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
+    text = re.sub(r"(?m)^([^:\n]*:)[\t\xa0]+", r"\1 ", text)
+    return re.sub(r"(?m)(^ *|[,{\[] +)//.*", r"\1", text)
 
 
 def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from dingen.policies.base import Policy
 
 _MOST_TRACES = 10
 _MOST_PLANNED_EPISODES = 3
+_PLAN_COLOUR = _MOST_PLANNED_EPISODES
 _PLANNED_STEPS = 48
 _CONTEXTS_PER_TASK = 4
 
@@ -61,7 +62,9 @@ def plan_chart(
         free_from = 0
         for step, plan in plans[index].items():
             if free_from <= step < len(executed):
-                series.append(_course("", step, plan.reshape(len(plan), -1)[:, column], "dashed", 3 + colour))
+                series.append(
+                    _course("", step, plan.reshape(len(plan), -1)[:, column], "dashed", _PLAN_COLOUR)
+                )
                 free_from = step + len(plan)
     return Chart("Planned (dashed) against executed", "step", axis, series)
 
@@ -89,7 +92,9 @@ def context_charts(policy: Policy, family: TaskFamily, store: EpisodeStore, spli
             Series(label, x[rows].tolist(), y[rows].tolist(), "points") for label, rows in members.items()
         ]
 
-    charts = [Chart("Context vectors", "first principal component", "second", points(first, second))]
+    charts = [
+        Chart("Context vectors", "first principal component", "second component", points(first, second))
+    ]
     if family.spec.task_size == 1:
         series = points(family.parameters[tasks, 0], first)
         charts.append(Chart("Context against task", "task parameter", "first principal component", series))

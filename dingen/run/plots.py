@@ -48,7 +48,9 @@ def draw(chart: Mapping[str, Any]) -> bytes:
                 axes.plot(series["x"], series["y"], label=series["label"], color=colour, **marks)
         axes.set(title=chart["title"], xlabel=chart["x_label"], ylabel=chart["y_label"])
         if (labelled := sum(bool(series["label"]) for series in chart["series"])) > 1:
-            figure.legend(loc="outside lower center", ncols=min(labelled, 5), frameon=False)
+            figure.legend(
+                loc="outside lower center", ncols=min(labelled, 5), frameon=False, columnspacing=1.0
+            )
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()

@@ -21,13 +21,16 @@ TEXTS = {
         "create_config = EasyDict(env=dict(type='toy'), policy=dict(type='prompt_dt'))\n"
     ),
     "c.yaml": "exp_name: café\nenv:\n type: toy\npolicy:\n type: prompt_dt\n learn:\n  learning_rate: 1e-3\n",
+    "tabs.yaml": (
+        "exp_name:\xa0café\nenv:\n\ttype: toy\npolicy:\n\ttype: prompt_dt\n\tlearn:\n\t\tlearning_rate: .001"
+    ),
     "halves.YML": (
         "main_config: {exp_name: café, policy: {learn: {learning_rate: 1E-3}}}\n"
         "create_config: {env: {type: toy}, policy: {type: prompt_dt}}\n"
     ),
     "c.json": json.dumps(EXPECTED, indent=2, ensure_ascii=False),
     "loose.json": (
-        '{\n\t\'exp_name\': \'café\', # a comment\n\t"env": {"type": "toy",},\n'
+        '{\n\t\'exp_name\': \'café\', // a comment\n// and: more\n\t"env": {"type": "toy",},\n'
         '\t"policy": {"type": "prompt_dt", "learn": {"learning_rate": 1e-3}},\n}'
     ),
 }

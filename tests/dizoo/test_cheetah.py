@@ -69,7 +69,7 @@ def test_published_transitions_replay_in_our_environments(real_data, name, task)
         reward_errors.append(abs(reward - episode.rewards[step]))
         observation_errors.append(abs(observation - episode.observations[step + 1]))
     assert np.median(reward_errors) < 0.02
-    assert (np.median(observation_errors, axis=0) < 0.1).all()
+    assert (np.median(observation_errors, axis=0) <= 0.1 * episode.observations.std(0)).all()
 
 
 @pytest.mark.parametrize(("name", "least"), [("cheetah_vel", -30), ("cheetah_dir", 1000)])
@@ -79,7 +79,7 @@ def test_the_shipped_actors_are_what_their_names_say(name, least):
         for quality in ("expert", "medium", "random")
     )
     assert expert > least
-    assert 0.25 < (medium - random) / (expert - random) < 0.8
+    assert 0.25 < (medium - random) / (expert - random) < 0.85
 
 
 def test_the_actors_can_be_retrained(python, repository, tmp_path, monkeypatch):

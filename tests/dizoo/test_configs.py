@@ -18,7 +18,9 @@ LITTLE_DATA = {
 
 @pytest.mark.parametrize("name", ZOO)
 def test_every_zoo_config_runs(name):
-    result = dingen.serial_pipeline(name, overrides=LITTLE_DATA, train_iter=2)
+    # Planning with the paper's U-Net at every step would take a minute.
+    rarely = {"policy.replan_every": 16} if name.endswith("metadiffuser_paper") else {}
+    result = dingen.serial_pipeline(name, overrides=LITTLE_DATA | rarely, train_iter=2)
     assert result.status == "finished"
     assert np.isfinite(metrics(result.run_dir)[-1]["loss"])
     assert result.scored_on == (
@@ -68,3 +70,19 @@ def test_prompt_dt_learns_from_the_published_files(real_data):
     assert (
         mean_score("cheetah_vel_prompt_dt", {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"}) >= -50
     )
+
+
+@pytest.mark.slow
+def test_metadiffuser_runs_at_unseen_speeds():
+    assert mean_score("cheetah_vel_metadiffuser") >= -25
+
+
+@pytest.mark.slow
+def test_metadiffuser_runs_in_both_directions():
+    assert mean_score("cheetah_dir_metadiffuser") >= 936
+
+
+@pytest.mark.slow
+def test_metadiffuser_learns_from_the_published_files(real_data):
+    overrides = {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"}
+    assert mean_score("cheetah_vel_metadiffuser", overrides) >= -45.9
