@@ -24,6 +24,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     """Return the choice that `word` is most likely a misspelling of, if any is close."""
     word, choices = word.strip().lower(), list(choices)
     matches = difflib.get_close_matches(word, choices, n=1, cutoff=0.7)
+    matches += [choice for choice in choices if sorted(choice) == sorted(word)]
     matches += [choice for choice in choices if len(word) > 2 and choice.startswith(word)]
     return matches[0] if matches else None
 

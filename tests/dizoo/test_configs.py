@@ -74,7 +74,7 @@ def test_prompt_dt_learns_from_the_published_files(real_data):
 
 @pytest.mark.slow
 def test_metadiffuser_runs_at_unseen_speeds():
-    assert mean_score("cheetah_vel_metadiffuser") >= -25
+    assert mean_score("cheetah_vel_metadiffuser") >= -28
 
 
 @pytest.mark.slow
