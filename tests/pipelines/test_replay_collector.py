@@ -13,7 +13,9 @@ def collected(tasks=(0, 9), wall=1e9, **settings):
     family = toy_family(wall=wall)
     policy = build_policy("sac", learn={"batch_size": 4000})
     config = ReplayCollector.Config(random_steps=1000, **settings)
-    return ReplayCollector(config, family, tasks, policy, seed=0).next_batch(0)
+    collector = ReplayCollector(config, family, tasks, policy, seed=0)
+    collector.next_batch(0)
+    return collector.next_batch(1)
 
 
 def test_transitions_hold_the_true_next_observation_and_only_true_terminals():

@@ -5,7 +5,6 @@ from easydict import EasyDict
 main_config = EasyDict(
     dataset=dict(further_prompt_qualities=["medium", "random"]),
     policy=dict(
-        ignore_columns=[17, 18, 19],  # The torso's position.
         diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
         guide=dict(reward_weight=0.1, dynamics_weight=0.05),
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=100, weight_decay=0.05),
