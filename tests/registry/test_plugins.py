@@ -40,7 +40,8 @@ def test_the_example_package_installs_and_learns(python, repository, tmp_path):
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(source)
     site = [tmp_path / "site"]
-    assert "goal_bc    dingen_slider" in python("-m", "dingen", "-q", "policy", path=site).stdout
+    listed = python("-m", "dingen", "-q", "policy", path=site).stdout.splitlines()
+    assert ["goal_bc", "dingen_slider"] in [line.split()[:2] for line in listed]
     trained = python(
         "-m", "dingen", "-m", "serial_pipeline", "-c", "slider_goal_bc", "--run-dir", "run", path=site
     )

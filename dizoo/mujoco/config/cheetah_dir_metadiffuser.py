@@ -3,7 +3,6 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    dataset=dict(further_prompt_qualities=["medium", "random"]),
     policy=dict(
         diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
         guide=dict(reward_weight=0.1, dynamics_weight=0.05),
