@@ -11,8 +11,7 @@ import click
 from tabulate import tabulate
 from timing import median_seconds
 
-from dingen.data.generate import Order, behaviour_data
-from dingen.pipelines.assembly import build_family_and_policy
+from dingen.pipelines.assembly import assemble
 from dingen.pipelines.launch import plan
 
 # Steps in one timed round. The larger model gets fewer, so that both take a like time.
@@ -21,12 +20,18 @@ _STEPS = {"cheetah_vel_metadiffuser": 200, "cheetah_vel_metadiffuser_paper": 5}
 
 def player(name: str) -> Callable[[], None]:
     """Return a function that plays the first steps of an episode with this config's policy."""
-    overrides = {"pipeline.device": "cpu", "pipeline.threads": 1, "policy.replan_every": 1}
+    overrides = {
+        "pipeline": {"device": "cpu", "threads": 1},
+        "dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0},
+        "policy.replan_every": 1,
+    }
     (job,) = plan("serial_pipeline", name, [], overrides, None, False)
-    family, policy = build_family_and_policy(job.config)
+    assembly = assemble(job.config, to_train=False)
+    family, policy = assembly.family, assembly.policy
+    assert assembly.store is not None
     task = family.test_tasks[0]
     env = family.make_env(family.tasks[task])
-    demonstrations = behaviour_data(family, "expert", Order(1, 0, 0)).demonstrations(task)
+    demonstrations = assembly.store.demonstrations(task)
 
     def play() -> None:
         policy.reset(demonstrations)

@@ -9,6 +9,7 @@ from dingen.config.overrides import parse_overrides
 from dingen.pipelines.launch import length_overrides, plan, run_job
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
+from dingen.utils.figures import column_formats, figure
 
 
 def run_mode(
@@ -30,23 +31,21 @@ def run_mode(
         if result.score is not None:
             scores[result.seed] = result.score
     if len(scores) > 1:
-        each = ", ".join(f"seed {seed}: {score:.2f}" for seed, score in scores.items())
-        mean, spread = statistics.mean(scores.values()), statistics.stdev(scores.values())
-        click.echo(
-            f"\nMean score over {len(scores)} seeds: {mean:.2f} ± {spread:.2f} standard deviation ({each})"
-        )
+        each = ", ".join(f"seed {seed}: {figure(score)}" for seed, score in scores.items())
+        mean, spread = figure(statistics.mean(scores.values())), figure(statistics.stdev(scores.values()))
+        click.echo(f"\nMean score over {len(scores)} seeds: {mean} ± {spread} standard deviation ({each})")
 
 
 def _print_result(result: Result) -> None:
     from tabulate import tabulate  # A mistyped config should not wait for this import.
 
     if rows := result.rows():
-        click.echo("\n" + tabulate(rows, headers="keys", floatfmt=".2f") + "\n")
+        click.echo("\n" + tabulate(rows, headers="keys", floatfmt=column_formats(rows)) + "\n")
     if result.reason:
         click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
     if result.score is not None:
-        before = "" if result.initial_score is None else f" ({result.initial_score:.2f} before training)"
+        before = "" if result.initial_score is None else f" ({figure(result.initial_score)} before training)"
         facts = f"seed {result.seed}, {result.wall_seconds:.0f} s"
-        click.echo(f"Score on {result.scored_on}: {result.score:.2f}{before}, {facts}")
+        click.echo(f"Score on {result.scored_on}: {figure(result.score)}{before}, {facts}")
     if result.initial_score is not None:
         click.echo(f"Report: {RunFolder(result.run_dir).report}")

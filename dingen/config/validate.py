@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from dingen.config.base import ComponentConfig, Part, part_of
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
-from dingen.registry import HOOK_REGISTRY, REGISTRIES
+from dingen.registry import ENV_REGISTRY, HOOK_REGISTRY, REGISTRIES
 from dingen.registry.plugins import import_modules
 
 NEEDS_CONFIG = "If it was defined in a config file or through import_names, give that config again"
@@ -31,6 +31,7 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
         raise UserError(_explain_own((), error)) from error
     import_named_modules(values)
     _check_type_names(values)
+    _default_evaluator(values)
     try:
         return RunConfig.model_validate(values)
     except ValidationError as error:
@@ -96,6 +97,14 @@ def _check_type_names(values: Mapping[str, Any]) -> None:
                 part.name_in(section)
         except PydanticCustomError as error:
             raise UnknownTypeError(_explain_own((key,), error)) from error
+
+
+def _default_evaluator(values: dict[str, Any]) -> None:
+    """Where the config names no evaluator, take the one that suits its env."""
+    env, evaluator = values.get("env"), values.get("evaluator", {})
+    if isinstance(env, Mapping) and isinstance(evaluator, Mapping) and not evaluator.get("type"):
+        suited = getattr(ENV_REGISTRY.get(str(env["type"])), "default_evaluator", None)
+        values["evaluator"] = {**evaluator, "type": suited}
 
 
 def _explain_own(location: tuple[Any, ...], error: PydanticCustomError) -> str:

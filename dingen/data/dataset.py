@@ -9,8 +9,9 @@ import numpy as np
 
 from dingen.config.base import Component
 from dingen.data.generate import Order, behaviour_data
+from dingen.data.logs import LoggedTasks
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import Quality, TaskFamily
+from dingen.envs.family import Quality, SplitName, TaskFamily
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
@@ -70,15 +71,40 @@ class TrainingData:
 
 def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeStore:
     """Load the dataset, or its demonstrations of a `quality`. They must be finite and fit the family."""
-    store, family = dataset.load_quality(quality) if quality else dataset.load(), dataset.family
-    name = family.config.type
+    store, family = _loaded(dataset, quality), dataset.family
+    check_shapes(store, family.spec, f"the env '{family.config.type}'")
+    if not isinstance(family, LoggedTasks):
+        _check_tasks(store, family)
+        _warn_of_bounds(store, family.spec)
+    return store
+
+
+def load_logs(dataset: Dataset, split: SplitName, trained_for: Spec | None) -> EpisodeStore:
+    """Load a dataset whose family has no simulator, and describe the family by it."""
+    store, family = _loaded(dataset, None), dataset.family
+    assert isinstance(family, LoggedTasks)
+    family.read(store, split, trained_for)
+    check_shapes(store, family.spec, "the trained policy")
+    if family.config.action_low is not None or family.config.action_high is not None:
+        _warn_of_bounds(store, family.spec)
+    return store
+
+
+def _loaded(dataset: Dataset, quality: Quality | None) -> EpisodeStore:
+    store = dataset.load_quality(quality) if quality else dataset.load()
     if not isinstance(store, EpisodeStore):
         raise UserError(
             f"The dataset '{dataset.config.type}' loaded a {type(store).__name__}. "
             "Return EpisodeStore.from_episodes(...) from its `load`."
         )
-    origin, named = store.provenance.origin, store.provenance.family
-    check_shapes(store, family.spec, f"the env '{name}'")
+    store.check_finite()
+    for warning in store.provenance.warnings:
+        _log.warning("%s: %s", store.provenance.origin, warning)
+    return store
+
+
+def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:
+    name, origin, named = family.config.type, store.provenance.origin, store.provenance.family
     # A family derived from another, say with other held-out tasks, may use its parent's data.
     if named in ENV_REGISTRY.names() and not isinstance(family, ENV_REGISTRY.get(named)):
         raise UserError(
@@ -89,10 +115,6 @@ def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeSto
             f"{origin} has the tasks {unknown}, but the env '{name}' has only 0 to {len(family.tasks) - 1}. "
             "Renumber or remove them."
         )
-    store.check_finite()
-    for warning in (*store.provenance.warnings, *_bounds_warning(store, family.spec)):
-        _log.warning("%s: %s", origin, warning)
-    return store
 
 
 def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
@@ -105,10 +127,11 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
             )
 
 
-def _bounds_warning(store: EpisodeStore, spec: Spec) -> list[str]:
+def _warn_of_bounds(store: EpisodeStore, spec: Spec) -> None:
     beyond = np.maximum(store.actions.max(0) - spec.action_high, spec.action_low - store.actions.min(0)).max()
-    return (
-        [f"Actions lie up to {beyond:.3g} outside the env's bounds, and are clipped."]
-        if beyond > 1e-4
-        else []
-    )
+    if beyond > 1e-4:
+        _log.warning(
+            "%s: Actions lie up to %.3g outside the env's bounds, and are clipped.",
+            store.provenance.origin,
+            beyond,
+        )

@@ -17,7 +17,7 @@ from filelock import FileLock
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.family import Quality, TaskFamily
-from dingen.envs.rollout import Controller, roll_out
+from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
 from dingen.utils.progress import progress_bar
@@ -54,13 +54,7 @@ def generate(family: TaskFamily, order: Order, make_controller: MakeController, 
 
 def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> EpisodeStore:
     """Return episodes of the family's behaviour policy, from the cache if they are there."""
-    behaviour = family.behaviour(quality)
-
-    def make_controller(task: int, seeds: Sequence[int]) -> Controller:
-        rng = np.random.default_rng(derive_seed(order.seed, "behaviour", task))
-        parameters = family.parameters[[task] * len(seeds)]
-        return lambda observations, _: behaviour(observations, parameters, rng)
-
+    make_controller = _behaviour_controllers(family, quality, order.seed)
     path = (
         cache_folder() / "datasets" / f"{family.config.type}-{quality}-{_cache_key(family, quality, order)}"
     )
@@ -84,17 +78,40 @@ def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> Episod
         ) from error
 
 
+def behaviour_rollouts(
+    family: TaskFamily, quality: Quality, tasks: Sequence[int], count: int
+) -> list[Rollout]:
+    """Play `count` fresh episodes of the behaviour policy on each of these tasks alone."""
+    make_controller, rollouts = _behaviour_controllers(family, quality, derive_seed(0, "reference")), []
+    with TaskEnvs(family, count) as envs:
+        for task in tasks:
+            seeds = [derive_seed(0, "reference", task, number) for number in range(count)]
+            rollouts += roll_out(envs, [task] * count, seeds, make_controller(task, seeds))
+    return rollouts
+
+
+def _behaviour_controllers(family: TaskFamily, quality: Quality, seed: int) -> MakeController:
+    behaviour = family.behaviour(quality)
+
+    def make_controller(task: int, seeds: Sequence[int]) -> Controller:
+        rng = np.random.default_rng(derive_seed(seed, "behaviour", task))
+        parameters = family.parameters[[task] * len(seeds)]
+        return lambda observations, _: behaviour(observations, parameters, rng)
+
+    return make_controller
+
+
 def cache_folder() -> Path:
     """Return where generated data is kept."""
     return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()
 
 
 def _cache_key(family: TaskFamily, quality: Quality, order: Order) -> str:
-    splits = {"train_tasks", "test_tasks", "validation_tasks", "import_names"}
+    splits = {"train_tasks", "test_tasks", "validation_tasks", "out_of_range", "import_names"}
     identity = [
         native.FORMAT_VERSION,
         family.config.model_dump(mode="json", exclude=splits),
-        family.parameters.tolist(),
+        family.parameters.tolist() if family.parameters.size else repr(family.tasks),
         asdict(family.spec),
         family.data_version(quality),
         asdict(order),

@@ -59,14 +59,23 @@ class TaskFamily(Component):
         """Ids of the training tasks. By default, all the others."""
         validation_tasks: list[int] | None = None
         """Training tasks that evaluator.split=validation sets aside. By default up to five, evenly spaced."""
+        out_of_range: bool = False
+        """Use the family's second split, whose held-out tasks lie beyond the range of its training tasks."""
 
     tasks: Sequence[Any]
-    """Each task's parameters, a number or a list of numbers. A task's id is its position."""
+    """Each task's parameters, in whatever form `make_env` takes. A task's id is its position."""
     test_tasks: Sequence[int]
     episode_length: int
+    in_range_tasks: Sequence[int] = ()
+    """The training tasks of the second split, if there is one."""
+    out_of_range_tasks: Sequence[int] = ()
+    """Its held-out tasks."""
     tests_on_training_tasks: ClassVar[bool] = False
     """Whether a task may be in both splits. Scores then say "seen tasks"."""
     gauge: ClassVar[Gauge | None] = None
+    success_key: ClassVar[str | None] = None
+    """An `info` entry that is true while the task is solved. An episode succeeds if it ever is."""
+    default_evaluator: ClassVar[str] = "meta"
     reward_keys: ClassVar[tuple[str, ...]] = ()
     """Where tasks differ in reward alone: the `info` entries that `reward` needs."""
 
@@ -100,10 +109,24 @@ class TaskFamily(Component):
         """Return text that changes whenever the generated data would, so that no stale cache is used."""
         return ""
 
+    @property
+    def task_ids(self) -> Sequence[int]:
+        """The id of every task."""
+        return range(len(self.tasks))
+
     @cached_property
     def parameters(self) -> np.ndarray:
-        """Every task's parameters as numbers, [tasks, P]."""
-        return np.asarray(self.tasks, dtype=np.float64).reshape(len(self.tasks), -1)
+        """Every task's parameters as numbers, [tasks, P]. P is 0 if they cannot be read as numbers."""
+        first = self.tasks[0]
+        try:
+            rows = (
+                [[task[key] for key in first] for task in self.tasks]
+                if isinstance(first, Mapping)
+                else self.tasks
+            )
+            return np.asarray(rows, dtype=np.float64).reshape(len(self.tasks), -1)
+        except (KeyError, TypeError, ValueError):
+            return np.zeros((len(self.tasks), 0))
 
     @cached_property
     def spec(self) -> Spec:
@@ -112,7 +135,12 @@ class TaskFamily(Component):
         for attribute in ("tasks", "test_tasks", "episode_length"):
             if not hasattr(self, attribute):
                 raise UserError(f"The env '{name}' has no `{attribute}`. Set it in {type(self).__name__}.")
-        with self.make_env(self.tasks[0]) as env:
+        if not len(self.tasks):
+            raise UserError(f"The env '{name}' has an empty `tasks`. List each task's parameters there.")
+        env = self.make_env(self.tasks[0])
+        if not isinstance(env, gymnasium.Env):
+            raise UserError(f"`make_env` of the env '{name}' returned {env!r}. Return a gymnasium.Env.")
+        with env:
             observations, actions = env.observation_space, env.action_space
         if not isinstance(observations, Box):
             raise UserError(
@@ -125,9 +153,17 @@ class TaskFamily(Component):
 
     def split(self, name: SplitName) -> Split:
         """Return the tasks to train on and those to score on."""
-        test = self._task_ids("test_tasks", self.test_tasks)
-        others = [task for task in range(len(self.tasks)) if self.tests_on_training_tasks or task not in test]
-        train = self._task_ids("train_tasks", others)
+        beyond = self.config.out_of_range
+        if beyond and not self.out_of_range_tasks:
+            raise UserError(
+                f"env.out_of_range is set, but the env '{self.config.type}' has no such split. "
+                "Choose the tasks with env.train_tasks and env.test_tasks."
+            )
+        test = self._chosen("test_tasks", self.out_of_range_tasks if beyond else self.test_tasks)
+        offered = self.in_range_tasks if beyond else self.task_ids
+        train = self._chosen(
+            "train_tasks", [t for t in offered if self.tests_on_training_tasks or t not in test]
+        )
         if (both := sorted(set(train) & set(test))) and not self.tests_on_training_tasks:
             raise UserError(
                 f"Tasks {both} are in both env.train_tasks and env.test_tasks, so the score would not be "
@@ -136,8 +172,7 @@ class TaskFamily(Component):
         if name != "validation":
             return Split(train, test if name == "test" else train)
         count = min(_MOST_VALIDATION_TASKS, max(1, len(train) // 4))
-        middles = [train[(2 * index + 1) * len(train) // (2 * count)] for index in range(count)]
-        aside = self._task_ids("validation_tasks", middles)
+        aside = self._chosen("validation_tasks", evenly_spaced(train, count))
         if not set(aside) < set(train):
             raise UserError(
                 f"env.validation_tasks is {list(aside)}. Choose some, but not all, of the training "
@@ -145,11 +180,16 @@ class TaskFamily(Component):
             )
         return Split(tuple(task for task in train if task not in aside), aside)
 
-    def _task_ids(self, key: str, default: Sequence[int]) -> tuple[int, ...]:
+    def _chosen(self, key: str, default: Sequence[int]) -> tuple[int, ...]:
         given = getattr(self.config, key)
         ids = tuple(sorted(set(default if given is None else given)))
-        if not ids or ids[0] < 0 or ids[-1] >= len(self.tasks):
-            raise UserError(
-                f"env.{key} is {list(ids)}. Give one or more ids from 0 to {len(self.tasks) - 1}."
-            )
+        known = self.task_ids
+        if not ids or not set(ids) <= set(known):
+            choice = f"from 0 to {len(known) - 1}" if isinstance(known, range) else f"of {list(known)}"
+            raise UserError(f"env.{key} is {list(ids)}. Give one or more ids {choice}.")
         return ids
+
+
+def evenly_spaced(tasks: Sequence[int], count: int) -> list[int]:
+    """Cut `tasks` into `count` equal runs, and return the middle one of each."""
+    return [tasks[(2 * index + 1) * len(tasks) // (2 * count)] for index in range(count)]

@@ -15,10 +15,11 @@ Controller: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Rollout:
-    """A played episode, with the family's gauge at each step if it has one."""
+    """A played episode, with the family's gauge at each step and its success, where the family has those."""
 
     episode: Episode
     readings: np.ndarray | None
+    succeeded: bool | None
 
 
 def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Controller) -> list[Rollout]:
@@ -27,6 +28,7 @@ def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Co
         envs.reset(index, task, seed)
     gauge, spec, count = envs.family.gauge, envs.family.spec, len(tasks)
     lengths, terminated, reward = np.zeros(count, dtype=int), np.zeros(count, dtype=bool), np.zeros(count)
+    success_key, succeeded = envs.family.success_key, np.zeros(count, dtype=bool)
     rows = []
     while envs.running.any():
         observation = envs.observations.copy()
@@ -35,6 +37,8 @@ def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Co
         steps = envs.step(action)
         reward = steps.rewards
         terminated |= steps.terminated
+        if success_key:
+            succeeded |= [bool(info.get(success_key)) for info in steps.infos]
         reading = [info.get(gauge.info_key, np.nan) for info in steps.infos] if gauge else reward
         rows.append((observation, action, reward, reading))
     observations, actions, rewards, readings = (
@@ -51,6 +55,7 @@ def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Co
                 final_observation=envs.observations[index].copy(),
             ),
             readings[index, :length] if gauge else None,
+            bool(succeeded[index]) if success_key else None,
         )
         for index, length in enumerate(lengths)
     ]

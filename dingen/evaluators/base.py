@@ -1,11 +1,12 @@
 """The base class of evaluators."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from dingen.config.base import Component
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import SplitName, TaskFamily
+from dingen.errors import UserError
 from dingen.evaluators.evaluation import Evaluation
 from dingen.policies.base import Policy
 
@@ -24,6 +25,9 @@ class Evaluator(Component):
         """What shows the policy its task: the dataset's demonstrations, episodes of that quality, or its
         own first episode, which is played with no demonstration and is not scored."""
 
+    needs_episodes: ClassVar[bool] = False
+    """Whether it needs the scored tasks' episodes even for a policy that is shown none."""
+
     def __init__(
         self, config: Config, family: TaskFamily, tasks: Sequence[int], data: EpisodeStore | None
     ) -> None:
@@ -35,6 +39,15 @@ class Evaluator(Component):
 
     def check(self, policy: Policy) -> None:
         """Raise UserError, before any training, if this policy could not be evaluated."""
+
+    def require_episodes(self, fix: str) -> None:
+        """Raise UserError, ending in `fix`, unless `data` has episodes of every scored task."""
+        if absent := sorted(set(self.tasks) - set(self.data.tasks if self.data else ())):
+            origin = "The dataset" if self.data is None else self.data.provenance.origin
+            raise UserError(
+                f"{origin} has no episodes of the tasks {absent}, which are to be scored and need a "
+                f"demonstration. {fix}"
+            )
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Score the policy, which is in eval mode with gradients off."""

@@ -1,10 +1,13 @@
 """The `meta` evaluator: mean return on each task, with all episodes played in one batch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from dingen.data.logs import LoggedTasks
 from dingen.data.store import EpisodeStore
 from dingen.envs.rollout import Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
@@ -18,6 +21,14 @@ from dingen.registry import EVALUATOR_REGISTRY
 from dingen.utils.seeds import derive_seed
 
 _STEPS_WITH_KEPT_PLANS = 64
+
+
+class Played(NamedTuple):
+    """Each task's episodes, what the policy was shown, and the plans by step of each task's first episode."""
+
+    rollouts: dict[int, list[Rollout]]
+    shown: EpisodeStore | None
+    plans: list[dict[int, np.ndarray]]
 
 
 @EVALUATOR_REGISTRY.register("meta")
@@ -37,7 +48,11 @@ class MetaEvaluator(Evaluator):
     def check(self, policy: Policy) -> None:
         """Refuse a context that cannot be given, or that the policy would not look at."""
         config = self.config
-        if not policy.needs_demonstrations:
+        if isinstance(self.family, LoggedTasks):
+            raise self.family.no_simulator(
+                f"'{config.type}' cannot score it. Set evaluator.type=action_error."
+            )
+        if not (policy.needs_demonstrations or self.needs_episodes):
             if config.context != "dataset" or config.wrong_task:
                 raise UserError(
                     "evaluator.context or evaluator.wrong_task is set, but this policy is shown no "
@@ -46,20 +61,23 @@ class MetaEvaluator(Evaluator):
             return
         if config.wrong_task and len(self.tasks) < 2:
             raise UserError("evaluator.wrong_task needs two or more scored tasks. Add one to env.test_tasks.")
-        if config.context != "own" and (
-            absent := sorted(set(self.tasks) - set(self.data.tasks if self.data else ()))
-        ):
-            origin = "The dataset" if self.data is None else self.data.provenance.origin
-            raise UserError(
-                f"{origin} has no episodes of the tasks {absent}, which are to be scored and need a "
-                "demonstration. Add some, change env.test_tasks, or set evaluator.context=own."
-            )
+        if config.context != "own":
+            self.require_episodes("Add some, change env.test_tasks, or set evaluator.context=own.")
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
-        """Play the episodes. Each one's seed depends only on `seed`, its task and its number."""
+        """Play all tasks at once."""
+        played = self.play(policy, self.tasks, seed)
+        evaluation = self.summarise(played.rollouts, played.shown)
+        if any(played.plans):
+            firsts = [own[0].episode for own in played.rollouts.values()]
+            evaluation.charts.append(plan_chart(self.family.gauge, firsts, played.plans))
+        return evaluation
+
+    def play(self, policy: Policy, scored: Sequence[int], seed: int) -> Played:
+        """Play these tasks' episodes. Each one's seed depends only on `seed`, its task and its number."""
         count = self.config.episodes_per_task
-        tasks = [task for task in self.tasks for _ in range(count)]
-        seeds = [derive_seed(seed, task, number) for task in self.tasks for number in range(count)]
+        tasks = [task for task in scored for _ in range(count)]
+        seeds = [derive_seed(seed, task, number) for task in scored for number in range(count)]
         briefing = Briefing(tasks, seeds)
         if policy.needs_task_parameters:
             briefing = replace(briefing, task_parameters=self.family.parameters[tasks])
@@ -68,41 +86,41 @@ class MetaEvaluator(Evaluator):
                 briefing = self._with_context(briefing, policy, envs)
             actor = _PlanKeeper(policy.actor(briefing))
             rollouts = roll_out(envs, tasks, seeds, actor)
-        by_task = {
-            task: rollouts[index * count : (index + 1) * count] for index, task in enumerate(self.tasks)
-        }
-        evaluation = self._summarise(by_task, briefing.demonstrations)
-        if actor.plans:
-            firsts = range(0, len(tasks), count)
-            plans = [{step: planned[index] for step, planned in actor.plans.items()} for index in firsts]
-            evaluation.charts.append(
-                plan_chart(self.family.gauge, [rollouts[i].episode for i in firsts], plans)
-            )
-        return evaluation
+        firsts = range(0, len(tasks), count)
+        return Played(
+            {tasks[first]: rollouts[first : first + count] for first in firsts},
+            briefing.demonstrations,
+            [{step: planned[first] for step, planned in actor.plans.items()} for first in firsts],
+        )
+
+    def shown_task(self, task: int) -> int:
+        """Return whose context `task` gets: its own, or with `wrong_task` that of one half the list away."""
+        return self.tasks[self.tasks.index(task) - self.config.wrong_task * (len(self.tasks) // 2)]
 
     def _with_context(self, briefing: Briefing, policy: Policy, envs: TaskEnvs) -> Briefing:
-        if self.config.context == "own":
-            seeds = [derive_seed(seed, "first episode") for seed in briefing.seeds]
-            first = roll_out(envs, briefing.tasks, seeds, policy.actor(replace(briefing, seeds=seeds)))
-            # Each environment is shown only its own episode, so that is filed under its index.
-            ids = list(range(len(first)))
-            store = EpisodeStore.from_episodes(
-                replace(r.episode, task=i) for i, r in zip(ids, first, strict=True)
-            )
-        else:
+        shown = [self.shown_task(task) for task in briefing.tasks]
+        if self.config.context != "own":
             assert self.data is not None
-            ids, store = list(briefing.tasks), self.data.demonstrations(*self.tasks)
-        if self.config.wrong_task:
-            ids = np.roll(ids, len(self.tasks) // 2 * self.config.episodes_per_task).tolist()
+            return replace(briefing, tasks=shown, demonstrations=self.data.demonstrations(*shown))
+        seeds = [derive_seed(seed, "first episode") for seed in briefing.seeds]
+        first = roll_out(envs, briefing.tasks, seeds, policy.actor(replace(briefing, seeds=seeds)))
+        # Each environment is shown a single first episode, so those are filed under their indices.
+        store = EpisodeStore.from_episodes(replace(r.episode, task=index) for index, r in enumerate(first))
+        count = self.config.episodes_per_task
+        ids = [briefing.tasks.index(task) + index % count for index, task in enumerate(shown)]
         return replace(briefing, tasks=ids, demonstrations=store)
 
-    def _summarise(self, rollouts: dict[int, list[Rollout]], shown: EpisodeStore | None) -> Evaluation:
+    def summarise(self, rollouts: dict[int, list[Rollout]], shown: EpisodeStore | None) -> Evaluation:
+        """Turn each task's episodes into the score, its table and its charts."""
         returns = {task: np.array([r.episode.rewards.sum() for r in own]) for task, own in rollouts.items()}
         per_task = {task: float(own.mean()) for task, own in returns.items()}
         rows: dict[int, dict[str, float | int | str]] = {
             task: {"task": task, "return": per_task[task], "std": float(own.std())}
             for task, own in returns.items()
         }
+        if self.family.success_key:
+            for task, own in rollouts.items():
+                rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in own]))
         names = [str(task) for task in self.tasks]
         series = [Series("policy", names, list(per_task.values()), "bars")]
         if references := self._reference_returns(shown):

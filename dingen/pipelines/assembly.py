@@ -11,9 +11,11 @@ import torch
 
 from dingen.config.schema import RunConfig
 from dingen.config.validate import validate_section
-from dingen.data.dataset import Dataset, TrainingData, load_checked
+from dingen.data.dataset import Dataset, TrainingData, load_checked, load_logs
+from dingen.data.logs import LoggedTasks
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Split, TaskFamily
+from dingen.envs.spec import Spec
 from dingen.errors import TrainingError, UserError
 from dingen.evaluators.base import Evaluator
 from dingen.evaluators.charts import context_charts
@@ -76,13 +78,34 @@ class Assembly:
         return "validation tasks" if self.config.evaluator.split == "validation" else "held-out tasks"
 
 
-def assemble(config: RunConfig, to_train: bool) -> Assembly:
-    """Build the family, the untrained policy and the evaluator, and load the data if they need it."""
-    family, policy = build_family_and_policy(config)
-    split = family.split(config.evaluator.split)
+def assemble(config: RunConfig, to_train: bool, trained_for: Spec | None = None) -> Assembly:
+    """Build the family, the untrained policy and the evaluator, and load the data if they need it.
+
+    `trained_for` is the spec of the checkpoint that the policy will be given, if any.
+    """
+    device = _set_up_torch(config)
+    family: TaskFamily = ENV_REGISTRY.build(config.env)
     dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
-    context = config.evaluator.context if policy.needs_demonstrations else None
-    store = load_checked(dataset) if context == "dataset" or (to_train and not policy.online) else None
+    store = None
+    if isinstance(family, LoggedTasks):
+        if POLICY_REGISTRY.get(config.policy.type).online:
+            raise family.no_simulator(f"'{config.policy.type}' cannot collect. Choose an offline policy.")
+        store = load_logs(dataset, config.evaluator.split, trained_for)
+    spec, split = family.spec, family.split(config.evaluator.split)
+    # Weights are drawn on the CPU, so that a seed gives the same start on every device.
+    torch.manual_seed(derive_seed(config.seed, "weights"))
+    policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
+    if policy.needs_task_parameters and not spec.task_size:
+        raise UserError(
+            f"The policy '{config.policy.type}' is told its task, but the tasks of the env "
+            f"'{config.env.type}' are not numbers. Make each a number, or a list or dict of numbers."
+        )
+    needs_context = (
+        policy.needs_demonstrations or EVALUATOR_REGISTRY.get(config.evaluator.type).needs_episodes
+    )
+    context = config.evaluator.context if needs_context else None
+    if store is None and (context == "dataset" or (to_train and not policy.online)):
+        store = load_checked(dataset)
     contexts = store if context in (None, "dataset", "own") else load_checked(dataset, context)
     scored = None if contexts is None else contexts.select(np.isin(contexts.task_ids, split.evaluation))
     evaluator = EVALUATOR_REGISTRY.build(config.evaluator, family, split.evaluation, scored)
@@ -90,17 +113,12 @@ def assemble(config: RunConfig, to_train: bool) -> Assembly:
     return Assembly(config, family, split, policy, evaluator, dataset, store, contexts)
 
 
-def build_family_and_policy(config: RunConfig) -> tuple[TaskFamily, Policy]:
-    """Build the family and an untrained policy on its device."""
+def _set_up_torch(config: RunConfig) -> torch.device:
     device = choose_device(config.pipeline.device, "pipeline.device")
     reuse_freed_memory()
     if config.pipeline.threads:
         torch.set_num_threads(config.pipeline.threads)
-    family: TaskFamily = ENV_REGISTRY.build(config.env)
-    spec = family.spec
-    # Weights are drawn on the CPU, so that a seed gives the same start on every device.
-    torch.manual_seed(derive_seed(config.seed, "weights"))
-    return family, POLICY_REGISTRY.build(config.policy, spec).to(device)
+    return device
 
 
 @dataclass(frozen=True)
@@ -118,7 +136,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     config, policy = assembly.config, assembly.policy
     if policy.online:
         settings: Any = config.collector or validate_section("collector", {})
-        tasks = list(range(len(assembly.family.tasks)) if settings.all_tasks else assembly.split.train)
+        tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
         return Feed(
             COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed), tasks, ""
         )

@@ -12,6 +12,7 @@ from dingen.config.schema import RunConfig
 from dingen.data.dataset import load_checked
 from dingen.data.formats import native
 from dingen.data.generate import generate
+from dingen.data.logs import LoggedTasks
 from dingen.data.meta_traj import MetaTrajectories
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import TaskFamily
@@ -45,6 +46,8 @@ class CollectPipeline(Pipeline):
         """Make the episodes and write them in dingen's own format."""
         started, config, path = time.perf_counter(), job.config, _destination(job)
         family: TaskFamily = ENV_REGISTRY.build(config.env)
+        if isinstance(family, LoggedTasks):
+            raise family.no_simulator("nothing can be collected. Name a task family in env.type.")
         settings = config.dataset
         if isinstance(settings, MetaTrajectories.Config):
             # Seed 0 gives the very data that training makes for itself.

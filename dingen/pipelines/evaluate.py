@@ -30,7 +30,7 @@ class EvaluatePipeline(Pipeline):
                 "There is no trained policy to evaluate. Add --run-dir DIR or -o policy.init_from=DIR."
             )
         checkpoint = open_checkpoint(path)
-        assembly = assemble(config, to_train=False)
+        assembly = assemble(config, to_train=False, trained_for=checkpoint.spec)
         load_weights(assembly.policy, checkpoint)
         evaluation = assembly.evaluate()
         result = Result(

@@ -9,6 +9,7 @@ from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.loop import Hook, Training
 from dingen.registry import HOOK_REGISTRY
 from dingen.run.metrics import MetricsLog
+from dingen.utils.figures import figure
 from dingen.utils.progress import progress_bar
 
 # They follow the config's own hooks, in this order, so that what one logs or decides is saved.
@@ -104,7 +105,7 @@ class ProgressHook(Hook):
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
         """Remember the score."""
-        self._score = f", score {evaluation.score:.2f}"
+        self._score = f", score {figure(evaluation.score)}"
 
     def after_step(self, training: Training) -> None:
         """Advance the bar. The loss is read only at log steps, since reading it waits for the device."""

@@ -25,8 +25,9 @@ _INFO = "info/"
 class ReplayCollector(Collector):
     """Steps a vector of environments into a replay buffer, and draws transitions from it.
 
-    A batch has `observations`, `actions`, `rewards`, `next_observations`, `terminated` and
-    `task_parameters`. It serves policies with no memory.
+    A batch has `observations`, `actions`, `next_observations`, `terminated` and `task_parameters`. Each
+    transition spans `steps` [B] steps, at most the policy's n `transition_steps`, and `rewards` [B, n]
+    is zero after those. It serves policies with no memory.
     """
 
     class Config(Collector.Config):
@@ -69,20 +70,31 @@ class ReplayCollector(Collector):
         while self.env_step < config.random_steps + (done // config.iters_per_step + 1) * config.env_num:
             self._step(rng)
         if done == 0 and config.random_steps and not self.policy.config.init_from:
-            self.policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
-        return self._as_batch(self.buffer.sample(self.policy.config.learn.batch_size, rng), rng)
+            rows = {name: column[:, None] for name, column in self.buffer.oldest_first().items()}
+            self.policy.fit_first_steps(self._as_batch(rows, np.ones_like(rows["ended"]), rng))
+        size, span = self.policy.config.learn.batch_size, self.policy.transition_steps
+        return self._as_batch(*self.buffer.sample(size, rng, span, config.env_num), rng)
 
-    def _as_batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator) -> Batch:
-        config = self.config
-        tasks = rows.pop("tasks")
-        info = {key: rows.pop(_INFO + key) for key in self.family.reward_keys}
-        if config.relabel:
-            tasks = np.where(
-                rng.random(len(tasks)) < config.relabel, rng.choice(self.tasks, len(tasks)), tasks
-            )
-            rows["rewards"] = self.family.reward(info, self.family.parameters[tasks]).astype(np.float32)
-        rows["task_parameters"] = self.family.parameters[tasks].astype(np.float32)
-        return {name: torch.from_numpy(column).to(self.policy.device) for name, column in rows.items()}
+    def _as_batch(self, rows: dict[str, np.ndarray], exists: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Join runs of steps [B, n, ...] into transitions, each cut short at its episode's end."""
+        real = exists & (rows["ended"].cumsum(1) == rows["ended"])
+        steps, tasks, rewards = real.sum(1), rows["tasks"][:, 0], rows["rewards"]
+        if relabel := self.config.relabel:
+            tasks = np.where(rng.random(len(tasks)) < relabel, rng.choice(self.tasks, len(tasks)), tasks)
+            info = {key: np.concatenate(rows[_INFO + key]) for key in self.family.reward_keys}
+            paid = self.family.reward(info, self.family.parameters[tasks.repeat(real.shape[1])])
+            rewards = paid.astype(np.float32).reshape(real.shape)
+        last = np.arange(len(steps)), steps - 1
+        batch = {
+            "observations": rows["observations"][:, 0],
+            "actions": rows["actions"][:, 0],
+            "rewards": rewards * real,
+            "steps": steps,
+            "next_observations": rows["next_observations"][last],
+            "terminated": rows["terminated"][last],
+            "task_parameters": self.family.parameters[tasks].astype(np.float32),
+        }
+        return {name: torch.from_numpy(column).to(self.policy.device) for name, column in batch.items()}
 
     def _step(self, rng: np.random.Generator) -> None:
         envs = self._envs
@@ -101,6 +113,7 @@ class ReplayCollector(Collector):
             "rewards": steps.rewards.astype(np.float32),
             "next_observations": envs.observations,
             "terminated": steps.terminated,
+            "ended": ~envs.running,
             "tasks": envs.tasks,
         }
         for key in self.family.reward_keys:
@@ -144,10 +157,12 @@ class ReplayCollector(Collector):
         return {**columns, "env_step": torch.tensor(self.env_step)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Refill the buffer."""
+        """Refill the buffer. The episodes that were under way end where it does."""
         self.env_step = int(state["env_step"])
         if self.env_step:
-            self.buffer.add({name: column.numpy() for name, column in state.items() if name != "env_step"})
+            rows = {name: column.numpy().copy() for name, column in state.items() if name != "env_step"}
+            rows["ended"][-self.config.env_num :] = True
+            self.buffer.add(rows)
 
     def close(self) -> None:
         """Close the environments."""

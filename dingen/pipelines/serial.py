@@ -47,8 +47,10 @@ class SerialPipeline(Pipeline):
                 checkpoint = checkpoint_to_resume(folder)
             elif job.resume:
                 _log.info("There is no run to resume, so a new one starts.")
-            assembly = assemble(config, to_train=True)
-            source, progress = self._prepare(assembly, checkpoint)
+            init_from = config.policy.init_from
+            start = checkpoint or (open_checkpoint(init_from) if init_from else None)
+            assembly = assemble(config, to_train=True, trained_for=start.spec if start else None)
+            source, progress = self._prepare(assembly, start, checkpoint)
             hooks = build_hooks(config)
             folder = folder or RunFolder.new(config.folder_name, config.seed)
             if not resuming:
@@ -64,10 +66,10 @@ class SerialPipeline(Pipeline):
                     return earlier
             return _train(training, assembly)
 
-    def _prepare(self, assembly: Assembly, checkpoint: Checkpoint | None) -> tuple[Source, Progress]:
+    def _prepare(
+        self, assembly: Assembly, start: Checkpoint | None, checkpoint: Checkpoint | None
+    ) -> tuple[Source, Progress]:
         """Give the policy its starting weights, and work out the run's length."""
-        init_from = assembly.config.policy.init_from
-        start = checkpoint or (open_checkpoint(init_from) if init_from else None)
         if start:
             load_weights(assembly.policy, start)
         feed = build_feed(assembly, fit_statistics=start is None)

@@ -36,6 +36,9 @@ class Actor:
         """Return raw actions [N, A] for raw observations [N, ...] and the previous step's rewards [N]."""
         raise NotImplementedError
 
+    def overrule(self, actions: Tensor) -> None:
+        """Learn that these raw actions [N, A] were taken in place of those that `act` last returned."""
+
     def new_plans(self) -> Tensor | None:
         """Return the raw observations [N, H, ...] that the last `act` planned for, if it made plans."""
         return None

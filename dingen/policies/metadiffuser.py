@@ -26,6 +26,7 @@ from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
 _CONTEXT = "context_"
+_PROBE = "probe_"
 
 
 class GuideConfig(Section):
@@ -112,18 +113,23 @@ class MetaDiffuser(Policy):
         self.reward_scaler.fit(data.episodes.rewards)
 
     def sampler(self, data: TrainingData) -> Sampler:
-        """Draw a plan's steps and, apart from them, a context from the same task."""
+        """Draw a plan's steps and, apart from them, a context and a probe from the task's demonstrations."""
         if (longest := data.episodes.lengths.max()) < self.config.horizon:
             raise UserError(
                 f"policy.horizon is {self.config.horizon}, but the longest training episode has {longest} "
                 "steps, so the end of a plan would never be learned. Lower it."
             )
         plans = Windows(data.episodes, self.config.horizon, self.device, "whole", pad="right")
-        contexts = self._context_windows(data.demonstrations)
+        sources = {
+            "": plans,
+            _CONTEXT: self._context_windows(data.demonstrations),
+            _PROBE: Windows(data.demonstrations, 2, self.device, "whole", pad="right"),
+        }
 
         def sample(size: int) -> Batch:
             tasks = plans.even_tasks(size)
-            return plans.draw(tasks) | {_CONTEXT + key: rows for key, rows in contexts.draw(tasks).items()}
+            drawn = {prefix: windows.draw(tasks) for prefix, windows in sources.items()}
+            return {prefix + key: rows for prefix, steps in drawn.items() for key, rows in steps.items()}
 
         return sample
 
@@ -135,18 +141,27 @@ class MetaDiffuser(Policy):
         return [Stage("context", [context], share), Stage("denoiser", [denoiser], 1 - share)]
 
     def context_loss(self, batch: Batch) -> Loss:
-        """Return the squared errors of reward and next state on the plan's steps, given the context's z."""
-        states, actions, rewards, mask = self._scaled(batch)
+        """Return the squared errors of reward and next state, given z, on the plan's steps and the probe's.
+
+        An expert's state often gives the reward away with no help from z. The probe is a transition
+        from the demonstrations, which may be of any quality, and there z has to carry the task.
+        """
         context = self.context_model.encode(*self._scaled(batch, _CONTEXT))
-        predicted_rewards, predicted_states = self.context_model.predict(states, actions, context)
-        reward_errors = (predicted_rewards - rewards).square() * mask
-        state_errors = (predicted_states[:, :-1] - states[:, 1:]).square().mean(-1) * mask[:, 1:]
-        # A plan's last step has a reward but no next state, so each part takes its own mean.
-        reward_terms = reward_errors.sum(1) / mask.sum(1)
-        state_terms = state_errors.sum(1) / mask[:, 1:].sum(1).clamp(min=1)
+        errors = [self._head_errors(self._scaled(batch, prefix), context) for prefix in ("", _PROBE)]
+        reward_terms, state_terms = torch.stack(errors).mean(0)
         return Loss.mean(
             reward_terms + state_terms, reward_error=reward_terms.mean(), dynamics_error=state_terms.mean()
         )
+
+    def _head_errors(self, steps: _Steps, context: Tensor) -> Tensor:
+        """Return each window's mean error of reward and of next state, [2, B]."""
+        states, actions, rewards, mask = steps
+        predicted_rewards, predicted_states = self.context_model.predict(states, actions, context)
+        reward_errors = (predicted_rewards - rewards).square() * mask
+        state_errors = (predicted_states[:, :-1] - states[:, 1:]).square().mean(-1) * mask[:, 1:]
+        # A window's last step has a reward but no next state, so each part takes its own mean.
+        reward_terms = reward_errors.sum(1) / mask.sum(1)
+        return torch.stack([reward_terms, state_errors.sum(1) / mask[:, 1:].sum(1).clamp(min=1)])
 
     def denoiser_loss(self, batch: Batch) -> Loss:
         """Return the weighted denoising error over a plan's real steps, its first state being given."""

@@ -39,6 +39,8 @@ class PromptDT(Policy):
         """Steps of history that it sees, the present one included (K)."""
         use_prompt: bool = True
         """False gives a multi-task Decision Transformer that is never shown its task."""
+        use_returns: bool = True
+        """False hides the history's returns-to-go, which gives behaviour cloning. A prompt keeps its own."""
         prompt_length: int = Field(5, ge=1)
         """Steps in each segment of the prompt (H)."""
         prompt_segments: int = Field(1, ge=1)
@@ -74,7 +76,6 @@ class PromptDT(Policy):
         with no prompt, the best in the training data."""
 
     config: Config
-    needs_rewards = True
     columns: Tensor
     in_prompt: Tensor
     return_scale: Tensor
@@ -83,6 +84,7 @@ class PromptDT(Policy):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.needs_demonstrations = config.use_prompt
+        self.needs_rewards = config.use_returns
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
         if not set(config.prompt_columns or ()) <= set(self.columns.tolist()):
             raise UserError(
@@ -141,8 +143,9 @@ class PromptDT(Policy):
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting, history and prompt all pass through here, once."""
         states = self._states(batch[prefix + "observations"])
+        returns = batch[prefix + "returns_to_go"] / self.return_scale
         return Segment(
-            batch[prefix + "returns_to_go"] / self.return_scale,
+            returns if prefix or self.config.use_returns else torch.zeros_like(returns),
             states * self.in_prompt if prefix and self.config.prompt_columns else states,
             self.action_scaler(batch[prefix + "actions"]),
             batch[prefix + "timesteps"] * self.config.use_timesteps,
@@ -241,6 +244,10 @@ class PromptActor(Actor):
         actions = policy.action_scaler.restore(policy.head.act(features))
         self.history["actions"][:, -1] = actions
         return actions
+
+    def overrule(self, actions: Tensor) -> None:
+        """Put those actions in the history."""
+        self.history["actions"][:, -1] = actions
 
     def reset(self, which: Tensor) -> None:
         """Turn those environments' history into padding. Their prompts stay."""

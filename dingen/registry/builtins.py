@@ -20,7 +20,12 @@ MODULES = {
     "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
     "dataset": {"meta_traj": "data.meta_traj"},
     "collector": {"replay": "pipelines.replay_collector"},
-    "evaluator": {"meta": "evaluators.meta"},
+    "env": {"logs": "data.logs"},
+    "evaluator": {
+        "action_error": "evaluators.action_error",
+        "finetune": "pipelines.finetune_evaluator",
+        "meta": "evaluators.meta",
+    },
     "pipeline": {
         "serial_pipeline": "pipelines.serial",
         "collect": "pipelines.collect",

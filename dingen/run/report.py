@@ -12,6 +12,7 @@ from dingen.run.folder import RunFolder
 from dingen.run.metrics import read_metrics
 from dingen.run.plots import draw
 from dingen.run.result import Result
+from dingen.utils.figures import column_formats, figure
 from dingen.utils.files import write_text
 
 _NOT_CURVES = ("train_iter", "stage", "score", "env_step")
@@ -38,7 +39,8 @@ def write_report(folder: RunFolder, result: Result) -> None:
     body = [f"<h1>{name}</h1>", _headline(result, config)]
     if result.score is not None:
         charts = json.loads(folder.evaluation.read_bytes())["charts"]
-        table = tabulate(result.rows(), headers="keys", tablefmt="html", floatfmt=".2f")
+        rows = result.rows()
+        table = tabulate(rows, headers="keys", tablefmt="html", floatfmt=column_formats(rows))
         body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, _gallery(charts)]
     body += ["<h2>Learning curves</h2>", _gallery(list(_curves(read_metrics(folder), result)))]
     body += ["<h2>Config</h2>", f"<pre>{escape(json.dumps(config, indent=2, ensure_ascii=False))}</pre>"]
@@ -51,9 +53,9 @@ def _headline(result: Result, config: Mapping[str, Any]) -> str:
     if result.score is None:
         headline = f"<b>{result.status.capitalize()}</b>, so there is no final score"
     else:
-        headline = f"Score <b>{result.score:.2f}</b> on {escape(result.scored_on)}"
+        headline = f"Score <b>{figure(result.score)}</b> on {escape(result.scored_on)}"
     if result.initial_score is not None:
-        headline += f" ({result.initial_score:.2f} before training)"
+        headline += f" ({figure(result.initial_score)} before training)"
     facts = [
         f"{config['policy']['type']} on {config['env']['type']}",
         f"seed {result.seed}",

@@ -92,6 +92,7 @@ def test_init_from_starts_at_the_earlier_score_and_remembers_its_tasks(train):
 CHANGES = {
     "context_length": 2,
     "use_prompt": False,
+    "use_returns": False,
     "prompt_length": 1,
     "prompt_segments": 2,
     "prompt_start": "tail",

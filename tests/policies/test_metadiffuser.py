@@ -57,12 +57,13 @@ def test_context_and_plan_are_drawn_apart_from_the_same_task_and_tasks_mix_evenl
     }
     expected = {
         prefix + key: (400, steps, *shape)
-        for prefix, steps in (("", 3), ("context_", 4))
+        for prefix, steps in (("", 3), ("context_", 4), ("probe_", 2))
         for key, shape in trailing.items()
     }
     assert {key: tuple(value.shape) for key, value in batch.items()} == expected
     plans, contexts = (batch[key][:, 0, 0].long() for key in ("observations", "context_observations"))
     assert torch.equal(plans // 100, contexts // 100)
+    assert torch.equal(plans // 100, batch["probe_observations"][:, 0, 0].long() // 100)
     assert (plans // 100).bincount().tolist() == [100, 100, 0, 100, 100]
     assert (plans != contexts).all()
     assert (batch["timesteps"][:, 0] != batch["context_timesteps"][:, 0]).float().mean() > 0.8
@@ -80,7 +81,11 @@ def test_the_losses_by_hand():
         "mask": torch.ones(1, 2, dtype=torch.bool),
     }
     batch = steps | {f"context_{key}": value for key, value in steps.items()}
-    assert policy.context_loss(batch).total.item() == pytest.approx((1 + 9) / 2 + (1 + 9) / 2)
+    batch |= {f"probe_{key}": value for key, value in steps.items()} | {
+        "probe_rewards": torch.full((1, 2), 4.0)
+    }
+    on_plan, on_probe = (1 + 9) / 2 + (1 + 9) / 2, 16 + (1 + 9) / 2
+    assert policy.context_loss(batch).total.item() == pytest.approx((on_plan + on_probe) / 2)
     loss = policy.denoiser_loss(batch)
     # Actions are halved by their bounds, the first counts tenfold, and the first state not at all.
     assert (loss.total.item(), loss.count) == (pytest.approx(10 * 0.25 + 1 + 4 + 25), 4)
@@ -118,7 +123,7 @@ def test_episodes_shorter_than_the_horizon_work_and_junk_in_padding_changes_noth
     batch = sample(64)
     assert batch["mask"][:, 0].all()
     spoiled = {key: value.clone() for key, value in batch.items()}
-    for prefix in ("", "context_"):
+    for prefix in ("", "context_", "probe_"):
         assert not batch[prefix + "mask"].all()
         for key in ("observations", "actions", "rewards"):
             spoiled[prefix + key][~batch[prefix + "mask"]] = torch.nan

@@ -1,0 +1,98 @@
+"""The `action_error` evaluator: how far a policy's actions lie from logged ones. It needs no simulator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from dingen.data.store import EpisodeStore
+from dingen.envs.episode import Episode
+from dingen.errors import UserError
+from dingen.evaluators.base import Evaluator
+from dingen.evaluators.evaluation import Chart, Evaluation, Series
+from dingen.policies.actor import Actor, Briefing
+from dingen.policies.base import Policy
+from dingen.registry import EVALUATOR_REGISTRY
+from dingen.utils.seeds import derive_seed
+
+_ERROR = "action error"
+_REFERENCE = "error of the mean action"
+
+
+@EVALUATOR_REGISTRY.register("action_error")
+class ActionErrorEvaluator(Evaluator):
+    """Minus the mean squared error of the policy's actions, along logged episodes of each task."""
+
+    class Config(Evaluator.Config):
+        """Settings of `action_error`."""
+
+        episodes_per_task: int = Field(10, ge=1)
+        """The most episodes of one task that are scored, counted from its first."""
+
+    config: Config
+    data: EpisodeStore
+    needs_episodes = True
+
+    def check(self, policy: Policy) -> None:
+        """Refuse a task that has no episode to score beside its demonstration."""
+        if self.config.context == "own":
+            raise UserError("evaluator.context is 'own', but action_error plays no episode. Leave it out.")
+        self.require_episodes("Add some, or change env.test_tasks.")
+        if lone := [task for task in self.tasks if not self._shown_and_scored(task)[1]]:
+            raise UserError(
+                f"{self.data.provenance.origin} has only one episode of the tasks {lone}. One is the "
+                "demonstration, so add another to score, or change env.test_tasks."
+            )
+
+    def evaluate(self, policy: Policy, seed: int) -> Evaluation:
+        """Replay each task's episodes. No demonstration is among them."""
+        rows: list[dict[str, float | int | str]] = []
+        errors, references = [], []
+        for task in self.tasks:
+            shown, scored = self._shown_and_scored(task)
+            tasks = [task] * len(scored)
+            briefing = Briefing(
+                tasks,
+                [derive_seed(seed, task, number) for number in range(len(scored))],
+                EpisodeStore.from_episodes(shown) if policy.needs_demonstrations else None,
+                self.family.parameters[tasks] if policy.needs_task_parameters else None,
+            )
+            logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
+            mean_action = np.concatenate([episode.actions for episode in shown]).mean(0)
+            errors.append(float(np.square(replay(policy.actor(briefing), scored) - logged).mean()))
+            references.append(float(np.square(mean_action - logged).mean()))
+            rows.append({"task": task, "steps": len(logged), _ERROR: errors[-1], _REFERENCE: references[-1]})
+        names = [str(task) for task in self.tasks]
+        series = [
+            Series("policy", names, errors, "bars"),
+            Series("the demonstrations' mean action", names, references, "bars"),
+        ]
+        return Evaluation(
+            -float(np.mean(errors)),
+            {task: -error for task, error in zip(self.tasks, errors, strict=True)},
+            rows,
+            [Chart("Action error by task", "task", "mean squared error", series)],
+        )
+
+    def _shown_and_scored(self, task: int) -> tuple[list[Episode], list[Episode]]:
+        """Part a task's prompt episodes from its others. If it has one kind only, the first is shown."""
+        episodes = list(self.data.select(self.data.task_ids == task))
+        shown = [episode for episode in episodes if episode.is_prompt]
+        scored = [episode for episode in episodes if not episode.is_prompt]
+        if not (shown and scored):
+            shown, scored = episodes[:1], episodes[1:]
+        return shown, scored[: self.config.episodes_per_task]
+
+
+def replay(actor: Actor, episodes: Sequence[Episode]) -> np.ndarray:
+    """Return what the actor would do at each logged step, given the logged past: [all steps, A]."""
+    store = EpisodeStore.from_episodes(episodes)
+    chosen, rewards = np.zeros_like(store.actions), np.zeros(len(store))
+    for step in range(store.lengths.max()):
+        # An episode that has ended repeats its last row, and the answer is dropped.
+        running, rows = step < store.lengths, store.offsets[:-1] + np.minimum(step, store.lengths - 1)
+        chosen[rows[running]] = actor(store.observations[rows], rewards)[running]
+        actor.overrule(torch.as_tensor(store.actions[rows], device=actor.device))
+        rewards = store.rewards[rows]
+    return chosen
