@@ -32,5 +32,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld]'
 	touch $@ .venv/core-installed

@@ -23,6 +23,7 @@ CORE = [
 ]
 EXTRAS = {
     "bench": ["transformers>=4.50"],
+    "metaworld": ["metaworld>=3.1"],
     "dev": [
         "hypothesis",
         "import-linter",

@@ -2,7 +2,21 @@
 
 from dingen import CONFIG_REGISTRY, ENV_REGISTRY
 
-for family in ("cheetah_vel", "cheetah_dir"):
-    ENV_REGISTRY.declare(family, "dizoo.mujoco.cheetah")
-    for recipe in ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper", "sac"):
-        CONFIG_REGISTRY.declare(f"{family}_{recipe}", f"dizoo.mujoco.config.{family}_{recipe}")
+_METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
+_BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
+# Each family's suite, its module there, and the endings of its configs' names.
+_FAMILIES = {
+    "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "sac")),
+    "cheetah_dir": ("mujoco", "cheetah", (*_METHODS, "sac")),
+    "ant_dir": ("mujoco", "ant", (*_METHODS, *_BASELINES, "sac")),
+    "hopper_param": ("mujoco", "varied_physics", (*_METHODS, "sac")),
+    "walker_param": ("mujoco", "varied_physics", (*_METHODS, "sac")),
+    "point_robot": ("point_robot", "family", (*_METHODS, *_BASELINES)),
+    "ml1_reach": ("metaworld", "ml1", _METHODS),
+    "ml1_pick_place": ("metaworld", "ml1", _METHODS),
+}
+
+for family, (suite, module, recipes) in _FAMILIES.items():
+    ENV_REGISTRY.declare(family, f"dizoo.{suite}.{module}")
+    for recipe in recipes:
+        CONFIG_REGISTRY.declare(f"{family}_{recipe}", f"dizoo.{suite}.config.{family}_{recipe}")

@@ -87,6 +87,8 @@ class CheetahVel(CheetahFamily):
 
     tasks = tuple(0.075 * (task + 1) for task in range(40))
     test_tasks = (2, 7, 15, 23, 26)
+    in_range_tasks = range(6, 30)
+    out_of_range_tasks = (1, 3, 32, 35, 39)
     gauge = Gauge("x_velocity", "speed", "m/s", target=float, column=_SPEED_COLUMN)
     actor_name = "cheetah_vel"
 

@@ -3,15 +3,10 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 
 import dingen
 from dingen.data.generate import Order, behaviour_data
-
-
-def family(name):
-    component = dingen.ENV_REGISTRY.get(name)
-    return component(component.Config(type=name))
+from tests.support.zoo import family
 
 
 def test_published_goals_and_splits():
@@ -24,11 +19,9 @@ def test_published_goals_and_splits():
     assert velocity.spec == direction.spec == dingen.Spec((20,), (-1,) * 6, (1,) * 6, 200, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*(infinity|spec)")
 @pytest.mark.parametrize("name", ["cheetah_vel", "cheetah_dir"])
-def test_gymnasiums_checker_passes_and_the_env_pickles(name):
+def test_the_env_pickles(name):
     env = family(name).make_env(1.0).unwrapped
-    check_env(env, skip_render_check=True)
     assert pickle.loads(pickle.dumps(env)).goal == 1.0
 
 

@@ -4,28 +4,33 @@ import numpy as np
 import pytest
 
 import dingen
+from dingen.config.load import load_config
 from dingen.data.generate import Order, behaviour_data
-from tests.dizoo.test_cheetah import family
 from tests.support.files import metrics
+from tests.support.zoo import CONFIGS, family
 
-ZOO = [name for name in dingen.CONFIG_REGISTRY.names() if dingen.CONFIG_REGISTRY.package_of(name) == "dizoo"]
 LITTLE_DATA = {
-    "dataset.episodes_per_task": 1,
-    "dataset.prompt_episodes_per_task": 0,
+    "dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0},
+    "env": {"train_tasks": [0], "test_tasks": [1]},
     "evaluator.episodes_per_task": 1,
 }
 
 
-@pytest.mark.parametrize("name", ZOO)
-def test_every_zoo_config_runs(name):
-    # Planning with the paper's U-Net at every step would take a minute.
-    rarely = {"policy.replan_every": 16} if name.endswith("metadiffuser_paper") else {}
-    result = dingen.serial_pipeline(name, overrides=LITTLE_DATA | rarely, train_iter=2)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_zoo_config_runs(name, monkeypatch):
+    """Two tasks, short episodes and no report keep this quick."""
+    tasks = dingen.ENV_REGISTRY.get(load_config(name)["env"]["type"])
+    monkeypatch.setattr(tasks, "tasks", tasks.tasks[:2])
+    monkeypatch.setattr(tasks, "episode_length", min(tasks.episode_length, 40))
+    monkeypatch.setattr("dingen.pipelines.serial.write_report", lambda *_: None)
+    overrides = LITTLE_DATA | {"policy.learn.batch_size": 8}
+    overrides |= {"policy.replan_every": 4} if name.endswith("metadiffuser_paper") else {}
+    overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}
+    overrides |= {"evaluator.steps": 2} if name.endswith("_finetune") else {}
+    result = dingen.serial_pipeline(name, overrides=overrides, train_iter=2)
     assert result.status == "finished"
     assert np.isfinite(metrics(result.run_dir)[-1]["loss"])
-    assert result.scored_on == (
-        "seen tasks" if "_dir_" in name or name.endswith("_sac") else "held-out tasks"
-    )
+    assert result.scored_on == ("seen tasks" if name.endswith("_sac") else "held-out tasks")
 
 
 def test_the_published_files_train_as_they_are(real_data):

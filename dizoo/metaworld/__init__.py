@@ -1,0 +1,1 @@
+"""Task families on Meta-World, which the `metaworld` extra installs."""

@@ -1,0 +1,1 @@
+"""Configs for the Meta-World families. Each states only what differs from the defaults."""

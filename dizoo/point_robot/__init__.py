@@ -1,0 +1,1 @@
+"""A task family that needs no simulator."""

@@ -1,0 +1,1 @@
+"""Configs for point-robot. Each states only what differs from the defaults."""

@@ -1,0 +1,18 @@
+"""MetaDiffuser on point-robot, sized for a laptop."""
+
+from easydict import EasyDict
+
+main_config = EasyDict(
+    policy=dict(
+        horizon=2,
+        context_length=19,
+        model=dict(width=64),
+        context_model=dict(size=4, width=64),
+        diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
+        guide=dict(reward_weight=0.1, dynamics_weight=0.05),
+        learn=dict(batch_size=128, learning_rate=5e-3, schedule="cosine", warmup_iter=100),
+    ),
+    evaluator=dict(episodes_per_task=10),
+    pipeline=dict(train_iter=5000, eval_freq=1000, log_freq=100, save_freq=2000),
+)
+create_config = EasyDict(env=dict(type="point_robot"), policy=dict(type="metadiffuser"))

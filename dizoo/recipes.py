@@ -1,0 +1,70 @@
+"""What the zoo's configs share: the papers' settings, and deriving one config from another."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from easydict import EasyDict
+
+from dingen.config.overrides import apply_overrides
+
+_PAPER_SAMPLES_PER_TASK = 16
+
+
+def changed(config: Mapping[str, Any], **sections: Mapping[str, Any]) -> EasyDict:
+    """Return a copy of a config with these sections merged into its own."""
+    values = copy.deepcopy(dict(config))
+    apply_overrides(values, sections)
+    return EasyDict(values)
+
+
+def paper_prompt_dt(
+    training_tasks: int, target_return: float | None = None, return_scale: float | None = None
+) -> EasyDict:
+    """Return Prompt-DT's published network, batch and schedule. Target and scale default to the data's."""
+    return EasyDict(
+        dataset=dict(episodes_per_task=100),
+        policy=dict(
+            context_length=20,
+            target_return=target_return,
+            return_scale=return_scale,
+            model=dict(width=128, layers=3, dropout=0.1),
+            learn=dict(
+                batch_size=_PAPER_SAMPLES_PER_TASK * training_tasks,
+                micro_batch_size=40,
+                learning_rate=1e-4,
+                weight_decay=1e-4,
+                warmup_iter=10_000,
+                max_grad_norm=0.25,
+            ),
+        ),
+        evaluator=dict(episodes_per_task=50),
+        pipeline=dict(train_iter=50_000, eval_freq=5000),
+    )
+
+
+def paper_metadiffuser(
+    horizon: int,
+    context_length: int,
+    condition_dropout: float = 0.3,
+    guidance_weight: float = 1.6,
+    dynamics_to_reward: float = 1.0,
+) -> EasyDict:
+    """Return MetaDiffuser's U-Net and schedule. The defaults are the paper's values for cheetah-vel."""
+    return EasyDict(
+        dataset=dict(episodes_per_task=100),
+        policy=dict(
+            horizon=horizon,
+            context_length=context_length,
+            context_share=0.1,
+            model=dict(type="temporal_unet"),
+            context_model=dict(size=64, width=256, encoder_layers=3, activation="mish"),
+            diffusion=dict(
+                temperature=0.5, condition_dropout=condition_dropout, guidance_weight=guidance_weight
+            ),
+            guide=dict(reward_weight=0.1, dynamics_weight=0.1 * dynamics_to_reward),
+            learn=dict(batch_size=32, learning_rate=2e-4, ema_decay=0.995),
+        ),
+        evaluator=dict(episodes_per_task=10),
+        pipeline=dict(train_iter=1_100_000, eval_freq=100_000, log_freq=1000, save_freq=10_000),
+    )

@@ -1,0 +1,14 @@
+import dingen
+
+
+def _of_the_zoo(registry):
+    return [name for name in registry.names() if registry.package_of(name) == "dizoo"]
+
+
+FAMILIES = _of_the_zoo(dingen.ENV_REGISTRY)
+CONFIGS = _of_the_zoo(dingen.CONFIG_REGISTRY)
+
+
+def family(name, **settings):
+    component = dingen.ENV_REGISTRY.get(name)
+    return component(component.Config(type=name, **settings))
