@@ -1,10 +1,10 @@
 """Retrain the actors that the zoo ships: `python entry/train_actors.py cheetah_vel cheetah_dir`.
 
-The expert is the final policy of the zoo's `<family>_sac`. The medium actor is its first snapshot
-that is halfway from the untrained score to the expert's. Both are judged on training tasks.
+The expert is the final policy of the zoo's `<family>_sac`. The medium actor is the snapshot
+nearest to halfway from the untrained score to the expert's. Both are judged on training tasks.
 """
 
-import copy
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import dingen
+from dingen.policies.sac import SAC
 from dizoo.actors import ShippedActorFamily, save_actor
 
 
@@ -27,41 +28,52 @@ class ExportActors(dingen.Hook):
 
     config: Config
 
-    def on_start(self, training: dingen.Training) -> None:
-        """Start with no snapshots."""
-        self._snapshots: list[tuple[dict[str, Any], dict[str, Any]]] = []
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._scores: dict[str, float] = {}
 
     def on_evaluation(self, training: dingen.Training, evaluation: dingen.Evaluation) -> None:
-        """Keep the present weights with their score."""
+        """Write the present actor to the run folder, where a resumed run finds it again."""
+        assert isinstance(training.policy, SAC)
         notes = {
             "score": evaluation.score,
             "env_step": training.source.env_step,
             "seed": training.config.seed,
         }
-        self._snapshots.append((notes, copy.deepcopy(training.policy.state_dict())))
+        name = f"actor_{training.train_iter:09d}.safetensors"
+        save_actor(training.policy, training.folder.path / name, notes)
+        self._scores[name] = evaluation.score
 
     def on_end(self, training: dingen.Training) -> None:
-        """Write both actors, if the run got to its end."""
+        """Copy both actors out, if the run got to its end."""
         if not (training.finished and training.evaluation):
             return
-        halfway = (self._snapshots[0][0]["score"] + training.evaluation.score) / 2
-        medium = next(snapshot for snapshot in self._snapshots if snapshot[0]["score"] >= halfway)
+        names = sorted(self._scores)
+        halfway = (self._scores[names[0]] + self._scores[names[-1]]) / 2
+        medium = min(names, key=lambda name: abs(self._scores[name] - halfway))
         family = dingen.ENV_REGISTRY.get(training.config.env.type)
-        policy: Any = copy.deepcopy(training.policy)
-        for quality, (notes, weights) in {"medium": medium, "expert": self._snapshots[-1]}.items():
+        for quality, name in {"medium": medium, "expert": names[-1]}.items():
             path = family.actor_path(quality)
             path = Path(self.config.folder or path.parent) / path.name
             path.parent.mkdir(parents=True, exist_ok=True)
-            policy.load_state_dict(weights)
-            save_actor(policy, path, notes)
-            click.echo(f"{path}: {notes}")
+            shutil.copyfile(training.folder.path / name, path)
+            click.echo(f"{path}: {name}, which scores {self._scores[name]:.1f}")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the score of each snapshot."""
+        return dict(self._scores)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo `state_dict`."""
+        self._scores = dict(state)
 
 
 @click.command(help=__doc__)
 @click.argument("families", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", help="Write the actors here, and leave the zoo's own alone.")
 @click.option("--env-step", type=int, help="Train for this many environment steps.")
-def main(families: tuple[str, ...], out: str | None, env_step: int | None) -> None:
+@click.option("--runs", metavar="DIR", help="Keep a run folder for each family here, and resume from it.")
+def main(families: tuple[str, ...], out: str | None, env_step: int | None, runs: str | None) -> None:
     """Train each family's SAC and export its actors."""
     overrides = {
         "evaluator.split": "train",
@@ -73,7 +85,10 @@ def main(families: tuple[str, ...], out: str | None, env_step: int | None) -> No
             if not issubclass(dingen.ENV_REGISTRY.get(name), ShippedActorFamily):
                 raise dingen.UserError(f"The env '{name}' has no stored actors. Name one of the zoo's.")
         for name in families:
-            dingen.serial_pipeline(f"{name}_sac", overrides=overrides, env_step=env_step)
+            run_dir = None if runs is None else Path(runs) / name
+            dingen.serial_pipeline(
+                f"{name}_sac", overrides=overrides, env_step=env_step, run_dir=run_dir, resume=bool(run_dir)
+            )
     except dingen.UserError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)

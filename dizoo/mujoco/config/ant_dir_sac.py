@@ -11,6 +11,6 @@ main_config = EasyDict(
         learn=dict(batch_size=256, schedule="cosine"),
     ),
     collector=dict(all_tasks=True, relabel=0.4, env_num=12),
-    pipeline=dict(env_step=420_000, threads=1, log_freq=500, eval_freq=7000, save_freq=14_000),
+    pipeline=dict(env_step=420_000, threads=1, log_freq=500, eval_freq=14_000, save_freq=14_000),
 )
 create_config = EasyDict(env=dict(type="ant_dir"), policy=dict(type="sac"))
