@@ -26,14 +26,10 @@ class ReplayBuffer:
             self._columns[name][places] = values
         self.added += count
 
-    def sample(
-        self, count: int, rng: np.random.Generator, length: int, stride: int
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Draw runs of rows that lie `stride` apart, as [count, length, ...], and say which rows exist."""
-        firsts = self.added - len(self) + rng.integers(len(self), size=count)
-        rows = firsts[:, None] + stride * np.arange(length)
-        places = rows % self.capacity
-        return {name: column[places] for name, column in self._columns.items()}, rows < self.added
+    def sample(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Draw rows uniformly, with replacement."""
+        rows = rng.integers(len(self), size=count)
+        return {name: column[rows] for name, column in self._columns.items()}
 
     def oldest_first(self) -> dict[str, np.ndarray]:
         """Return all rows in the order that `add` would need to rebuild this buffer."""

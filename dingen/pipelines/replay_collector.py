@@ -1,12 +1,14 @@
 """The `replay` collector: off-policy batches from a buffer that live environments fill."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
+from dingen.config.base import config_error
 from dingen.data.replay import ReplayBuffer
 from dingen.data.windows import Batch
 from dingen.envs.family import TaskFamily
@@ -25,9 +27,8 @@ _INFO = "info/"
 class ReplayCollector(Collector):
     """Steps a vector of environments into a replay buffer, and draws transitions from it.
 
-    A batch has `observations`, `actions`, `next_observations`, `terminated` and `task_parameters`. Each
-    transition spans `steps` [B] steps, at most the policy's n `transition_steps`, and `rewards` [B, n]
-    is zero after those. It serves policies with no memory.
+    A batch has `observations`, `actions`, `rewards`, `next_observations`, `terminated` and
+    `task_parameters`. It serves policies with no memory.
     """
 
     class Config(Collector.Config):
@@ -37,6 +38,9 @@ class ReplayCollector(Collector):
         """Environments stepped together. Each episode is on a task drawn at random."""
         iters_per_step: int = Field(2, ge=1)
         """Training iterations after each step of all environments."""
+        action_repeat: int = Field(1, ge=1)
+        """Steps for which each action is held. They count as one, with their rewards summed. Where a step
+        is too short for one action to matter, this speeds learning. Evaluation holds no action."""
         random_steps: int = Field(4000, ge=0)
         """Environment steps with uniform actions before training starts."""
         capacity: int = Field(500_000, ge=1)
@@ -44,6 +48,12 @@ class ReplayCollector(Collector):
         relabel: float = Field(0.0, ge=0, le=1)
         """The chance that a drawn transition gets another task and that task's reward. The family must
         define `reward`."""
+
+        @model_validator(mode="after")
+        def _relabels_single_steps(self) -> Self:
+            if self.relabel and self.action_repeat > 1:
+                raise config_error("relabel", "cannot be combined with action_repeat above 1. Set it to 0.")
+            return self
 
     config: Config
 
@@ -70,31 +80,20 @@ class ReplayCollector(Collector):
         while self.env_step < config.random_steps + (done // config.iters_per_step + 1) * config.env_num:
             self._step(rng)
         if done == 0 and config.random_steps and not self.policy.config.init_from:
-            rows = {name: column[:, None] for name, column in self.buffer.oldest_first().items()}
-            self.policy.fit_first_steps(self._as_batch(rows, np.ones_like(rows["ended"]), rng))
-        size, span = self.policy.config.learn.batch_size, self.policy.transition_steps
-        return self._as_batch(*self.buffer.sample(size, rng, span, config.env_num), rng)
+            self.policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
+        return self._as_batch(self.buffer.sample(self.policy.config.learn.batch_size, rng), rng)
 
-    def _as_batch(self, rows: dict[str, np.ndarray], exists: np.ndarray, rng: np.random.Generator) -> Batch:
-        """Join runs of steps [B, n, ...] into transitions, each cut short at its episode's end."""
-        real = exists & (rows["ended"].cumsum(1) == rows["ended"])
-        steps, tasks, rewards = real.sum(1), rows["tasks"][:, 0], rows["rewards"]
-        if relabel := self.config.relabel:
-            tasks = np.where(rng.random(len(tasks)) < relabel, rng.choice(self.tasks, len(tasks)), tasks)
-            info = {key: np.concatenate(rows[_INFO + key]) for key in self.family.reward_keys}
-            paid = self.family.reward(info, self.family.parameters[tasks.repeat(real.shape[1])])
-            rewards = paid.astype(np.float32).reshape(real.shape)
-        last = np.arange(len(steps)), steps - 1
-        batch = {
-            "observations": rows["observations"][:, 0],
-            "actions": rows["actions"][:, 0],
-            "rewards": rewards * real,
-            "steps": steps,
-            "next_observations": rows["next_observations"][last],
-            "terminated": rows["terminated"][last],
-            "task_parameters": self.family.parameters[tasks].astype(np.float32),
-        }
-        return {name: torch.from_numpy(column).to(self.policy.device) for name, column in batch.items()}
+    def _as_batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator) -> Batch:
+        config = self.config
+        tasks = rows.pop("tasks")
+        info = {key: rows.pop(_INFO + key) for key in self.family.reward_keys}
+        if config.relabel:
+            tasks = np.where(
+                rng.random(len(tasks)) < config.relabel, rng.choice(self.tasks, len(tasks)), tasks
+            )
+            rows["rewards"] = self.family.reward(info, self.family.parameters[tasks]).astype(np.float32)
+        rows["task_parameters"] = self.family.parameters[tasks].astype(np.float32)
+        return {name: torch.from_numpy(column).to(self.policy.device) for name, column in rows.items()}
 
     def _step(self, rng: np.random.Generator) -> None:
         envs = self._envs
@@ -106,22 +105,22 @@ class ReplayCollector(Collector):
             self._actor = None
         observations = envs.observations.copy()
         actions = self._act(observations, rng).astype(np.float32)
-        steps = envs.step(actions)
+        held = [envs.step(actions) for _ in range(self.config.action_repeat)]
+        rewards = np.sum([steps.rewards for steps in held], axis=0)
         rows = {
             "observations": observations,
             "actions": actions,
-            "rewards": steps.rewards.astype(np.float32),
+            "rewards": rewards.astype(np.float32),
             "next_observations": envs.observations,
-            "terminated": steps.terminated,
-            "ended": ~envs.running,
+            "terminated": np.any([steps.terminated for steps in held], axis=0),
             "tasks": envs.tasks,
         }
         for key in self.family.reward_keys:
-            rows[_INFO + key] = np.array([info[key] for info in steps.infos], dtype=np.float32)
+            rows[_INFO + key] = np.array([info[key] for info in held[0].infos], dtype=np.float32)
         self.buffer.add(rows)
         self.env_step += len(actions)
-        self._rewards = steps.rewards
-        self._returns += steps.rewards
+        self._rewards = rewards
+        self._returns += rewards
         self._finished_returns += self._returns[~envs.running].tolist()
 
     def _act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -157,12 +156,10 @@ class ReplayCollector(Collector):
         return {**columns, "env_step": torch.tensor(self.env_step)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Refill the buffer. The episodes that were under way end where it does."""
+        """Refill the buffer."""
         self.env_step = int(state["env_step"])
         if self.env_step:
-            rows = {name: column.numpy().copy() for name, column in state.items() if name != "env_step"}
-            rows["ended"][-self.config.env_num :] = True
-            self.buffer.add(rows)
+            self.buffer.add({name: column.numpy() for name, column in state.items() if name != "env_step"})
 
     def close(self) -> None:
         """Close the environments."""

@@ -47,8 +47,6 @@ class Policy(nn.Module, Component):
     needs_task_parameters = False
     needs_rewards = False
     """Whether its actions depend on the rewards received so far."""
-    transition_steps = 1
-    """For an online policy, the most environment steps that a replayed transition is to span."""
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__()

@@ -53,8 +53,6 @@ class SAC(Policy):
         """The network of the actor and of each critic."""
         discount: float = Field(0.98, ge=0, le=1)
         """How much a reward one step later is worth."""
-        return_steps: int = Field(1, ge=1)
-        """Logged rewards in a critic's target before it bootstraps. More helps where time steps are short."""
         target_rate: float = Field(0.02, gt=0, le=1)
         """How far the target critics move toward the critics after each update."""
         initial_temperature: float = Field(0.2, gt=0)
@@ -70,7 +68,6 @@ class SAC(Policy):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.transition_steps = config.return_steps
         self.actor_network = TaskActorNetwork(config, spec)
         critic_inputs = self.actor_network.input_size + spec.action_size
         self.critics = nn.ModuleList(MODEL_REGISTRY.build(config.model, critic_inputs, 1) for _ in range(2))
@@ -91,15 +88,13 @@ class SAC(Policy):
         ]
 
     def critic_loss(self, batch: Batch) -> Loss:
-        """Regress both critics on the rewards, and then min Q'(s', a') - temperature * log p(a')."""
+        """Regress both critics on r + discount * (min Q'(s', a') - temperature * log p(a'))."""
         with torch.no_grad():
             following = self.actor_network.inputs(batch["next_observations"], batch["task_parameters"])
             actions, log_density = self.actor_network(following, torch.randn_like(batch["actions"]))
             values = _values(self.target_critics, following, actions).amin(0)
             soft_values = values - self.log_temperature.exp() * log_density
-            targets = td_target(
-                batch["rewards"], batch["steps"], soft_values, batch["terminated"], self.config.discount
-            )
+            targets = td_target(batch["rewards"], soft_values, batch["terminated"], self.config.discount)
         inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
         values = _values(self.critics, inputs, self.action_scaler(batch["actions"]))
         return Loss.mean((values - targets).square().mean(0), value=values.mean())

@@ -15,12 +15,6 @@ def returns_to_go(rewards: Tensor, offsets: Tensor) -> Tensor:
     return (at_episode_end - before[:-1]).to(rewards.dtype)
 
 
-def td_target(
-    rewards: Tensor, steps: Tensor, next_values: Tensor, terminated: Tensor, discount: float
-) -> Tensor:
-    """Return the discounted sum of `rewards` [B, n], and of V(s') after `steps` [B] of them.
-
-    Rewards past those steps must be zero. Only a true terminal stops the bootstrap; a time limit does not.
-    """
-    weights = discount ** torch.arange(rewards.shape[1], device=rewards.device)
-    return (rewards * weights).sum(1) + discount**steps * next_values.masked_fill(terminated, 0.0)
+def td_target(rewards: Tensor, next_values: Tensor, terminated: Tensor, discount: float) -> Tensor:
+    """Return r + discount * V(s'). Only a true terminal stops the bootstrap; a time limit does not."""
+    return rewards + discount * next_values.masked_fill(terminated, 0.0)

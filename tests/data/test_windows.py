@@ -54,6 +54,6 @@ def test_batches_mix_tasks_evenly():
 def test_the_replay_buffer_keeps_the_newest_rows():
     buffer = ReplayBuffer(5)
     buffer.add({"x": np.arange(1, 4)})
-    assert set(buffer.sample(100, np.random.default_rng(0), 1, 1)[0]["x"].flat) == {1, 2, 3}
+    assert set(buffer.sample(100, np.random.default_rng(0))["x"]) == {1, 2, 3}
     buffer.add({"x": np.arange(4, 8)})
     assert buffer.oldest_first()["x"].tolist() == [3, 4, 5, 6, 7]

@@ -62,11 +62,10 @@ def test_sac_learns_on_its_own_device():
         "next_observations": (2,),
         "actions": (1,),
         "task_parameters": (1,),
-        "rewards": (1,),
-        "steps": (),
+        "rewards": (),
     }
     batch = {name: torch.zeros(4, *shape, device=META) for name, shape in shapes.items()}
-    batch["terminated"] = batch["steps"].bool()
+    batch["terminated"] = batch["rewards"].bool()
     assert {update.loss(batch).total.device for update in policy.updates()} == {META}
 
 

@@ -21,11 +21,7 @@ def constant_sac(monkeypatch):
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
     batch = {name: torch.ones(2, 2) for name in ("observations", "next_observations")}
     batch |= {"actions": torch.ones(2, 1), "task_parameters": torch.ones(2, 1)}
-    batch["steps"] = torch.tensor([1, 1])
-    return policy, batch | {
-        "rewards": torch.tensor([[1.0], [2.0]]),
-        "terminated": torch.tensor([False, True]),
-    }
+    return policy, batch | {"rewards": torch.tensor([1.0, 2.0]), "terminated": torch.tensor([False, True])}
 
 
 def test_the_critics_loss_by_hand(constant_sac):

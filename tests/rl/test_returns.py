@@ -14,8 +14,5 @@ def test_a_large_episode_does_not_cost_a_later_one_its_precision():
 
 
 def test_only_a_terminal_stops_the_bootstrap():
-    rewards, steps = torch.tensor([[1.0, 0.0], [2.0, 3.0], [2.0, 3.0]]), torch.tensor([1, 2, 2])
-    targets = td_target(
-        rewards, steps, torch.tensor([5.0, 7.0, 7.0]), torch.tensor([False, False, True]), 0.1
-    )
-    assert targets.tolist() == pytest.approx([1.5, 2.37, 2.3])
+    targets = td_target(torch.tensor([1.0, 2.0]), torch.tensor([5.0, 7.0]), torch.tensor([False, True]), 0.1)
+    assert targets.tolist() == pytest.approx([1.5, 2.0])

@@ -3,9 +3,9 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    # With one-step targets it learns to lean forwards and dive, and never finds a gait.
-    policy=dict(discount=0.99, return_steps=5, learn=dict(batch_size=256, schedule="cosine")),
-    collector=dict(all_tasks=True, env_num=12),
-    pipeline=dict(env_step=420_000, threads=1, log_freq=500, eval_freq=7000, save_freq=14_000),
+    policy=dict(learn=dict(batch_size=256, schedule="cosine")),
+    # A step lasts 8 ms. Without held actions it is slow to get past leaning forwards and diving.
+    collector=dict(all_tasks=True, action_repeat=3),
+    pipeline=dict(env_step=204_000, threads=1, log_freq=500, eval_freq=5000, save_freq=10_000),
 )
 create_config = EasyDict(env=dict(type="walker_param"), policy=dict(type="sac"))
