@@ -59,6 +59,9 @@ class SAC(Policy):
         """The weight of entropy at the start. It is then learned."""
         entropy_per_action: float = -1.0
         """The entropy to aim for, for each entry of the action. Higher explores more."""
+        task_scale: float = Field(1.0, gt=0)
+        """The spread that the task's parameters are scaled to, beside 1 for observations. Many parameters
+        at full scale drown the observation, and the tasks then share little of what is learned."""
         ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
         """Columns of the observation to hide, such as a position that grows without bound."""
 
@@ -78,6 +81,7 @@ class SAC(Policy):
         """Standardise the networks' inputs by the statistics of random play."""
         inputs = self.actor_network.inputs(steps["observations"], steps["task_parameters"])
         self.actor_network.scaler.fit(inputs.cpu().numpy())
+        self.actor_network.scaler.std[len(self.actor_network.columns) :] /= self.config.task_scale
 
     def updates(self) -> list[Update]:
         """Train the critics, then the actor and the temperature against them."""

@@ -24,6 +24,13 @@ def constant_sac(monkeypatch):
     return policy, batch | {"rewards": torch.tensor([1.0, 2.0]), "terminated": torch.tensor([False, True])}
 
 
+def test_task_scale_shrinks_the_tasks_inputs_alone():
+    policy = build_policy("sac", task_scale=0.25)
+    steps = {"observations": torch.tensor([[1.0, 0], [5, 2]]), "task_parameters": torch.tensor([[3.0], [9]])}
+    policy.fit_first_steps(steps)
+    assert policy.actor_network.inputs(**steps).tolist() == [[-1, -1, -0.25], [1, 1, 0.25]]
+
+
 def test_the_critics_loss_by_hand(constant_sac):
     policy, batch = constant_sac
     going_on = 1 + 0.1 * (10 - 2 * LOG_DENSITY_AT_ZERO)
