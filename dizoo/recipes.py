@@ -18,6 +18,12 @@ def changed(config: Mapping[str, Any], **sections: Mapping[str, Any]) -> EasyDic
     return EasyDict(values)
 
 
+def multi_task_dt(prompt_dt: Mapping[str, Any]) -> EasyDict:
+    """Take a Prompt-DT's prompt away, and give it what else can tell the task: history and exact returns."""
+    policy = dict(use_prompt=False, context_length=5, windows_per_prompt=2, return_noise=0.0)
+    return changed(prompt_dt, policy=policy)
+
+
 def paper_prompt_dt(
     training_tasks: int, target_return: float | None = None, return_scale: float | None = None
 ) -> EasyDict:

@@ -1,6 +1,6 @@
 """Retrain the actors that the zoo ships: `python entry/train_actors.py cheetah_vel cheetah_dir`.
 
-The expert is the final policy of the zoo's `<family>_sac`. The medium actor is the snapshot
+The expert is the best snapshot of the zoo's `<family>_sac`. The medium actor is the snapshot
 nearest to halfway from the untrained score to the expert's. Both are judged on training tasks.
 """
 
@@ -14,6 +14,8 @@ import click
 import dingen
 from dingen.policies.sac import SAC
 from dizoo.actors import ShippedActorFamily, save_actor
+
+_EARLY_SNAPSHOTS = (400, 600, 900, 1400, 2000)
 
 
 @dingen.HOOK_REGISTRY.register("export_actors")
@@ -32,6 +34,11 @@ class ExportActors(dingen.Hook):
         super().__init__(config)
         self._scores: dict[str, float] = {}
 
+    def after_step(self, training: dingen.Training) -> None:
+        """Take a few more snapshots at the start, where a hopper passes halfway."""
+        if training.train_iter in _EARLY_SNAPSHOTS:
+            training.evaluate()
+
     def on_evaluation(self, training: dingen.Training, evaluation: dingen.Evaluation) -> None:
         """Write the present actor to the run folder, where a resumed run finds it again."""
         assert isinstance(training.policy, SAC)
@@ -48,16 +55,17 @@ class ExportActors(dingen.Hook):
         """Copy both actors out, if the run got to its end."""
         if not (training.finished and training.evaluation):
             return
-        names = sorted(self._scores)
-        halfway = (self._scores[names[0]] + self._scores[names[-1]]) / 2
-        medium = min(names, key=lambda name: abs(self._scores[name] - halfway))
+        scores = self._scores
+        expert = max(scores, key=lambda name: scores[name])
+        halfway = (scores[min(scores)] + scores[expert]) / 2
+        medium = min(scores, key=lambda name: abs(scores[name] - halfway))
         family = dingen.ENV_REGISTRY.get(training.config.env.type)
-        for quality, name in {"medium": medium, "expert": names[-1]}.items():
+        for quality, name in {"medium": medium, "expert": expert}.items():
             path = family.actor_path(quality)
             path = Path(self.config.folder or path.parent) / path.name
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(training.folder.path / name, path)
-            click.echo(f"{path}: {name}, which scores {self._scores[name]:.1f}")
+            click.echo(f"{path}: {name}, which scores {scores[name]:.1f}")
 
     def state_dict(self) -> dict[str, Any]:
         """Return the score of each snapshot."""

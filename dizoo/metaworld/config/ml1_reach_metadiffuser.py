@@ -6,9 +6,8 @@ main_config = EasyDict(
     dataset=dict(episodes_per_task=2, prompt_episodes_per_task=1),
     policy=dict(
         horizon=2,
-        ignore_columns=list(
-            range(3, 39)
-        ),  # All but the hand. The idle puck's place would give away a training task.
+        # All but the hand. The idle puck's place would give away a training task.
+        ignore_columns=list(range(3, 39)),
         model=dict(width=64),
         context_model=dict(size=4, width=64),
         diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),

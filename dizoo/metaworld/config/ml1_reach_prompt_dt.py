@@ -10,9 +10,8 @@ main_config = EasyDict(
         prompt_segments=8,
         prompt_length=1,
         prompt_columns=[0, 1, 2],
-        ignore_columns=list(
-            range(3, 39)
-        ),  # All but the hand. The idle puck's place would give away a training task.
+        # All but the hand. The idle puck's place would give away a training task.
+        ignore_columns=list(range(3, 39)),
         use_timesteps=False,
         return_noise=0.3,
         model=dict(width=32, activation="gelu"),

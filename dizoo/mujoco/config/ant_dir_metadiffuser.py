@@ -3,8 +3,12 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    dataset=dict(episodes_per_task=6, prompt_episodes_per_task=2),
+    dataset=dict(episodes_per_task=5, prompt_episodes_per_task=1),
     policy=dict(
+        horizon=2,
+        first_action_weight=20,
+        model=dict(width=128),
+        context_model=dict(size=8, width=64),
         diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
         guide=dict(reward_weight=0.1, dynamics_weight=0.05),
         learn=dict(batch_size=128, learning_rate=3e-3, schedule="cosine", warmup_iter=100),

@@ -3,9 +3,9 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    policy=dict(discount=0.99, task_scale=0.25, learn=dict(batch_size=256, schedule="cosine")),
+    policy=dict(discount=0.97, task_scale=0.15, learn=dict(batch_size=256, schedule="cosine")),
     # A step lasts 8 ms. Without held actions it is slow to get past leaning forwards and diving.
-    collector=dict(all_tasks=True, action_repeat=2),
-    pipeline=dict(env_step=164_000, threads=1, log_freq=500, eval_freq=5000, save_freq=10_000),
+    collector=dict(all_tasks=True, action_repeat=3),
+    pipeline=dict(env_step=204_000, threads=1, log_freq=500, eval_freq=5000, save_freq=10_000),
 )
 create_config = EasyDict(env=dict(type="hopper_param"), policy=dict(type="sac"))

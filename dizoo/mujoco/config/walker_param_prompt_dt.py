@@ -3,9 +3,16 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    dataset=dict(episodes_per_task=8, prompt_episodes_per_task=2),
-    policy=dict(learn=dict(learning_rate=3e-3, schedule="cosine", warmup_iter=100, max_grad_norm=1.0)),
+    dataset=dict(episodes_per_task=8, prompt_episodes_per_task=1),
+    policy=dict(
+        context_length=1,
+        windows_per_prompt=16,
+        use_timesteps=False,
+        return_noise=0.3,
+        model=dict(activation="gelu"),
+        learn=dict(batch_size=24, learning_rate=3e-3, schedule="cosine", warmup_iter=100, max_grad_norm=1.0),
+    ),
     evaluator=dict(episodes_per_task=10),
-    pipeline=dict(train_iter=3000, eval_freq=0),
+    pipeline=dict(train_iter=1500, eval_freq=0),
 )
 create_config = EasyDict(env=dict(type="walker_param"), policy=dict(type="prompt_dt"))

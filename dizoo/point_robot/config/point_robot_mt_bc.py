@@ -1,7 +1,7 @@
 """Multi-task behaviour cloning on point-robot, with no prompt and no returns."""
 
-from dizoo.point_robot.config import point_robot_mt_dt as base
+from dizoo.point_robot.config import point_robot_prompt_dt as base
 from dizoo.recipes import changed
 
-main_config = changed(base.main_config, policy=dict(use_returns=False))
+main_config = changed(base.main_config, policy=dict(use_prompt=False, use_returns=False))
 create_config = base.create_config
