@@ -134,7 +134,7 @@ def method_row(family: str, method: str, results: Sequence[dingen.Result]) -> di
         "std": statistics.stdev(scores) if len(scores) > 1 else None,
         "seeds": len(scores),
         "success": statistics.fmean(successes) if successes else None,
-        "minutes": max(result.wall_seconds for result in results) / 60,
+        "minutes": statistics.median(result.wall_seconds for result in results) / 60,
         "paper": _PUBLISHED[family].get(method),
         "scored_on": results[0].scored_on,
     }

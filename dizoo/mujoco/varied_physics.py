@@ -26,14 +26,14 @@ _VARIED = (
 _LARGEST_EXPONENT = 3.0
 _TASKS = 50
 _CONTROL_COST = 0.001
+_ALIVE_BONUS = 1.0
 
 
 class VariedPhysics(gymnasium.Wrapper):
     """Scales a planar robot's masses, inertias, damping and friction, and pays it for running forwards."""
 
-    def __init__(self, env: HopperEnv | Walker2dEnv, exponents: Sequence[float], alive_bonus: float) -> None:
+    def __init__(self, env: HopperEnv | Walker2dEnv, exponents: Sequence[float]) -> None:
         super().__init__(env)
-        self._alive_bonus = alive_bonus
         self._model = env.model
         self._nominal = {name: getattr(env.model, name).copy() for name, _, _ in _VARIED}
         self.observation_space = Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
@@ -59,7 +59,7 @@ class VariedPhysics(gymnasium.Wrapper):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         """Pay the bonus on every step, the last included, as the papers' versions do."""
         observation, _, terminated, truncated, info = self.env.step(action)
-        reward = info["x_velocity"] + self._alive_bonus - _CONTROL_COST * np.dot(action, action)
+        reward = info["x_velocity"] + _ALIVE_BONUS - _CONTROL_COST * np.dot(action, action)
         return observation.astype(np.float32), float(reward), bool(terminated), truncated, info
 
 
@@ -74,14 +74,6 @@ def _draw_exponents(bodies: int, seed: int) -> tuple[tuple[float, ...], ...]:
 class VariedPhysicsFamily(ShippedActorFamily):
     """Tasks that differ in the robot's body. A task's parameters are the exponents of its multipliers."""
 
-    class Config(ShippedActorFamily.Config):
-        """Settings of both families."""
-
-        alive_bonus: float = 1.0
-        """Paid on every step. The published tasks pay 1. Less is for training a behaviour policy, which
-        may otherwise be slow to leave the safety of standing."""
-
-    config: Config
     robot: ClassVar[type[HopperEnv | Walker2dEnv]]
     test_tasks = (45, 46, 47, 48, 49)
     episode_length = 200
@@ -89,8 +81,7 @@ class VariedPhysicsFamily(ShippedActorFamily):
 
     def make_env(self, parameters: Sequence[float], **options: Any) -> gymnasium.Env:
         """Return the environment with this body. `options`, such as `render_mode`, go to gymnasium."""
-        env = VariedPhysics(self.robot(**options), parameters, self.config.alive_bonus)
-        return TimeLimit(env, self.episode_length)
+        return TimeLimit(VariedPhysics(self.robot(**options), parameters), self.episode_length)
 
     def switch_env(self, env: gymnasium.Env, parameters: Sequence[float]) -> gymnasium.Env:
         """Change the body, and keep the simulator."""

@@ -6,6 +6,7 @@ main_config = EasyDict(
     dataset=dict(episodes_per_task=2, prompt_episodes_per_task=0),
     policy=dict(
         horizon=2,
+        context_length=20,
         ignore_columns=list(range(7, 39)),  # All but the hand, the gripper and the puck's position.
         model=dict(width=128),
         context_model=dict(size=8, width=64),

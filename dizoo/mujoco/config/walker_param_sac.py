@@ -3,7 +3,6 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    env=dict(alive_bonus=0.2),
     policy=dict(discount=0.97, task_scale=0.15, learn=dict(batch_size=256, schedule="cosine")),
     # A step lasts 8 ms. Without held actions it is slow to get past leaning forwards and diving.
     collector=dict(all_tasks=True, action_repeat=3),
