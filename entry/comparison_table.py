@@ -72,7 +72,7 @@ def planned(
                     continue
                 folder = RunFolder(out / name / f"seed{seed}")
                 (job,) = plan("serial_pipeline", name, [seed], parse_overrides(assignments), None, False)
-                if folder.holds_run() and _settings(folder.read_config()) != _settings(job.config.to_dict()):
+                if folder.holds_run() and _settings(_stored_job(folder)) != _settings(job):
                     raise dingen.UserError(
                         f"{folder.path} was made with other settings. Remove it, or choose another --out."
                     )
@@ -80,7 +80,13 @@ def planned(
     return runs
 
 
-def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+def _stored_job(folder: RunFolder) -> dingen.Job:
+    """Plan from the folder's own config, so that settings added since then take their defaults."""
+    return plan("serial_pipeline", None, [], {}, folder.path, True)[0]
+
+
+def _settings(job: dingen.Job) -> dict[str, Any]:
+    config = job.config.to_dict()
     return {**config, "pipeline": {**config["pipeline"], "threads": None}}
 
 

@@ -66,6 +66,9 @@ class PromptDT(Policy):
         """Whether tokens are told their step in the episode."""
         ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
         """Columns of the observation to hide, such as a position that grows without bound."""
+        observation_scale: float = Field(1.0, gt=0)
+        """Multiplies the standardised observations. Layer norm makes large inputs look alike, so with few
+        columns a smaller scale carries better to states beyond those of training."""
         return_scale: float | None = Field(None, gt=0)
         """Returns are divided by this. By default, the largest absolute return in the training data."""
         return_noise: float = Field(0.0, ge=0)
@@ -181,7 +184,7 @@ class PromptDT(Policy):
 
     def _states(self, observations: Tensor) -> Tensor:
         flat = self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))
-        return flat[..., self.columns]
+        return flat[..., self.columns] * self.config.observation_scale
 
 
 def _joined(windows: Batch, samples: int) -> Batch:

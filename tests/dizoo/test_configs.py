@@ -5,7 +5,7 @@ import pytest
 
 import dingen
 from dingen.config.load import load_config
-from dingen.data.generate import Order, behaviour_data
+from dingen.data.generate import Order, behaviour_data, behaviour_rollouts
 from tests.support.files import metrics
 from tests.support.zoo import CONFIGS, family
 
@@ -79,7 +79,7 @@ def test_prompt_dt_learns_from_the_published_files(real_data):
 
 @pytest.mark.slow
 def test_metadiffuser_runs_at_unseen_speeds():
-    assert mean_score("cheetah_vel_metadiffuser") >= -28
+    assert mean_score("cheetah_vel_metadiffuser") >= -25
 
 
 @pytest.mark.slow
@@ -91,3 +91,16 @@ def test_metadiffuser_runs_in_both_directions():
 def test_metadiffuser_learns_from_the_published_files(real_data):
     overrides = {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"}
     assert mean_score("cheetah_vel_metadiffuser", overrides) >= -45.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["point_robot", "ant_dir", "hopper_param", "walker_param", "ml1_reach", "ml1_pick_place"]
+)
+def test_prompt_dt_closes_nine_tenths_of_the_gap_to_the_behaviour_policy(name):
+    tasks = family(name)
+    expert, random = (
+        np.mean([r.episode.rewards.sum() for r in behaviour_rollouts(tasks, quality, tasks.test_tasks, 10)])
+        for quality in ("expert", "random")
+    )
+    assert mean_score(f"{name}_prompt_dt") >= random + 0.9 * (expert - random)

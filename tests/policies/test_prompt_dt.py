@@ -47,6 +47,13 @@ def test_a_batch_has_the_documented_keys_and_shapes():
     assert {key: tuple(value.shape) for key, value in sample(8).items()} == expected
 
 
+def test_observation_scale_applies_to_the_history_and_the_prompt_alike():
+    (plain, sample), (scaled, _) = prepared(), prepared(observation_scale=0.25)
+    batch = sample(8)
+    for prefix in ("", "prompt_"):
+        assert_close(scaled.segment(batch, prefix).states, plain.segment(batch, prefix).states / 4)
+
+
 def test_each_sample_has_its_own_prompt_from_its_own_tasks_demonstrations():
     batch = prepared(prompt_segments=2)[1](400)
     history, prompt = batch["observations"][:, -1, 0].long(), batch["prompt_observations"][..., 0].long()

@@ -12,6 +12,7 @@ main_config = EasyDict(
         prompt_columns=[0, 1, 2],
         # All but the hand. The idle puck's place would give away a training task.
         ignore_columns=list(range(3, 39)),
+        observation_scale=0.15,  # Fifteen goals leave corners of their box untrained.
         use_timesteps=False,
         return_noise=0.3,
         model=dict(width=32, activation="gelu"),
