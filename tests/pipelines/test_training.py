@@ -103,6 +103,7 @@ CHANGES = {
     "use_timesteps": False,
     "ignore_columns": [1],
     "return_noise": 0.5,
+    "observation_scale": 0.5,
     "head": "squared_error",
     "mixture_components": 2,
     "mixture_min_std": 0.5,
