@@ -92,6 +92,7 @@ def test_the_qualities_are_in_order(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("ant_dir", 480), ("hopper_param", 400), ("walker_param", 375)])
 def test_the_expert_actors_reach_their_marks(name, least):
+    """The walker averages just under 400, so its mark only guards against a worse actor."""
     played = behaviour_rollouts(family(name), "expert", range(50), 2)
     assert np.mean([each.episode.rewards.sum() for each in played]) >= least
 
