@@ -9,7 +9,7 @@ run: .venv/core-installed
 install: .venv/extras-installed
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-slow: install
 	$(BIN)/pytest -m slow
@@ -23,6 +23,8 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/prompt_dt.py
 	$(BIN)/python benchmarks/metadiffuser.py
+	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/loading.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -32,5 +34,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld,minari,ray]'
+	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
+	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

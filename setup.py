@@ -5,11 +5,13 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 CORE = [
+    "charset-normalizer>=3.3",
     "click>=8.2",
     "easydict>=1.13",
     "filelock>=3.13",
     "gymnasium[mujoco]>=1.1",
-    "matplotlib>=3.8",
+    "h5py>=3.10",
+    "matplotlib>=3.10",
     "mujoco>=3.3",
     "numpy>=1.26",
     "platformdirs>=4",
@@ -23,12 +25,17 @@ CORE = [
 ]
 EXTRAS = {
     "bench": ["transformers>=4.50"],
+    "d4rl": ["d4rl>=1.1"],
     "metaworld": ["metaworld>=3.1"],
+    "minari": ["minari>=0.5", "pyarrow>=15"],
+    "parquet": ["pyarrow>=15"],
+    "ray": ["ray>=2.40"],
     "dev": [
         "hypothesis",
         "import-linter",
         "mypy",
         "pytest",
+        "pytest-xdist",
         "ruff",
         "setuptools>=70.1",
         "types-PyYAML",

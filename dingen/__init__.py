@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 _NAMES_BY_MODULE = {
     "config.base": ["Section", "part"],
+    "data.convert": ["save_dataset"],
     "data.dataset": ["Dataset", "TrainingData"],
+    "data.formats.base": ["Format", "ReadOptions"],
     "data.load": ["load_dataset"],
     "data.store": ["EpisodeStore"],
     "data.windows": ["Batch", "Windows"],
@@ -38,6 +40,7 @@ _NAMES_BY_MODULE = {
         "DATASET_REGISTRY",
         "ENV_REGISTRY",
         "EVALUATOR_REGISTRY",
+        "FORMAT_REGISTRY",
         "HOOK_REGISTRY",
         "MODEL_REGISTRY",
         "PIPELINE_REGISTRY",
@@ -53,7 +56,9 @@ __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
     from dingen.config.base import Section, part
+    from dingen.data.convert import save_dataset
     from dingen.data.dataset import Dataset, TrainingData
+    from dingen.data.formats.base import Format, ReadOptions
     from dingen.data.load import load_dataset
     from dingen.data.store import EpisodeStore
     from dingen.data.windows import Batch, Windows
@@ -82,6 +87,7 @@ if TYPE_CHECKING:
         DATASET_REGISTRY,
         ENV_REGISTRY,
         EVALUATOR_REGISTRY,
+        FORMAT_REGISTRY,
         HOOK_REGISTRY,
         MODEL_REGISTRY,
         PIPELINE_REGISTRY,

@@ -4,6 +4,7 @@ from dingen import CONFIG_REGISTRY, ENV_REGISTRY
 
 _METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
 _BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
+_OFFLINE = ("bc", "td3bc", "iql", "dt", "sac")
 # Each family's suite, its module there, and the endings of its configs' names.
 _FAMILIES = {
     "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "sac")),
@@ -14,6 +15,8 @@ _FAMILIES = {
     "point_robot": ("point_robot", "family", (*_METHODS, *_BASELINES)),
     "ml1_reach": ("metaworld", "ml1", _METHODS),
     "ml1_pick_place": ("metaworld", "ml1", _METHODS),
+    "pendulum": ("control", "envs", _OFFLINE),
+    **dict.fromkeys(("hopper", "halfcheetah", "walker2d"), ("control", "envs", (*_OFFLINE, "diffuser"))),
 }
 
 for family, (suite, module, recipes) in _FAMILIES.items():

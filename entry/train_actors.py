@@ -83,16 +83,14 @@ class ExportActors(dingen.Hook):
 @click.option("--runs", metavar="DIR", help="Keep a run folder for each family here, and resume from it.")
 def main(families: tuple[str, ...], out: str | None, env_step: int | None, runs: str | None) -> None:
     """Train each family's SAC and export its actors."""
-    overrides = {
-        "evaluator.split": "train",
-        "evaluator.episodes_per_task": 2,
-        "hooks.export_actors.folder": out,
-    }
     try:
         for name in families:
             if not issubclass(dingen.ENV_REGISTRY.get(name), ShippedActorFamily):
                 raise dingen.UserError(f"The env '{name}' has no stored actors. Name one of the zoo's.")
         for name in families:
+            overrides: dict[str, Any] = {"evaluator.split": "train", "hooks.export_actors.folder": out}
+            if len(dingen.ENV_REGISTRY.get(name).tasks) > 1:
+                overrides["evaluator.episodes_per_task"] = 2
             run_dir = None if runs is None else Path(runs) / name
             dingen.serial_pipeline(
                 f"{name}_sac", overrides=overrides, env_step=env_step, run_dir=run_dir, resume=bool(run_dir)

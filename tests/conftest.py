@@ -38,6 +38,10 @@ def isolated(tmp_path, cache, monkeypatch):
     """Each test works in an empty folder, and what its config files register ends with it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DINGEN_CACHE", str(cache))
+    # No test reads the user's own datasets or reaches D4RL's host.
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(cache / "d4rl"))
+    monkeypatch.setenv("DINGEN_D4RL_URL", (cache / "no mirror").as_uri())
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(cache / "minari"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
     threads = torch.get_num_threads()

@@ -1,16 +1,22 @@
 """`dingen data`."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
 import click
 from tabulate import tabulate
 
+from dingen.data.convert import check_destination, save_dataset
 from dingen.data.load import describe, load_dataset
+from dingen.data.store import EpisodeStore
+from dingen.errors import UserError
+from dingen.utils.text import printable
 
 
-def show_info(path: str, as_json: bool) -> None:
+def show_info(path: str, as_json: bool, horizon: int | None, columns: Sequence[str]) -> None:
     """Print what a dataset holds."""
-    store = load_dataset(path)
+    store = _load(path, horizon, columns)
     store.check_finite()
     facts = describe(store)
     if as_json:
@@ -18,6 +24,25 @@ def show_info(path: str, as_json: bool) -> None:
         return
     warnings = facts.pop("warnings")
     facts["mean_return"] = f"{facts['mean_return']:.3f}"
-    click.echo(tabulate([(key, str(value)) for key, value in facts.items()], tablefmt="plain"))
+    rows = [(key, printable(str(value))) for key, value in facts.items()]
+    click.echo(tabulate(rows, tablefmt="plain", disable_numparse=True))
     for warning in warnings:
-        click.echo(f"Warning: {warning}")
+        click.echo(f"Warning: {printable(warning)}")
+
+
+def convert_dataset(
+    source: str, destination: str, to: str, horizon: int | None, columns: Sequence[str]
+) -> None:
+    """Write a dataset in another format."""
+    check_destination(Path(destination).expanduser(), to.lower())
+    store = _load(source, horizon, columns)
+    for warning in store.provenance.warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+    save_dataset(store, destination, to.lower())
+    click.echo(f"Wrote {len(store):,} episodes with {len(store.rewards):,} steps to {destination}.")
+
+
+def _load(path: str, horizon: int | None, columns: Sequence[str]) -> EpisodeStore:
+    if odd := [text for text in columns if "=" not in text]:
+        raise UserError(f"--column {odd[0]}: write PART=NAME, as in --column reward=score.")
+    return load_dataset(path, horizon=horizon, columns=dict(text.split("=", 1) for text in columns))

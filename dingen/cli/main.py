@@ -59,7 +59,9 @@ _debug_option = click.option("--debug", is_flag=True, help="Show the traceback o
     epilog=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.option("-m", "--mode", metavar="MODE", help="serial_pipeline, collect, eval, or a plugin's.")
+@click.option(
+    "-m", "--mode", metavar="MODE", help="serial_pipeline, benchmark, collect, eval, or a plugin's."
+)
 @click.option("-c", "--config", metavar="CONFIG", help="A .py, .yaml or .json file, or a zoo name.")
 @click.option(
     "-s", "--seed", "seeds", type=int, metavar="SEED", multiple=True, help="Repeat it for several runs."
@@ -101,20 +103,69 @@ def main(
 
 @main.group()
 def data() -> None:
-    """Look at datasets."""
+    """Look at datasets, and convert them."""
+
+
+_horizon_option = click.option("--horizon", type=_Count(), help="The time limit, for files that mark none.")
+_column_option = click.option(
+    "--column",
+    "columns",
+    metavar="PART=NAME,...",
+    multiple=True,
+    help="Which columns or keys hold a part of a step, as in observations=x,y,joint_* or reward=score.",
+)
 
 
 @data.command()
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@_horizon_option
+@_column_option
 @_debug_option
 @click.pass_obj
-def info(root_debug: bool, path: str, as_json: bool, debug: bool) -> None:
-    """Describe the dataset at PATH."""
+def info(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+    """Describe the dataset at PATH: a file, a folder of files, a D4RL id or a Minari id."""
     with _errors_as_messages(debug or root_debug):
         from dingen.cli.data import show_info
 
-        show_info(path, as_json)
+        show_info(**arguments)
+
+
+@data.command()
+@click.argument("source", metavar="SRC")
+@click.argument("destination", metavar="DST")
+@click.option(
+    "--to", metavar="FORMAT", default="dingen", help="dingen (the default), d4rl, minari or a plugin's."
+)
+@_horizon_option
+@_column_option
+@_debug_option
+@click.pass_obj
+def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+    """Write the dataset SRC to the new place DST."""
+    with _errors_as_messages(debug or root_debug):
+        from dingen.cli.data import convert_dataset
+
+        convert_dataset(**arguments)
+
+
+@main.command()
+@click.argument("folders", metavar="RUN_DIR...", nargs=-1, required=True)
+@click.option(
+    "--out",
+    "outs",
+    metavar="FILE",
+    multiple=True,
+    help="Also write a .html, .csv, .md or .tex file. Repeatable.",
+)
+@_debug_option
+@click.pass_obj
+def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+    """Compare the runs in these folders: mean, spread, and interquartile mean with its interval."""
+    with _errors_as_messages(debug or root_debug):
+        from dingen.cli.report import show_report
+
+        show_report(**arguments)
 
 
 class _NoticeHandler(logging.Handler):

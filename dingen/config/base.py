@@ -161,11 +161,12 @@ def part_of(section: type[Section], name: str) -> Part | None:
     return next((item for item in section.model_fields[name].metadata if isinstance(item, Part)), None)
 
 
-def _absolute(path: str) -> str:
+def absolute_path(path: str) -> str:
+    """Return a config's path as an absolute one."""
     if not path.strip():
         raise ValueError("is empty. Give a path, or leave the key out.")
     return os.path.abspath(os.path.expanduser(path))
 
 
 # Stored configs hold absolute paths, so that a run resumes and evaluates from any working folder.
-AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+AbsolutePath = Annotated[str, AfterValidator(absolute_path)]

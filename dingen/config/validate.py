@@ -1,16 +1,18 @@
 """Validating a whole config before any work, with the checks that need no import first."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from dingen.config.base import ComponentConfig, Part, part_of
+from dingen.config.base import ComponentConfig, Part, Section, part_of
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY, HOOK_REGISTRY, REGISTRIES
 from dingen.registry.plugins import import_modules
+
+Settings = TypeVar("Settings", bound=Section)
 
 NEEDS_CONFIG = "If it was defined in a config file or through import_names, give that config again"
 
@@ -32,10 +34,7 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
     import_named_modules(values)
     _check_type_names(values)
     _default_evaluator(values)
-    try:
-        return RunConfig.model_validate(values)
-    except ValidationError as error:
-        raise UserError(_explain(error.errors()[0])) from error
+    return validate_settings(RunConfig, values)
 
 
 def import_named_modules(values: Mapping[str, Any]) -> None:
@@ -57,6 +56,14 @@ def validate_section(key: str, values: Mapping[str, Any]) -> ComponentConfig:
         raise UserError(_explain_own((key,), error)) from error
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], key)) from error
+
+
+def validate_settings(section: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Validate settings that are not a run's, or raise UserError naming the bad key."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        raise UserError(_explain(error.errors()[0])) from error
 
 
 def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """The base class of datasets, and the checks that their episodes pass before training."""
 
 import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
+from gymnasium.envs.registration import parse_env_id
 
 from dingen.config.base import Component
 from dingen.data.generate import Order, behaviour_data
 from dingen.data.logs import LoggedTasks
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Quality, SplitName, TaskFamily
+from dingen.envs.nested import Parts
+from dingen.envs.single import SingleTask
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
@@ -73,6 +77,8 @@ def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeSto
     """Load the dataset, or its demonstrations of a `quality`. They must be finite and fit the family."""
     store, family = _loaded(dataset, quality), dataset.family
     check_shapes(store, family.spec, f"the env '{family.config.type}'")
+    if isinstance(family, SingleTask):
+        store = _as_one_task(store, family)
     if not isinstance(family, LoggedTasks):
         _check_tasks(store, family)
         _warn_of_bounds(store, family.spec)
@@ -83,7 +89,7 @@ def load_logs(dataset: Dataset, split: SplitName, trained_for: Spec | None) -> E
     """Load a dataset whose family has no simulator, and describe the family by it."""
     store, family = _loaded(dataset, None), dataset.family
     assert isinstance(family, LoggedTasks)
-    family.read(store, split, trained_for)
+    store = family.read(store, split, trained_for)
     check_shapes(store, family.spec, "the trained policy")
     if family.config.action_low is not None or family.config.action_high is not None:
         _warn_of_bounds(store, family.spec)
@@ -103,6 +109,22 @@ def _loaded(dataset: Dataset, quality: Quality | None) -> EpisodeStore:
     return store
 
 
+def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
+    origin, logged_in, own = store.provenance.origin, store.provenance.env_id, family.config.id
+    # HalfCheetah and Walker2d have the same shapes, so only the name tells them apart.
+    if logged_in and own and logged_in != own:
+        if parse_env_id(logged_in)[1] != parse_env_id(own)[1] and "id" not in family.config.model_fields_set:
+            raise UserError(
+                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {own}. Use a config "
+                "for that environment, or set env.id if this is meant."
+            )
+        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, own)
+    if len(store.tasks) > 1:
+        _log.warning("%s has %d tasks. The env has one, so they are pooled.", origin, len(store.tasks))
+    store = replace(store, task_ids=np.zeros_like(store.task_ids))
+    return store.described(family=None) if logged_in else store
+
+
 def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:
     name, origin, named = family.config.type, store.provenance.origin, store.provenance.family
     # A family derived from another, say with other held-out tasks, may use its parent's data.
@@ -119,12 +141,30 @@ def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:
 
 def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
     """Raise UserError unless observations and actions have the shapes of `spec`, which is `owner`'s."""
-    for name, expected in (("observations", spec.observation_shape), ("actions", (spec.action_size,))):
+    origin, parts = store.provenance.origin, store.provenance.observation_parts
+    if parts and spec.observation_parts and _sizes(parts) != _sizes(spec.observation_parts):
+        raise UserError(
+            f"{origin} has observations with the parts {dict(parts)}, but {owner} has "
+            f"{dict(spec.observation_parts)}. Use episodes from the same environment."
+        )
+    for name, expected in (("observations", spec.observation_shape), ("actions", spec.action_shape)):
         if (shape := getattr(store, name).shape[1:]) != expected:
             raise UserError(
                 f"{store.provenance.origin} has {name} of shape {shape}, but {owner} has {expected}. "
                 "Use episodes from the same environment."
             )
+    for _, rows in store.chunks() if spec.discrete else ():
+        actions, low, high = store.actions[rows], spec.action_low[0], spec.action_high[0]
+        if len(odd := actions[actions != actions.round().clip(low, high)]):
+            raise UserError(
+                f"{origin} has the action {odd[0]:g}, but {owner} takes the whole numbers {low:g} to "
+                f"{high:g}. "
+                "Use episodes from the same environment."
+            )
+
+
+def _sizes(parts: Parts) -> list[tuple[str, int]]:
+    return sorted((name, math.prod(shape)) for name, shape in parts)
 
 
 def _warn_of_bounds(store: EpisodeStore, spec: Spec) -> None:

@@ -3,15 +3,12 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import platformdirs
 from filelock import FileLock
 
 from dingen.data.formats import native
@@ -20,6 +17,7 @@ from dingen.envs.family import Quality, TaskFamily
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
+from dingen.utils.files import cache_folder
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 
@@ -49,7 +47,14 @@ def generate(family: TaskFamily, order: Order, make_controller: MakeController, 
             for number, rollout in enumerate(rollouts):
                 episodes.append(replace(rollout.episode, is_prompt=number >= order.episodes))
             bar.update(count)
-    return EpisodeStore.from_episodes(episodes, Provenance(f"The {label}", family=family.config.type))
+    provenance = Provenance(
+        f"The {label}",
+        family=family.config.type,
+        discrete=family.spec.discrete,
+        observation_parts=family.spec.observation_parts,
+        env_id=getattr(family.config, "id", None),
+    )
+    return EpisodeStore.from_episodes(episodes, provenance)
 
 
 def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> EpisodeStore:
@@ -101,13 +106,15 @@ def _behaviour_controllers(family: TaskFamily, quality: Quality, seed: int) -> M
     return make_controller
 
 
-def cache_folder() -> Path:
-    """Return where generated data is kept."""
-    return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()
-
-
 def _cache_key(family: TaskFamily, quality: Quality, order: Order) -> str:
-    splits = {"train_tasks", "test_tasks", "validation_tasks", "out_of_range", "import_names"}
+    splits = {
+        "train_tasks",
+        "test_tasks",
+        "validation_tasks",
+        "out_of_range",
+        "import_names",
+        "reference_scores",
+    }
     identity = [
         native.FORMAT_VERSION,
         family.config.model_dump(mode="json", exclude=splits),

@@ -1,48 +1,202 @@
 """Opening a dataset in whichever format it has."""
 
+import logging
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dingen.data.formats import episode_pickles, native
+from dingen.data.flat.roles import NoStepsError, column_map
+from dingen.data.folders import members_of, read_members
+from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.formats.hdf5 import open_hdf5
+from dingen.data.names import d4rl_dataset, locate
 from dingen.data.store import EpisodeStore
+from dingen.data.terminals import with_time_limits
 from dingen.errors import UserError
+from dingen.registry import FORMAT_REGISTRY
+
+_DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet")
+_LFS_POINTER = b"version https://git-lfs"
+# What a file that dingen does not read begins with, and what to tell its owner.
+_KNOWN_STARTS = {
+    (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed. Unpack it first.",
+    (b"PK\x03\x04",): "is a zip archive, a workbook or a torch file. Unpack it, or save it as CSV or .npz.",
+    (b"\x93NUMPY",): "is a single array. Save observations, actions and rewards together with numpy.savez.",
+    (b"<!DOCTYPE", b"<!doctype", b"<html"): "is a web page, not the data. Download the file itself.",
+    (b"/annex/objects",): "is a git-annex pointer, not the data. Run `git annex get` on it.",
+}
+
+_log = logging.getLogger(__name__)
 
 
-def load_dataset(path: str | os.PathLike[str], quality: str | None = None) -> EpisodeStore:
-    """Read a dataset's file or folder. `quality` chooses among files whose names give one."""
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise UserError(f"The dataset {path} does not exist. Check the path, or make one with `-m collect`.")
-    if native.recognises(path):
-        return native.read(path)
-    if episode_pickles.recognises(path):
-        return episode_pickles.read(path, quality)
-    if path.is_dir():
-        inner = sorted(child for child in path.iterdir() if child.is_dir() and _holds_data(child))
-        if inner:
-            raise UserError(f"{path} holds no episodes itself. Name a folder inside it, such as {inner[0]}.")
-    problem = "is empty" if path.is_dir() and not any(path.iterdir()) else "holds no data that dingen reads"
-    raise UserError(
-        f"The dataset {path} {problem}. Use a folder that `-m collect` wrote, or one of pickles named "
-        f"{episode_pickles.NAMING}."
-    )
+def load_dataset(
+    path: str | os.PathLike[str],
+    quality: str | None = None,
+    *,
+    horizon: int | None = None,
+    columns: Mapping[str, str | Sequence[str] | None] | None = None,
+) -> EpisodeStore:
+    """Read a file, a folder with a file for each task, a D4RL id or a Minari id.
+
+    `quality` chooses among files whose names give one. `horizon` is the time limit of an episode, for
+    files that do not mark it. `columns` says which columns or keys hold each part of a step, as in
+    `{"observations": ["x", "y"], "reward": "score"}`.
+    """
+    if horizon is not None and horizon < 1:
+        raise UserError(f"The horizon is {horizon}. Give the time limit of an episode, which is 1 or more.")
+    name, options = os.fspath(path), ReadOptions(horizon, column_map(columns, "The mapping of columns"))
+    place, known = locate(name), d4rl_dataset(name)
+    if known and horizon is None and not _has_timeouts(place):
+        options = replace(options, horizon=known.time_limit)
+    formats = _formats()
+    paths = [place] if not place.is_dir() or _format_of(place, formats) else _contents(place, formats)
+    store = read_members(place, paths, lambda member: _read(member, formats, options), quality)
+    if known:
+        store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
+    return with_time_limits(store, options.horizon)
+
+
+def suggested_env(name: str) -> dict[str, Any]:
+    """Return the `env` settings that a dataset gives, from its id or its metadata and with no download."""
+    if known := d4rl_dataset(name):
+        return {"id": known.env_id, "options": known.env_options, "reference_scores": known.reference_scores}
+    # What is wrong with the files is said when they are read.
+    with suppress(Exception):
+        place, formats = locate(name), _formats()
+        return formats[_format_of(place, formats) or ""].environment(place)
+    return {}
 
 
 def describe(store: EpisodeStore) -> dict[str, Any]:
     """Return what `dingen data info` prints."""
-    return {
-        "format": store.provenance.format,
+    provenance, lengths = store.provenance, store.lengths
+    facts = {
+        "format": provenance.format,
         "tasks": len(store.tasks),
         "episodes": len(store),
         "steps": len(store.rewards),
         "obs_shape": list(store.observations.shape[1:]),
         "action_shape": list(store.actions.shape[1:]),
+        "discrete_actions": provenance.discrete,
         "mean_return": float(store.returns.mean()),
-        "split_by": store.provenance.split_by,
-        "warnings": list(store.provenance.warnings),
+        "min_length": int(lengths.min()),
+        "max_length": int(lengths.max()),
+        "terminated": int(store.terminated.sum()),
+        "truncated": int((~store.terminated).sum()),
+        "split_by": provenance.split_by,
     }
+    optional = {
+        "obs_parts": {name: list(shape) for name, shape in provenance.observation_parts},
+        "task_names": list(provenance.task_names),
+        "env": provenance.env_id,
+        "reference_scores": list(provenance.reference_scores or ()),
+    }
+    return (
+        facts
+        | {key: value for key, value in optional.items() if value}
+        | {"warnings": list(provenance.warnings)}
+    )
 
 
-def _holds_data(folder: Path) -> bool:
-    return os.access(folder, os.R_OK) and (native.recognises(folder) or episode_pickles.recognises(folder))
+def _formats() -> dict[str, Format]:
+    formats = {}
+    for name in FORMAT_REGISTRY.names():
+        try:
+            formats[name] = FORMAT_REGISTRY.get(name)()
+        except UserError as error:
+            _log.warning("%s", error)
+    return dict(sorted(formats.items(), key=lambda entry: entry[1].rank))
+
+
+def _format_of(path: Path, formats: Mapping[str, Format]) -> str | None:
+    with _damage_explained(path):
+        if first_bytes(path, len(_LFS_POINTER)) == _LFS_POINTER:
+            raise UserError(
+                f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository."
+            )
+        for name, candidate in formats.items():
+            try:
+                if candidate.recognises(path):
+                    return name
+            except Exception as error:
+                if FORMAT_REGISTRY.package_of(name) == "dingen":
+                    raise
+                _log.warning(
+                    "The format '%s' failed to look at %s (%r), and is passed over.", name, path, error
+                )
+    return None
+
+
+def _read(path: Path, formats: Mapping[str, Format], options: ReadOptions) -> EpisodeStore:
+    if (name := _format_of(path, formats)) is None:
+        raise _unknown(path, formats)
+    with _damage_explained(path):
+        store = formats[name].read(path, options)
+    if not isinstance(store, EpisodeStore):
+        raise UserError(
+            f"The format '{name}' read a {type(store).__name__}. Return an EpisodeStore from `read`."
+        )
+    return store.described(origin=str(path), format=name)
+
+
+def _unknown(path: Path, formats: Mapping[str, Format]) -> UserError:
+    start = first_bytes(path, 64)
+    problem = next((text for starts, text in _KNOWN_STARTS.items() if start.startswith(starts)), None)
+    if path.is_symlink() and not path.exists():
+        problem = "is a link to a file that is not there. Fetch that file, or remove the link."
+    elif not start.strip():
+        problem = "is empty. Copy or save it again."
+    elif problem is None and path.suffix.lower() in _DATA_SUFFIXES:
+        problem = f"is cut off, damaged or not a {path.suffix} file. Copy or save it again."
+    problem = problem or f"holds no data that dingen reads. The formats are: {', '.join(sorted(formats))}."
+    # In a folder, only a file that claims to be data is an error.
+    return (UserError if set(map(str.lower, path.suffixes)) & set(_DATA_SUFFIXES) else NoStepsError)(
+        f"{path} {problem}"
+    )
+
+
+def _contents(folder: Path, formats: Mapping[str, Format]) -> list[Path]:
+    with _damage_explained(folder):
+        members = members_of(folder)
+        found = [path for path in members if not path.is_dir() or _format_of(path, formats)]
+        if found and (len(found) == len(members) or any(_format_of(path, formats) for path in found)):
+            return found
+        for inner in (path for path in sorted(folder.rglob("[!.]*")) if path not in members):
+            if inner.is_dir() and _format_of(inner, formats):
+                raise UserError(
+                    f"{folder} holds no episodes itself. Name a folder inside it, such as {inner}."
+                )
+            if inner.suffix.lower() in _DATA_SUFFIXES:
+                raise UserError(
+                    f"{folder} holds no episodes itself. Name a folder inside it, such as {inner.parent}."
+                )
+    problem = "holds no data that dingen reads" if members else "is empty"
+    raise UserError(f"The dataset {folder} {problem}. Put a file for each task in it, or name one file.")
+
+
+def _has_timeouts(path: Path) -> bool:
+    with _damage_explained(path), open_hdf5(path) as file:
+        return "timeouts" in file
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
+    """A damaged file can make the library that parses it raise anything at all."""
+    try:
+        yield
+    except UserError:
+        raise
+    except PermissionError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    except MemoryError as error:
+        raise UserError(
+            f"{path} does not fit in memory. Set DINGEN_MEMORY_LIMIT lower, or split it."
+        ) from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(
+            f"{path} is cut off or damaged ({type(error).__name__}: {cause}). Copy or save it again."
+        ) from error

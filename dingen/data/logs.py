@@ -1,6 +1,7 @@
 """The `logs` env: tasks that are known only from their logged episodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -29,19 +30,30 @@ class LoggedTasks(TaskFamily):
 
     config: Config
     default_evaluator = "action_error"
+    holds_out_episodes = False
+    """Whether the tasks are only parts of one task's episodes."""
     _ids: Sequence[int] = ()
 
-    def read(self, store: EpisodeStore, split: SplitName, trained_for: Spec | None) -> None:
-        """Take the tasks from `store`, and the spec from its training tasks unless a checkpoint has one."""
+    def read(self, store: EpisodeStore, split: SplitName, trained_for: Spec | None) -> EpisodeStore:
+        """Take the tasks from `store`, and the spec from its training tasks unless a checkpoint has one.
+
+        Returns the store. If it has a single task, its episodes are dealt into five that stand in for tasks.
+        """
+        if len(store.tasks) == 1:
+            if len(store) < 2 * _TASKS_PER_TEST_TASK:
+                raise UserError(
+                    f"{store.provenance.origin} has only task {store.tasks[0]}, "
+                    f"with {len(store)} episodes, so "
+                    f"none can be held out. Add episodes, up to {2 * _TASKS_PER_TEST_TASK} or more, "
+                    "or other tasks."
+                )
+            store = replace(store, task_ids=np.arange(len(store)) % _TASKS_PER_TEST_TASK)
+            self.holds_out_episodes = True
         self._ids = store.tasks
-        if len(self._ids) < 2:
-            raise UserError(
-                f"{store.provenance.origin} has only task {self._ids[0]}, so none can be held out. "
-                "Add episodes of other tasks."
-            )
         self.test_tasks = evenly_spaced(self._ids, max(1, len(self._ids) // _TASKS_PER_TEST_TASK))
         self.spec = trained_for or self._spec_of(store, np.isin(store.task_ids, self.split(split).train))
         self.episode_length = self.spec.episode_length
+        return store
 
     @property
     def task_ids(self) -> Sequence[int]:
@@ -69,7 +81,14 @@ class LoggedTasks(TaskFamily):
         low, high = self._bound("action_low", actions.min(0)), self._bound("action_high", actions.max(0))
         if any(least > greatest for least, greatest in zip(low, high, strict=True)):
             raise UserError(f"env.action_low is {list(low)}, above env.action_high, {list(high)}. Lower it.")
-        return Spec(store.observations.shape[1:], low, high, int(store.lengths[training].max()))
+        # Whole numbers between bounds that the user has given are still a quantity.
+        is_discrete = (
+            store.provenance.discrete and self.config.action_low is None and self.config.action_high is None
+        )
+        if is_discrete:
+            low, high = (float(store.actions.min()),), (float(store.actions.max()),)
+        longest, parts = int(store.lengths[training].max()), store.provenance.observation_parts
+        return Spec(store.observations.shape[1:], low, high, longest, 0, is_discrete, parts)
 
     def _bound(self, key: str, logged: np.ndarray) -> tuple[float, ...]:
         given = getattr(self.config, key)

@@ -1,15 +1,14 @@
-"""The `meta_traj` dataset: logged episodes of many tasks."""
+"""The `meta_traj` dataset: logged episodes of one task or many."""
 
 import logging
-from pathlib import Path
 
 from pydantic import Field
 
-from dingen.config.base import AbsolutePath
 from dingen.data.dataset import Dataset
-from dingen.data.formats import episode_pickles
+from dingen.data.folders import qualities
 from dingen.data.generate import Order, behaviour_data
 from dingen.data.load import load_dataset
+from dingen.data.names import PathOrId, locate
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Quality
 from dingen.registry import DATASET_REGISTRY
@@ -19,13 +18,18 @@ _log = logging.getLogger(__name__)
 
 @DATASET_REGISTRY.register("meta_traj")
 class MetaTrajectories(Dataset):
-    """Episodes of many tasks, read from files or made by the family's behaviour policy."""
+    """Episodes of one task or many, read from files or made by the family's behaviour policy."""
 
     class Config(Dataset.Config):
         """Settings of `meta_traj`."""
 
-        path: AbsolutePath | None = None
-        """A file or folder of episodes. Without it the family makes its own data, which is cached."""
+        path: PathOrId | None = None
+        """A file, a folder of files, a D4RL id or a Minari id. Without it the family makes its own data,
+        which is cached."""
+        horizon: int | None = Field(None, ge=1)
+        """The time limit of an episode, for files that do not mark it."""
+        columns: dict[str, str | list[str] | None] = Field(default_factory=dict)
+        """Which columns or keys hold each part of a step, as in {observations: [x, y], reward: score}."""
         quality: Quality | None = None
         """Which behaviour policy makes the data, or which of a folder's files are read. Expert if unset."""
         episodes_per_task: int = Field(20, ge=1)
@@ -48,7 +52,7 @@ class MetaTrajectories(Dataset):
     def load(self) -> EpisodeStore:
         """Return the episodes at `path`, or else the family's own."""
         if self.config.path is not None:
-            return load_dataset(self.config.path, self.config.quality)
+            return self._read(self.config.path, self.config.quality)
         return behaviour_data(self.family, self.config.quality or "expert", self.config.order)
 
     def load_quality(self, quality: Quality) -> EpisodeStore:
@@ -57,8 +61,8 @@ class MetaTrajectories(Dataset):
         if config.path is None and quality == (config.quality or "expert"):
             return self.load()
         if config.path is not None:
-            if quality in episode_pickles.qualities(Path(config.path)):
-                return load_dataset(config.path, quality)
+            if quality in qualities(locate(config.path)):
+                return self._read(config.path, quality)
             _log.info(
                 "%s has no files marked %s, so the env's own such episodes are used.", config.path, quality
             )
@@ -69,3 +73,6 @@ class MetaTrajectories(Dataset):
     def further_qualities(self) -> list[Quality]:
         """List `further_prompt_qualities`. Logged data is trained on as it is."""
         return self.config.further_prompt_qualities if self.config.path is None else []
+
+    def _read(self, path: str, quality: Quality | None) -> EpisodeStore:
+        return load_dataset(path, quality, horizon=self.config.horizon, columns=self.config.columns)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dingen.errors import UserError
+from dingen.utils.memory import check_fits
 
 
 class _NotDataError(Exception):
@@ -72,7 +73,23 @@ _ADMITTED: dict[tuple[str, str], Any] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+# The unpickler in C allocates whatever a damaged length or memo index asks for.
+class _Unpickler(pickle._Unpickler):
+    def _load_bytearray8(self: Any) -> None:
+        self.append(self.read(int.from_bytes(self.read(8), "little")))
+
+    def _load_build(self: Any) -> None:
+        # On an admitted class or function, this instruction would set attributes for good.
+        if not isinstance(self.stack[-2], _Array | _Dtype | dict):
+            raise _NotDataError("a type or a function")
+        self.load_build()
+
+    dispatch = {  # noqa: RUF012
+        **pickle._Unpickler.dispatch,
+        pickle.BYTEARRAY8[0]: _load_bytearray8,
+        pickle.BUILD[0]: _load_build,
+    }
+
     def find_class(self, module: str, name: str) -> Any:
         key = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins"), name
         if key not in _ADMITTED:
@@ -83,12 +100,21 @@ class _Unpickler(pickle.Unpickler):
 def load_data_pickle(path: Path) -> Any:
     """Return the pickle's content as dicts, lists, arrays, numbers and text, or raise UserError."""
     try:
+        check_fits(path, path.stat().st_size)
         with path.open("rb") as file:
-            return _built(_Unpickler(file, encoding="latin1").load(), {})
+            content = _built(_Unpickler(file, encoding="latin1").load(), {})
+        # A small file can refer to one array any number of times.
+        check_fits(path, _expanded_size(content, {}))
+        return content
+    except UserError:
+        raise
     except _NotDataError as error:
+        fix = "Save the episodes as NumPy arrays in lists and dicts"
+        if str(error).startswith("torch"):
+            fix += ", or in DI-engine collect them with data_type='hdf5'"
         raise UserError(
             f"{path} holds {error}, which is not plain data, so it was refused and nothing in it was run. "
-            "Save the episodes as NumPy arrays in lists and dicts."
+            f"{fix}."
         ) from error
     except OSError as error:
         raise UserError(
@@ -98,6 +124,15 @@ def load_data_pickle(path: Path) -> Any:
         raise UserError(
             f"{path} is empty, cut off or not a pickle ({type(error).__name__}: {error}). Copy it again."
         ) from error
+
+
+def _expanded_size(value: Any, done: dict[int, int]) -> int:
+    if not isinstance(value, dict | list):
+        return getattr(value, "nbytes", 8)
+    if id(value) not in done:
+        items = value.values() if isinstance(value, dict) else value
+        done[id(value)] = 8 + sum(_expanded_size(item, done) for item in items)
+    return done[id(value)]
 
 
 def _built(value: Any, done: dict[int, Any]) -> Any:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from itertools import pairwise
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from dingen.envs.episode import Episode
+from dingen.envs.nested import Parts
 from dingen.errors import UserError
+from dingen.utils.memory import GrowingArray, row_chunks, rows_at_once
 
 STEP_COLUMNS = ("observations", "actions", "rewards")
 EPISODE_COLUMNS = ("task_ids", "terminated", "is_prompt", "final_observations")
-_ROWS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,19 @@ class Provenance:
     family: str | None = None
     """The task family that the files name, if they name one."""
     warnings: tuple[str, ...] = ()
+    end_flags: Literal["both", "done", "none"] = "both"
+    """What the file says of how episodes ended: termination apart from truncation, one flag that may
+    stand for either, or nothing. `load_dataset` settles the last two."""
+    discrete: bool = False
+    """Whether an action is one whole number."""
+    observation_parts: Parts = ()
+    """For dict or tuple observations: what was joined into the vector, in order."""
+    task_names: tuple[str, ...] = ()
+    """Where the file names its tasks in words, the name of each id."""
+    env_id: str | None = None
+    """The gymnasium environment that the data is from, if that is known."""
+    reference_scores: tuple[float, float] | None = None
+    """The returns that count as 0 and 100 in the normalised score, if the data has any."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,7 +49,7 @@ class EpisodeStore:
     observations: np.ndarray
     """[N, ...] float32"""
     actions: np.ndarray
-    """[N, A] float32"""
+    """[N, A] float32. A discrete action is a row of one whole number."""
     rewards: np.ndarray
     """[N] float32"""
     offsets: np.ndarray
@@ -53,28 +68,19 @@ class EpisodeStore:
     def from_episodes(cls, episodes: Iterable[Episode], provenance: Provenance | None = None) -> Self:
         """Lay episodes end to end, checking that they agree in shape and hold finite numbers."""
         provenance = provenance or Provenance()
-        checked: list[Episode] = []
+        builder, first = StoreBuilder(), None
         counts: dict[tuple[int, bool], int] = {}
         for episode in episodes:
             number = counts[episode.task, episode.is_prompt] = (
                 counts.get((episode.task, episode.is_prompt), -1) + 1
             )
             place = _place(provenance.origin, episode.task, episode.is_prompt, number)
-            checked.append(as_arrays(episode, place, like=checked[0] if checked else None))
-        if not checked:
+            episode = as_arrays(episode, place, like=first)
+            first = first or episode
+            builder.add_episode(episode)
+        if first is None:
             raise UserError(f"{provenance.origin} holds no episodes. Use a dataset with at least one.")
-        finals = [episode.final_observation for episode in checked if episode.final_observation is not None]
-        store = cls(
-            observations=np.concatenate([episode.observations for episode in checked]),
-            actions=np.concatenate([episode.actions for episode in checked]),
-            rewards=np.concatenate([episode.rewards for episode in checked]),
-            offsets=_offsets([len(episode.rewards) for episode in checked]),
-            task_ids=np.array([episode.task for episode in checked], dtype=np.int64),
-            terminated=np.array([episode.terminated for episode in checked], dtype=bool),
-            is_prompt=np.array([episode.is_prompt for episode in checked], dtype=bool),
-            final_observations=np.stack(finals) if len(finals) == len(checked) else None,
-            provenance=provenance,
-        )
+        store = cls(**builder.columns(), provenance=provenance)
         store.check_finite()
         return store
 
@@ -113,7 +119,25 @@ class EpisodeStore:
     @property
     def returns(self) -> np.ndarray:
         """Each episode's undiscounted return, in float64."""
-        return np.add.reduceat(self.rewards, self.offsets[:-1], dtype=np.float64)
+        sums = [
+            np.add.reduceat(self.rewards[rows], self.offsets[episodes] - rows.start, dtype=np.float64)
+            for episodes, rows in self.chunks()
+        ]
+        return np.concatenate([np.zeros(0), *sums])
+
+    def chunks(self) -> Iterator[tuple[slice, slice]]:
+        """Yield runs of whole episodes, of a few megabytes where episodes are shorter, with their rows."""
+        marks = np.arange(0, self.offsets[-1], rows_at_once(self.observations.shape))
+        for first, last in pairwise(np.unique([*np.searchsorted(self.offsets, marks), len(self)]).tolist()):
+            yield slice(first, last), slice(int(self.offsets[first]), int(self.offsets[last]))
+
+    def warned(self, *warnings: str) -> Self:
+        """Return the store with further warnings."""
+        return self.described(warnings=(*self.provenance.warnings, *warnings))
+
+    def described(self, **facts: Any) -> Self:
+        """Return the store with these fields of its provenance changed."""
+        return replace(self, provenance=replace(self.provenance, **facts))
 
     def training_episodes(self, tasks: Iterable[int]) -> Self:
         """Return what these tasks offer to train on: their prompt episodes only if they have no others."""
@@ -127,16 +151,21 @@ class EpisodeStore:
         """Return a store with only the episodes that the boolean mask `chosen` [E] marks."""
         if chosen.all():
             return self
-        rows = np.repeat(chosen, self.lengths)
-        columns = {name: getattr(self, name)[rows] for name in STEP_COLUMNS}
+        lengths, columns = self.lengths, dict[str, Any]()
+        for name in STEP_COLUMNS:
+            column = getattr(self, name)
+            kept = GrowingArray(column.shape[1:], int(lengths[chosen].sum()))
+            for episodes, rows in self.chunks():
+                kept.append(column[rows][np.repeat(chosen[episodes], lengths[episodes])])
+            columns[name] = kept.finish()
         for name in EPISODE_COLUMNS:
             columns[name] = None if getattr(self, name) is None else getattr(self, name)[chosen]
-        return replace(self, offsets=_offsets(self.lengths[chosen]), **columns)
+        return replace(self, offsets=offsets_of(lengths[chosen]), **columns)
 
     def check_finite(self) -> None:
         """Raise UserError at the first NaN or infinity, naming its task, episode and step."""
         for name in (*STEP_COLUMNS, "final_observations"):
-            if (column := getattr(self, name)) is None or (row := _first_bad_row(column)) is None:
+            if (column := getattr(self, name)) is None or (row := first_bad_row(column)) is None:
                 continue
             if name in STEP_COLUMNS:
                 index = int(np.searchsorted(self.offsets, row, side="right")) - 1
@@ -154,6 +183,49 @@ class EpisodeStore:
     def _preferring(self, preferred: np.ndarray, tasks: Iterable[int]) -> Self:
         has_preferred = np.isin(self.task_ids, self.task_ids[preferred])
         return self.select(np.isin(self.task_ids, list(tasks)) & (preferred | ~has_preferred))
+
+
+class StoreBuilder:
+    """Lays episodes or whole stores end to end without holding any twice. Their shapes must agree."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, GrowingArray] = {}
+        self._facts: dict[str, list[Any]] = {"lengths": [], "task_ids": [], "terminated": [], "is_prompt": []}
+        self._knows_finals = True
+
+    def add_episode(self, episode: Episode) -> None:
+        """Append an episode that has passed `as_arrays`."""
+        final = episode.final_observation
+        self._add(episode, None if final is None else final[None])
+        facts = len(episode.rewards), episode.task, episode.terminated, episode.is_prompt
+        for column, fact in zip(self._facts.values(), facts, strict=True):
+            column.append(fact)
+
+    def add_store(self, store: EpisodeStore) -> None:
+        """Append every episode of a store."""
+        self._add(store, store.final_observations)
+        for name, column in self._facts.items():
+            column += getattr(store, name).tolist()
+
+    def columns(self) -> dict[str, Any]:
+        """Return the arrays of an `EpisodeStore`. It has final observations only if every episode has."""
+        rows: dict[str, Any] = {name: column.finish() for name, column in self._rows.items()}
+        return rows | {
+            "offsets": offsets_of(self._facts["lengths"]),
+            "task_ids": np.array(self._facts["task_ids"], dtype=np.int64),
+            "terminated": np.array(self._facts["terminated"], dtype=bool),
+            "is_prompt": np.array(self._facts["is_prompt"], dtype=bool),
+            "final_observations": rows["final_observations"] if self._knows_finals else None,
+        }
+
+    def _add(self, steps: Episode | EpisodeStore, finals: np.ndarray | None) -> None:
+        self._knows_finals &= finals is not None
+        arrays = {name: getattr(steps, name) for name in STEP_COLUMNS} | {"final_observations": finals}
+        for name, rows in arrays.items():
+            if rows is not None:
+                if name not in self._rows:
+                    self._rows[name] = GrowingArray(rows.shape[1:])
+                self._rows[name].append(rows)
 
 
 def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Episode:
@@ -194,13 +266,14 @@ def _place(origin: str, task: int, is_prompt: bool, number: int) -> str:
     return f"{origin}, task {task}, {'prompt ' if is_prompt else ''}episode {number}"
 
 
-def _offsets(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Return where episodes of these lengths begin when laid end to end, and where the last ends."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-def _first_bad_row(column: np.ndarray) -> int | None:
-    for start in range(0, len(column), _ROWS_AT_ONCE):
-        finite = np.isfinite(column[start : start + _ROWS_AT_ONCE])
-        if not finite.all():
-            return start + int(np.argwhere(~finite)[0, 0])
+def first_bad_row(column: np.ndarray) -> int | None:
+    """Return the first row that holds a NaN or an infinity."""
+    for rows in row_chunks(column.shape):
+        if not (finite := np.isfinite(column[rows])).all():
+            return rows.start + int(np.argwhere(~finite)[0, 0])
     return None

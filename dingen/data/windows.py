@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dingen.data.store import EpisodeStore
+from dingen.data.store import STEP_COLUMNS, EpisodeStore
 from dingen.rl.returns import returns_to_go
+from dingen.utils.devices import as_tensor
 
 Batch: TypeAlias = dict[str, Tensor]
 # Batch size -> batch. It draws from torch's global generator, which the loop seeds at each step.
@@ -23,7 +24,8 @@ class Windows:
 
     `starts` says where one may begin: at "any" step, only where it fits "whole", or only at the
     episode's "tail". A window that is cut short is padded on the side that `pad` names. With
-    `lookahead`, each step also brings that many of the observations that follow it.
+    `lookahead`, each step also brings that many of the observations that follow it. `returns` [N]
+    replaces the undiscounted returns to go.
     """
 
     def __init__(
@@ -34,18 +36,15 @@ class Windows:
         starts: Starts = "any",
         lookahead: int = 0,
         pad: Literal["left", "right"] = "left",
+        returns: np.ndarray | None = None,
     ) -> None:
         self.device = device
         self.length = length
         self._lookahead = lookahead
         self._pad = pad
-        rewards, offsets = torch.from_numpy(store.rewards), torch.from_numpy(store.offsets)
-        self._columns = {
-            "observations": torch.from_numpy(store.observations).to(device),
-            "actions": torch.from_numpy(store.actions).to(device),
-            "rewards": rewards.to(device),
-            "returns_to_go": returns_to_go(rewards, offsets).to(device),
-        }
+        columns = {name: getattr(store, name) for name in STEP_COLUMNS}
+        columns["returns_to_go"] = _returns_to_go(store) if returns is None else returns
+        self._columns = {name: as_tensor(column, device) for name, column in columns.items()}
         # Every allowed start gets a number, task by task, so that a task's starts are one range.
         order = np.argsort(store.task_ids, kind="stable")
         lengths = store.lengths[order]
@@ -103,3 +102,11 @@ class Windows:
             )
             batch["future_mask"] = mask[..., None] & (ahead < lengths)
         return {**batch, "timesteps": timesteps, "mask": mask}
+
+
+def _returns_to_go(store: EpisodeStore) -> np.ndarray:
+    returns = np.empty(len(store.rewards), dtype=np.float32)
+    for episodes, rows in store.chunks():
+        offsets = store.offsets[episodes.start : episodes.stop + 1] - rows.start
+        returns[rows] = returns_to_go(torch.tensor(store.rewards[rows]), torch.from_numpy(offsets)).numpy()
+    return returns

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from dingen.config.base import Component
+from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 
@@ -103,6 +104,8 @@ class TaskFamily(Component):
                 "Set dataset.path to logged episodes, or dataset.quality=random."
             )
         low, high = self.spec.action_low, self.spec.action_high
+        if self.spec.discrete:
+            return lambda seen, _, rng: rng.integers(int(low[0]), int(high[0]) + 1, (len(seen), 1))
         return lambda observations, _, rng: rng.uniform(low, high, (len(observations), len(low)))
 
     def data_version(self, quality: Quality) -> str:
@@ -142,14 +145,28 @@ class TaskFamily(Component):
             raise UserError(f"`make_env` of the env '{name}' returned {env!r}. Return a gymnasium.Env.")
         with env:
             observations, actions = env.observation_space, env.action_space
-        if not isinstance(observations, Box):
+        if not _is_numeric(observations):
             raise UserError(
                 f"The env '{name}' observes {observations}. Wrap it in gymnasium's FlattenObservation."
             )
-        if not (isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded()):
-            raise UserError(f"The env '{name}' acts in {actions}. Give it a bounded Box with one axis.")
-        low, high = tuple(actions.low.tolist()), tuple(actions.high.tolist())
-        return Spec(observations.shape, low, high, self.episode_length, self.parameters.shape[1])
+        if isinstance(actions, Discrete):
+            low, high = [float(actions.start)], [float(actions.start + actions.n - 1)]
+        elif isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded():
+            low, high = actions.low.tolist(), actions.high.tolist()
+        else:
+            raise UserError(
+                f"The env '{name}' acts in {actions}. Give it a bounded Box with one axis, or a Discrete."
+            )
+        example = observations.sample()
+        return Spec(
+            flat_observation(example).shape,
+            tuple(low),
+            tuple(high),
+            self.episode_length,
+            self.parameters.shape[1],
+            discrete=isinstance(actions, Discrete),
+            observation_parts=parts_of(example),
+        )
 
     def split(self, name: SplitName) -> Split:
         """Return the tasks to train on and those to score on."""
@@ -188,6 +205,12 @@ class TaskFamily(Component):
             choice = f"from 0 to {len(known) - 1}" if isinstance(known, range) else f"of {list(known)}"
             raise UserError(f"env.{key} is {list(ids)}. Give one or more ids {choice}.")
         return ids
+
+
+def _is_numeric(space: gymnasium.Space) -> bool:
+    if isinstance(space, Dict | Tuple):
+        return all(map(_is_numeric, space.values() if isinstance(space, Dict) else space))
+    return isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete)
 
 
 def evenly_spaced(tasks: Sequence[int], count: int) -> list[int]:

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from dingen.envs.nested import Parts
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -15,6 +17,10 @@ class Spec:
     """The most steps that an episode can have."""
     task_size: int = 0
     """How many numbers describe a task."""
+    discrete: bool = False
+    """Whether an action is one whole number, from `action_low[0]` to `action_high[0]`."""
+    observation_parts: Parts = ()
+    """For dict or tuple observations: what was joined into the vector, in order."""
 
     @property
     def observation_size(self) -> int:
@@ -22,6 +28,11 @@ class Spec:
         return math.prod(self.observation_shape)
 
     @property
+    def action_shape(self) -> tuple[int, ...]:
+        """The shape of a raw action in stores and batches. A discrete one is a row of one number."""
+        return (len(self.action_low),)
+
+    @property
     def action_size(self) -> int:
-        """The length of an action."""
-        return len(self.action_low)
+        """The length of an action as networks see it. A discrete one is one-hot."""
+        return round(self.action_high[0] - self.action_low[0]) + 1 if self.discrete else len(self.action_low)

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from dingen.envs.family import TaskFamily
+from dingen.envs.nested import flat_observation
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,20 @@ class TaskEnvs:
             self._envs[index] = self.family.make_env(parameters)
         elif task != self.tasks[index]:
             self._envs[index] = self.family.switch_env(self._envs[index], parameters)
-        self.observations[index], _ = self._envs[index].reset(seed=seed)
+        self.observations[index] = flat_observation(self._envs[index].reset(seed=seed)[0])
         self.tasks[index], self.running[index], self._elapsed[index] = task, True, 0
 
     def step(self, actions: np.ndarray) -> Steps:
         """Step the running environments, and update `observations` and `running` in place."""
         count = len(self.running)
         steps = Steps(np.zeros(count), np.zeros(count, dtype=bool), [{}] * count)
+        spec = self.family.spec
+        given = actions[:, 0].astype(int).tolist() if spec.discrete else actions
         for index in np.flatnonzero(self.running).tolist():
-            observation, reward, terminated, truncated, info = self._envs[index].step(actions[index])
-            self.observations[index] = observation
+            observation, reward, terminated, truncated, info = self._envs[index].step(given[index])
+            self.observations[index] = (
+                flat_observation(observation) if spec.observation_parts else observation
+            )
             steps.rewards[index], steps.terminated[index], steps.infos[index] = reward, terminated, info
             self.running[index] = not (terminated or truncated)
         self._elapsed += 1

@@ -17,12 +17,11 @@ from dingen.registry import EVALUATOR_REGISTRY
 from dingen.utils.seeds import derive_seed
 
 _ERROR = "action error"
-_REFERENCE = "error of the mean action"
 
 
 @EVALUATOR_REGISTRY.register("action_error")
 class ActionErrorEvaluator(Evaluator):
-    """Minus the mean squared error of the policy's actions, along logged episodes of each task."""
+    """Minus the mean squared error of the policy's actions along logged episodes, or their error rate."""
 
     class Config(Evaluator.Config):
         """Settings of `action_error`."""
@@ -49,6 +48,10 @@ class ActionErrorEvaluator(Evaluator):
         """Replay each task's episodes. No demonstration is among them."""
         rows: list[dict[str, float | int | str]] = []
         errors, references = [], []
+        discrete = self.family.spec.discrete
+        usual_name, measure = (
+            ("commonest", "share of wrong actions") if discrete else ("mean", "mean squared error")
+        )
         for task in self.tasks:
             shown, scored = self._shown_and_scored(task)
             tasks = [task] * len(scored)
@@ -59,20 +62,21 @@ class ActionErrorEvaluator(Evaluator):
                 self.family.parameters[tasks] if policy.needs_task_parameters else None,
             )
             logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
-            mean_action = np.concatenate([episode.actions for episode in shown]).mean(0)
-            errors.append(float(np.square(replay(policy.actor(briefing), scored) - logged).mean()))
-            references.append(float(np.square(mean_action - logged).mean()))
-            rows.append({"task": task, "steps": len(logged), _ERROR: errors[-1], _REFERENCE: references[-1]})
+            usual = _usual_action(np.concatenate([episode.actions for episode in shown]), discrete)
+            errors.append(_error(replay(policy.actor(briefing), scored), logged, discrete))
+            references.append(_error(usual, logged, discrete))
+            row = {"task": task, "steps": len(logged), _ERROR: errors[-1]}
+            rows.append({**row, f"error of the {usual_name} action": references[-1]})
         names = [str(task) for task in self.tasks]
         series = [
             Series("policy", names, errors, "bars"),
-            Series("the demonstrations' mean action", names, references, "bars"),
+            Series(f"the demonstrations' {usual_name} action", names, references, "bars"),
         ]
         return Evaluation(
             -float(np.mean(errors)),
             {task: -error for task, error in zip(self.tasks, errors, strict=True)},
             rows,
-            [Chart("Action error by task", "task", "mean squared error", series)],
+            [Chart("Action error by task", "task", measure, series)],
         )
 
     def _shown_and_scored(self, task: int) -> tuple[list[Episode], list[Episode]]:
@@ -83,6 +87,17 @@ class ActionErrorEvaluator(Evaluator):
         if not (shown and scored):
             shown, scored = episodes[:1], episodes[1:]
         return shown, scored[: self.config.episodes_per_task]
+
+
+def _usual_action(actions: np.ndarray, discrete: bool) -> np.ndarray:
+    if not discrete:
+        return actions.mean(0)
+    values, counts = np.unique(actions, return_counts=True)
+    return values[counts.argmax()]
+
+
+def _error(actions: np.ndarray, logged: np.ndarray, discrete: bool) -> float:
+    return float((actions != logged if discrete else np.square(actions - logged)).mean())
 
 
 def replay(actor: Actor, episodes: Sequence[Episode]) -> np.ndarray:

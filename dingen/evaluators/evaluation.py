@@ -37,6 +37,8 @@ class Evaluation:
     table: list[dict[str, float | int | str]] = field(default_factory=list)
     """Rows to print and to show in the report. By default, `per_task` is shown."""
     charts: list[Chart] = field(default_factory=list)
+    normalised_score: float | None = None
+    """The score on a scale that compares across tasks, where 0 is poor play and 100 an expert's."""
 
     def __post_init__(self) -> None:
         self.score = float(self.score)

@@ -42,6 +42,8 @@ class MetaEvaluator(Evaluator):
         """Whole episodes played on each task, each with its own start and its own prompt or context."""
         wrong_task: bool = False
         """Show each task another scored task's context. It is a control: the score should collapse."""
+        explore: bool = False
+        """Let a stochastic policy sample its actions, as it does when it collects data."""
 
     config: Config
 
@@ -78,7 +80,7 @@ class MetaEvaluator(Evaluator):
         count = self.config.episodes_per_task
         tasks = [task for task in scored for _ in range(count)]
         seeds = [derive_seed(seed, task, number) for task in scored for number in range(count)]
-        briefing = Briefing(tasks, seeds)
+        briefing = Briefing(tasks, seeds, explore=self.config.explore)
         if policy.needs_task_parameters:
             briefing = replace(briefing, task_parameters=self.family.parameters[tasks])
         with TaskEnvs(self.family, len(tasks)) as envs:

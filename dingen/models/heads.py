@@ -1,4 +1,4 @@
-"""From a network's features to actions in [-1, 1]."""
+"""From a network's features to actions in [-1, 1], or to the scores of discrete ones."""
 
 import math
 
@@ -23,6 +23,22 @@ class SquaredErrorHead(nn.Module):
     def loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Return the squared error [...], averaged over the action's entries."""
         return (self.act(features) - actions).square().mean(-1)
+
+
+class CategoricalHead(nn.Module):
+    """A score for each discrete action, trained by cross-entropy."""
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, actions)
+
+    def act(self, features: Tensor) -> Tensor:
+        """Map [..., F] to logits [..., A]."""
+        return self.linear(features)
+
+    def loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return the negative log-likelihood [...] of one-hot actions."""
+        return -(self.act(features).log_softmax(-1) * actions).sum(-1)
 
 
 class MixtureHead(nn.Module):

@@ -61,6 +61,26 @@ class ActionScaler(nn.Module):
         return unit.clamp(-1, 1) * self.radius + self.centre
 
 
+class OneHotActions(nn.Module):
+    """What `ActionScaler` is to continuous actions: a raw [..., 1] becomes [..., choices]."""
+
+    choices: Tensor
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.register_buffer(
+            "choices", spec.action_low[0] + torch.arange(spec.action_size, dtype=torch.float32)
+        )
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """Return 1 at the action taken, and 0 at the others."""
+        return (raw == self.choices).to(raw.dtype)
+
+    def restore(self, scores: Tensor) -> Tensor:
+        """Return the action with the highest score."""
+        return self.choices[scores.argmax(-1, keepdim=True)]
+
+
 def shown_columns(spec: Spec, ignored: list[int]) -> Tensor:
     """Return the indices of the flattened observation that `policy.ignore_columns` leaves."""
     size = spec.observation_size

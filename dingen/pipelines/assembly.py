@@ -73,9 +73,14 @@ class Assembly:
 
     def scored_on(self, trained_tasks: Iterable[int]) -> str:
         """Say what the score is measured on, given every task that the weights have learned from."""
+        if len(self.family.task_ids) == 1:
+            return "fresh episodes"
+        unit = (
+            "episodes" if isinstance(self.family, LoggedTasks) and self.family.holds_out_episodes else "tasks"
+        )
         if set(trained_tasks) & set(self.split.evaluation):
-            return "seen tasks"
-        return "validation tasks" if self.config.evaluator.split == "validation" else "held-out tasks"
+            return f"seen {unit}"
+        return f"validation {unit}" if self.config.evaluator.split == "validation" else f"held-out {unit}"
 
 
 def assemble(config: RunConfig, to_train: bool, trained_for: Spec | None = None) -> Assembly:
@@ -95,7 +100,7 @@ def assemble(config: RunConfig, to_train: bool, trained_for: Spec | None = None)
     # Weights are drawn on the CPU, so that a seed gives the same start on every device.
     torch.manual_seed(derive_seed(config.seed, "weights"))
     policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
-    if policy.needs_task_parameters and not spec.task_size:
+    if policy.needs_task_parameters and not spec.task_size and len(family.task_ids) > 1:
         raise UserError(
             f"The policy '{config.policy.type}' is told its task, but the tasks of the env "
             f"'{config.env.type}' are not numbers. Make each a number, or a list or dict of numbers."

@@ -38,6 +38,7 @@ class EvaluatePipeline(Pipeline):
             "finished",
             config.seed,
             score=evaluation.score,
+            normalised_score=evaluation.normalised_score,
             scored_on=assembly.scored_on(checkpoint.progress["trained_tasks"]),
             per_task=evaluation.per_task,
             table=evaluation.table,

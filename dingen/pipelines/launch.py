@@ -12,7 +12,7 @@ from dingen.config.schema import RunConfig
 from dingen.config.validate import NEEDS_CONFIG, UnknownTypeError, validate_config, without_imports
 from dingen.errors import UserError
 from dingen.pipelines.base import Job
-from dingen.registry import PIPELINE_REGISTRY
+from dingen.registry import ENV_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 
@@ -89,7 +89,27 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
 def _resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
     values = copy.deepcopy(values)
     apply_overrides(values, changes)
+    _take_env_from_dataset(values)
     return validate_config(values)
+
+
+def _take_env_from_dataset(values: dict[str, Any]) -> None:
+    """Let a dataset that names its environment fill in what a single-task env leaves open."""
+    dataset, env = values.get("dataset"), values.get("env") or {}
+    if not (isinstance(dataset, dict) and isinstance(env, dict) and isinstance(dataset.get("path"), str)):
+        return
+    from dingen.data.load import suggested_env
+
+    facts = {key: value for key, value in suggested_env(dataset["path"]).items() if value}
+    name = env.get("type") or ("gym" if facts or "id" in env else None)
+    if name in ENV_REGISTRY.names() and "reference_scores" in ENV_REGISTRY.get(name).Config.model_fields:
+        if name == "d4rl":
+            facts = {"id": dataset["path"], "reference_scores": facts.get("reference_scores")}
+        elif name != "gym" or env.get("id") not in (None, facts.get("id")):
+            facts = {key: facts[key] for key in facts if key == "reference_scores"}
+        values["env"] = (
+            facts | {key: value for key, value in env.items() if value is not None} | {"type": name}
+        )
 
 
 def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:

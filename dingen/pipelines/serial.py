@@ -147,6 +147,7 @@ def _conclude(training: Training, assembly: Assembly, status: Status, reason: st
     if status == "finished" and (evaluation := training.evaluation):
         write_json(folder.evaluation, asdict(evaluation))
         result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
+        result = replace(result, normalised_score=evaluation.normalised_score)
     write_json(folder.result, result.to_dict())
     write_report(folder, result)
     return result

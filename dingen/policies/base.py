@@ -14,9 +14,10 @@ from dingen.data.dataset import TrainingData, check_shapes
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
+from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.scalers import ActionScaler, Standardizer
+from dingen.models.scalers import ActionScaler, OneHotActions, Standardizer
 from dingen.policies.actor import Actor, Briefing, StatelessActor
 from dingen.policies.updates import LearnConfig, Loss, Stage, Update
 
@@ -43,6 +44,8 @@ class Policy(nn.Module, Component):
 
     online: ClassVar[bool] = False
     """Whether it learns from a collector and not from a dataset."""
+    takes_discrete_actions: ClassVar[bool] = False
+    """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
     needs_demonstrations = False
     needs_task_parameters = False
     needs_rewards = False
@@ -50,10 +53,15 @@ class Policy(nn.Module, Component):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__()
+        if spec.discrete and not self.takes_discrete_actions:
+            raise UserError(
+                f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
+                "Choose bc, dt or prompt_dt."
+            )
         self.config = config
         self.spec = spec
         self.observation_scaler = Standardizer(spec.observation_shape)
-        self.action_scaler = ActionScaler(spec)
+        self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
         self._episode_begun = False
 
@@ -61,6 +69,10 @@ class Policy(nn.Module, Component):
     def device(self) -> torch.device:
         """Where its parameters are."""
         return self.observation_scaler.mean.device
+
+    def states(self, observations: Tensor) -> Tensor:
+        """Return raw observations [..., *shape] standardised and flattened, as [..., S]."""
+        return self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""
@@ -119,22 +131,36 @@ class Policy(nn.Module, Component):
             if store := _as_store(demonstration):
                 check_shapes(store, self.spec, "the policy")
         if self.needs_task_parameters:
+            task = task if self.spec.task_size else ()
             if task is None or np.size(task) != self.spec.task_size:
                 raise UserError(
                     f"{name} needs {self.spec.task_size} task parameters. Call policy.reset(task=...)."
                 )
-            parameters = np.reshape(task, (1, -1))
+            parameters = np.reshape(task, (1, self.spec.task_size))
         self.eval()
         with torch.no_grad():
             self._episode_actor = self.actor(Briefing([0], [seed], store, parameters))
         self._episode_begun = False
 
-    def act(self, observation: Any, reward: Any = None) -> np.ndarray:
-        """Return the action for one raw observation. `reward` is what the previous action earned."""
+    def act(self, observation: Any, reward: Any = None) -> Any:
+        """Return the action for one raw observation: an array, or an int if actions are discrete.
+
+        `reward` is what the previous action earned.
+        """
         if self._episode_actor is None:
             self.reset()
         assert self._episode_actor is not None
-        observation = np.asarray(observation)
+        if (
+            isinstance(observation, Mapping)
+            and (parts := parts_of(observation)) != self.spec.observation_parts
+        ):
+            raise UserError(
+                f"The observation has the parts {dict(parts)}, but the policy was trained on "
+                f"{dict(self.spec.observation_parts) or 'plain arrays'}. Pass one from the same environment."
+            )
+        observation = flat_observation(
+            observation if self.spec.observation_parts else np.asarray(observation)
+        )
         if observation.shape != self.spec.observation_shape:
             raise UserError(
                 f"The observation has shape {observation.shape}, but the policy was trained on "
@@ -146,7 +172,8 @@ class Policy(nn.Module, Component):
                 "policy.act(observation, reward), or policy.reset(...) if a new episode begins."
             )
         self._episode_begun = True
-        return self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
+        action = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
+        return int(action[0]) if self.spec.discrete else action
 
 
 def _as_store(demonstration: Demonstration) -> EpisodeStore | None:

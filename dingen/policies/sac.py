@@ -1,6 +1,5 @@
 """Soft Actor-Critic (Haarnoja et al., 2018), conditioned on the task's parameters."""
 
-import copy
 import math
 
 import torch
@@ -11,6 +10,7 @@ from dingen.config.base import ComponentConfig, part
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
+from dingen.models.critics import TwinCritics, frozen_copy
 from dingen.models.heads import squashed_gaussian
 from dingen.models.scalers import Standardizer, shown_columns
 from dingen.policies.actor import Actor, Briefing, StatelessActor
@@ -72,9 +72,8 @@ class SAC(Policy):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.actor_network = TaskActorNetwork(config, spec)
-        critic_inputs = self.actor_network.input_size + spec.action_size
-        self.critics = nn.ModuleList(MODEL_REGISTRY.build(config.model, critic_inputs, 1) for _ in range(2))
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.critics = TwinCritics.build(config.model, self.actor_network.input_size, spec.action_size)
+        self.target_critics = frozen_copy(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
 
     def fit_first_steps(self, steps: Batch) -> None:
@@ -96,11 +95,11 @@ class SAC(Policy):
         with torch.no_grad():
             following = self.actor_network.inputs(batch["next_observations"], batch["task_parameters"])
             actions, log_density = self.actor_network(following, torch.randn_like(batch["actions"]))
-            values = _values(self.target_critics, following, actions).amin(0)
+            values = self.target_critics(following, actions).amin(0)
             soft_values = values - self.log_temperature.exp() * log_density
             targets = td_target(batch["rewards"], soft_values, batch["terminated"], self.config.discount)
         inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
-        values = _values(self.critics, inputs, self.action_scaler(batch["actions"]))
+        values = self.critics(inputs, self.action_scaler(batch["actions"]))
         return Loss.mean((values - targets).square().mean(0), value=values.mean())
 
     def actor_loss(self, batch: Batch) -> Loss:
@@ -108,7 +107,7 @@ class SAC(Policy):
         inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
         actions, log_density = self.actor_network(inputs, torch.randn_like(batch["actions"]))
         temperature = self.log_temperature.exp().detach()
-        actor_terms = temperature * log_density - _values(self.critics, inputs, actions).amin(0)
+        actor_terms = temperature * log_density - self.critics(inputs, actions).amin(0)
         entropy_excess = -log_density.detach() - self.config.entropy_per_action * self.spec.action_size
         terms = actor_terms + self.log_temperature * entropy_excess
         return Loss.mean(terms, entropy=-log_density.mean(), temperature=temperature)
@@ -124,8 +123,3 @@ class SAC(Policy):
             return self.action_scaler.restore(actions)
 
         return StatelessActor(self.device, decide)
-
-
-def _values(critics: nn.ModuleList, inputs: Tensor, actions: Tensor) -> Tensor:
-    joined = torch.cat([inputs, actions], dim=1)
-    return torch.stack([critic(joined).squeeze(1) for critic in critics])

@@ -7,6 +7,7 @@ MODEL_REGISTRY = Registry("model")
 PROCESS_REGISTRY = Registry("process")
 SAMPLER_REGISTRY = Registry("sampler")
 DATASET_REGISTRY = Registry("dataset")
+FORMAT_REGISTRY = Registry("format")
 COLLECTOR_REGISTRY = Registry("collector")
 ENV_REGISTRY = Registry("env")
 EVALUATOR_REGISTRY = Registry("evaluator")
@@ -23,6 +24,7 @@ REGISTRIES = {
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
         DATASET_REGISTRY,
+        FORMAT_REGISTRY,
         COLLECTOR_REGISTRY,
         ENV_REGISTRY,
         EVALUATOR_REGISTRY,

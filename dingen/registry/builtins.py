@@ -4,9 +4,8 @@ from dingen.registry import REGISTRIES
 
 MODULES = {
     "policy": {
-        "metadiffuser": "policies.metadiffuser",
-        "prompt_dt": "policies.prompt_dt",
-        "sac": "policies.sac",
+        name: f"policies.{name}"
+        for name in ("bc", "diffuser", "dt", "iql", "metadiffuser", "prompt_dt", "sac", "td3bc")
     },
     "model": {
         "denoising_transformer": "models.denoising_transformer",
@@ -19,15 +18,26 @@ MODULES = {
     "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
     "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
     "dataset": {"meta_traj": "data.meta_traj"},
+    "format": {
+        **{
+            name: f"data.formats.{name}"
+            for name in ("csv", "d3rlpy", "d4rl", "macaw", "minari", "npz", "parquet")
+        },
+        **dict.fromkeys(("di-engine", "meta_traj"), "data.formats.di_engine"),
+        "dingen": "data.formats.native",
+        "pickle": "data.formats.pickles",
+    },
     "collector": {"replay": "pipelines.replay_collector"},
-    "env": {"logs": "data.logs"},
+    "env": {"d4rl": "envs.d4rl", "gym": "envs.single", "logs": "data.logs"},
     "evaluator": {
         "action_error": "evaluators.action_error",
+        "episodes": "evaluators.episodes",
         "finetune": "pipelines.finetune_evaluator",
         "meta": "evaluators.meta",
     },
     "pipeline": {
         "serial_pipeline": "pipelines.serial",
+        "benchmark": "pipelines.benchmark",
         "collect": "pipelines.collect",
         "eval": "pipelines.evaluate",
     },

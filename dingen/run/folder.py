@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,11 @@ class RunFolder:
                 f"{self.path} already holds a run. Add --resume to continue it, or choose another --run-dir."
             )
 
+    def check_no_run(self) -> None:
+        """Raise UserError if this is the folder of one run, where a folder of many is wanted."""
+        if self.checkpoints.exists() or self.metrics.exists():
+            raise UserError(f"{self.path} holds a single run. Choose another --run-dir.")
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against other processes. The claim ends with this process, however it ends."""
@@ -105,6 +110,14 @@ class RunFolder:
                 f"{self.path} has no readable config.json. Name a run's folder, or give its config with -c."
             )
         return config
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Return the lines of metrics.jsonl, less any that a crash cut short."""
+        lines = []
+        for text in self.metrics.read_bytes().splitlines() if self.metrics.exists() else ():
+            with suppress(ValueError):
+                lines.append(json.loads(text))
+        return lines
 
 
 @contextmanager

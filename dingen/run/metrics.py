@@ -58,7 +58,7 @@ class MetricsLog:
     """Appends lines to a run's logs, after dropping those past the iteration that it resumes from."""
 
     def __init__(self, folder: RunFolder, train_iter: int) -> None:
-        kept = [line for line in read_metrics(folder) if line["train_iter"] <= train_iter]
+        kept = [line for line in folder.read_metrics() if line["train_iter"] <= train_iter]
         write_text(folder.metrics, "".join(json.dumps(line) + "\n" for line in kept))
         self._path = folder.metrics
         self._board = SummaryWriter(str(folder.tensorboard), purge_step=train_iter + 1, flush_secs=10)
@@ -74,14 +74,3 @@ class MetricsLog:
     def close(self) -> None:
         """Flush TensorBoard's events."""
         self._board.close()
-
-
-def read_metrics(folder: RunFolder) -> list[dict[str, Any]]:
-    """Return the lines of metrics.jsonl, less any that a crash cut short."""
-    lines = []
-    for text in folder.metrics.read_bytes().splitlines() if folder.metrics.exists() else ():
-        try:
-            lines.append(json.loads(text))
-        except ValueError:
-            continue
-    return lines

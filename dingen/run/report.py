@@ -1,6 +1,5 @@
 """report.html: one page, drawn from a run folder's files, that needs nothing else to open."""
 
-import base64
 import json
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -9,44 +8,28 @@ from typing import Any
 from tabulate import tabulate
 
 from dingen.run.folder import RunFolder
-from dingen.run.metrics import read_metrics
-from dingen.run.plots import draw
+from dingen.run.page import gallery, page
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
 from dingen.utils.files import write_text
 
 _NOT_CURVES = ("train_iter", "stage", "score", "env_step")
 _MOST_POINTS = 2000
-_CSS = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; }
-body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { margin-bottom: 0; overflow-wrap: anywhere; }
-h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
-.score { font-size: 1.3rem; margin: .5rem 0; }
-.facts { color: #57606a; }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
-img { width: 100%; }
-table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
-pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
-"""
 
 
 def write_report(folder: RunFolder, result: Result) -> None:
     """Write the report of a run that has ended, in whichever way."""
     config = folder.read_config()
-    name = escape(str(config["exp_name"]))
-    body = [f"<h1>{name}</h1>", _headline(result, config)]
+    name = str(config["exp_name"])
+    body = [f"<h1>{escape(name)}</h1>", _headline(result, config)]
     if result.score is not None:
         charts = json.loads(folder.evaluation.read_bytes())["charts"]
         rows = result.rows()
         table = tabulate(rows, headers="keys", tablefmt="html", floatfmt=column_formats(rows))
-        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, _gallery(charts)]
-    body += ["<h2>Learning curves</h2>", _gallery(list(_curves(read_metrics(folder), result)))]
+        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, gallery(charts)]
+    body += ["<h2>Learning curves</h2>", gallery(list(_curves(folder.read_metrics(), result)))]
     body += ["<h2>Config</h2>", f"<pre>{escape(json.dumps(config, indent=2, ensure_ascii=False))}</pre>"]
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    page = f'<!doctype html>\n<html lang="en">{head}<title>{name}</title><style>{_CSS}</style>\n'
-    write_text(folder.report, page + "\n".join(body) + "\n</html>\n")
+    write_text(folder.report, page(name, body))
 
 
 def _headline(result: Result, config: Mapping[str, Any]) -> str:
@@ -88,11 +71,3 @@ def _series(lines: list[dict[str, Any]], name: str) -> dict[str, Any] | None:
 
 def _chart(title: str, y_label: str, series: dict[str, Any]) -> dict[str, Any]:
     return {"title": title, "x_label": "training iteration", "y_label": y_label, "series": [series]}
-
-
-def _gallery(charts: list[dict[str, Any]]) -> str:
-    images = []
-    for chart in charts:
-        source = "data:image/svg+xml;base64," + base64.b64encode(draw(chart)).decode()
-        images.append(f'<img alt="{escape(chart["title"])}" src="{source}">')
-    return f'<div class="charts">{"".join(images)}</div>'

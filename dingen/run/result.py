@@ -21,6 +21,8 @@ class Result:
     """The final policy's score. A run that did not finish has none."""
     scored_on: str = ""
     """What the score was measured on, such as "held-out tasks" or "seen tasks"."""
+    normalised_score: float | None = None
+    """The score between the env's reference scores, from 0 to 100, if it has any."""
     initial_score: float | None = None
     """The score before training."""
     per_task: dict[int, float] = field(default_factory=dict)

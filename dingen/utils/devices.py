@@ -1,7 +1,9 @@
 """Choosing a device, and seeding its generator."""
 
 import re
+import warnings
 
+import numpy as np
 import torch
 
 from dingen.errors import UserError
@@ -22,6 +24,13 @@ def choose_device(name: str, key: str) -> torch.device:
             f"{key} is '{name}', but torch {torch.__version__} finds {found}. Set it to auto or cpu."
         )
     return torch.device("cuda", index)
+
+
+def as_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Return the array on `device`, to read from. On the CPU it is not copied, even if it maps a file."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device)
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from dingen.errors import UserError
 
 PARTIAL_PREFIX = ".partial-"
@@ -20,23 +22,45 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_UNMARKED = ["cp1252", "gb18030", "cp932", "cp949", "cp1251", "utf_16_le", "utf_16_be", "latin_1"]
+
+
+def cache_folder() -> Path:
+    """Return where generated and downloaded data is kept."""
+    return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()
 
 
 def read_text(path: Path) -> str:
-    """Decode a file in UTF-8, a marked Unicode encoding or Windows-1252, with any line ends."""
+    """Decode a file in any common encoding, with any line ends."""
     try:
-        raw = path.read_bytes()
+        text = decoded(path.read_bytes())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if text is None:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    return text
+
+
+def decoded(raw: bytes) -> str | None:
+    """Return the text that these bytes hold, or None if they hold none."""
     marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    try:
+        text = raw.decode(marked[0] if marked else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text and not marked:
+        from charset_normalizer import from_bytes  # It is slow to import, and most files never get here.
+
+        matches = from_bytes(raw, cp_isolation=_UNMARKED, threshold=1.0)
+        # Too few letters tell the single-byte encodings apart, so Windows's Western one wins a tie.
+        best = min(matches, key=_rank, default=None)
+        text = text if best is None else str(best)
+    return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _rank(match: Any) -> tuple[bool, float, int]:
+    order = min(_UNMARKED.index(name) for name in match.could_be_from_charset)
+    return "\0" in str(match), round(match.chaos, 1), order
 
 
 def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
@@ -60,9 +84,16 @@ def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
 
 def write_text(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a reader sees the old text or the new."""
+    with new_file(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to write to, then sync that file and rename it to `path`."""
     partial = _partial_beside(path)
     try:
-        partial.write_text(text, encoding="utf-8")
+        yield partial
         _sync(partial)
         partial.replace(path)
     finally:
@@ -92,7 +123,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     partial.mkdir(parents=True)
     try:
         yield partial
-        for file in partial.iterdir():
+        for file in partial.rglob("*"):
             _sync(file)
         _sync(partial)
         if path.is_dir():

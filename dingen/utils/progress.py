@@ -23,7 +23,7 @@ class _OneLineEach:
         self._stream.flush()
 
 
-def progress_bar(description: str, total: int, initial: int = 0) -> "tqdm[Any]":
+def progress_bar(description: str, total: int, initial: int = 0, in_bytes: bool = False) -> "tqdm[Any]":
     """Return a bar on standard error. With no terminal it prints a line now and then."""
     options: dict[str, Any] = {"dynamic_ncols": True}
     if not sys.stderr.isatty():
@@ -33,4 +33,6 @@ def progress_bar(description: str, total: int, initial: int = 0) -> "tqdm[Any]":
             "maxinterval": 4 * _LOG_FILE_INTERVAL_SECONDS,
             "ascii": True,
         }
-    return tqdm(desc=description, total=total, initial=initial, bar_format=_FORMAT, **options)
+    return tqdm(
+        desc=description, total=total, initial=initial, unit_scale=in_bytes, bar_format=_FORMAT, **options
+    )

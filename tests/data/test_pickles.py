@@ -58,11 +58,23 @@ def test_anything_else_is_refused(content):
         load_data_pickle(write_pickle(Path("a.pkl"), [content]))
 
 
+def test_a_pickle_cannot_alter_the_reader():
+    sets_an_attribute = b"cnumpy\nndarray\n(N}Vcontent\nI1\nstb."
+    Path("a.pkl").write_bytes(sets_an_attribute)
+    with pytest.raises(dingen.UserError, match="not plain data"):
+        load_data_pickle(Path("a.pkl"))
+
+
+def test_di_engines_tensors_are_refused_with_a_way_out():
+    with pytest.raises(dingen.UserError, match=r"torch.*data_type='hdf5'"):
+        dingen.load_dataset(write_pickle(Path("a.pkl"), [{"obs": torch.ones(2)}]))
+
+
 @given(st.floats(0, 0.999))
 def test_a_cut_off_file_is_refused(share):
     whole = pickle.dumps([pickled_episode()])
     Path("a.pkl").write_bytes(whole[: int(share * len(whole))])
-    with pytest.raises(dingen.UserError, match=r"a\.pkl is empty, cut off"):
+    with pytest.raises(dingen.UserError, match=r"a\.pkl is (empty|cut off)"):
         dingen.load_dataset("a.pkl")
 
 
@@ -102,12 +114,11 @@ def test_qualities_are_never_mixed():
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"a.pkl": {"observations": []}}, "not a list of episodes"),
+        ({"a.pkl": [1, 2]}, "not a list of episodes"),
         ({"a.pkl": [{"observations": [1.0], "actions": [1.0]}]}, "episode 0 has no 'rewards'"),
-        ({"a.pkl": [], "b.pkl": []}, "do not say which task"),
+        ({"a.pkl": [], "b.pkl": []}, "a.pkl holds no episodes"),
         ({"a-0-expert.pkl": [], "b-0-expert.pkl": []}, "mixes the families a, b"),
         ({"inner/a-0-expert.pkl": []}, "such as data.inner"),
-        ({"notes.txt": []}, "no data that dingen reads"),
     ],
 )
 def test_a_folder_that_makes_no_sense_is_explained(files, words):

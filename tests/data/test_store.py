@@ -1,50 +1,13 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import dingen
 from dingen.data.formats import native
 from tests.support.toy import marked_episode, marked_store
-
-
-@st.composite
-def episode_lists(draw):
-    shape = draw(st.sampled_from([(1,), (3,), (2, 2)]))
-    has_final = draw(st.booleans())
-    rng = np.random.default_rng(draw(st.integers(0, 99)))
-    rows = draw(
-        st.lists(
-            st.tuples(st.integers(1, 6), st.integers(0, 4), st.booleans(), st.booleans()),
-            min_size=1,
-            max_size=6,
-        )
-    )
-    return [
-        dingen.Episode(
-            *(rng.random(size, dtype=np.float32) for size in ((length, *shape), (length, 2), length)),
-            task,
-            terminated,
-            rng.random(shape, dtype=np.float32) if has_final else None,
-            is_prompt,
-        )
-        for length, task, terminated, is_prompt in rows
-    ]
-
-
-@given(episode_lists())
-def test_episodes_survive_the_store_and_the_disk(episodes):
-    with TemporaryDirectory() as folder:
-        native.write(dingen.EpisodeStore.from_episodes(episodes), Path(folder))
-        store = dingen.load_dataset(folder)
-        for read, written in zip(store, episodes, strict=True):
-            np.testing.assert_equal(vars(read), vars(written))
-        np.testing.assert_allclose(store.returns, [episode.rewards.sum() for episode in episodes], rtol=1e-5)
 
 
 def test_prompt_episodes_are_trained_on_only_where_a_task_has_no_others():

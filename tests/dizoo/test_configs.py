@@ -20,17 +20,19 @@ LITTLE_DATA = {
 def test_every_zoo_config_runs(name, monkeypatch):
     """Two tasks, short episodes and no report keep this quick."""
     tasks = dingen.ENV_REGISTRY.get(load_config(name)["env"]["type"])
+    is_single = len(tasks.tasks) == 1
     monkeypatch.setattr(tasks, "tasks", tasks.tasks[:2])
-    monkeypatch.setattr(tasks, "episode_length", min(tasks.episode_length, 40))
+    monkeypatch.setattr(tasks, "episode_length", 40 if is_single else min(tasks.episode_length, 40))
     monkeypatch.setattr("dingen.pipelines.serial.write_report", lambda *_: None)
-    overrides = LITTLE_DATA | {"policy.learn.batch_size": 8}
+    overrides = LITTLE_DATA | {"policy.learn.batch_size": 8} | ({"env": {}} if is_single else {})
     overrides |= {"policy.replan_every": 4} if name.endswith("metadiffuser_paper") else {}
     overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}
     overrides |= {"evaluator.steps": 2} if name.endswith("_finetune") else {}
     result = dingen.serial_pipeline(name, overrides=overrides, train_iter=2)
     assert result.status == "finished"
     assert np.isfinite(metrics(result.run_dir)[-1]["loss"])
-    assert result.scored_on == ("seen tasks" if name.endswith("_sac") else "held-out tasks")
+    scored_on = "seen tasks" if name.endswith("_sac") else "held-out tasks"
+    assert result.scored_on == ("fresh episodes" if is_single else scored_on)
 
 
 def test_the_published_files_train_as_they_are(real_data):

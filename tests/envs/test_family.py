@@ -23,8 +23,9 @@ def test_test_tasks_cannot_be_used_for_validation():
 
 def test_unsupported_spaces_are_explained():
     family = toy_family()
-    family.make_env = lambda _: gymnasium.make("CartPole-v1")
-    with pytest.raises(dingen.UserError, match=r"Discrete\(2\).*bounded Box"):
+    env = gymnasium.make("CartPole-v1")
+    env.action_space, family.make_env = gymnasium.spaces.MultiBinary(2), lambda _: env
+    with pytest.raises(dingen.UserError, match=r"MultiBinary\(2\).*bounded Box"):
         _ = family.spec
 
 

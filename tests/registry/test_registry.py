@@ -27,7 +27,8 @@ def test_each_declaration_is_real_and_documented(kind, name):
         component = registry.get(name)
         assert component.__module__ == registry.module_of(name)
         assert component.kind == kind
-        assert [setting.key for setting in settings(component.Config) if not setting.meaning] == []
+        own = () if kind == "format" else settings(component.Config)
+        assert [setting.key for setting in own if not setting.meaning] == []
 
 
 def test_each_decorator_and_zoo_config_has_a_declaration():

@@ -1,13 +1,19 @@
 """dingen's own format: a folder with a JSON manifest and one memory-mappable .npy file a column."""
 
+import errno
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from dingen.data.formats.base import Format, ReadOptions
+from dingen.data.formats.notes import environment_in, notes_of, with_notes
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.errors import UserError
+from dingen.registry import FORMAT_REGISTRY
 from dingen.utils.files import new_folder, read_manifest
+from dingen.utils.memory import stays_in_memory
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
@@ -23,9 +29,27 @@ _DTYPES = {
 }
 
 
-def recognises(path: Path) -> bool:
-    """Tell whether `path` is a folder in this format."""
-    return (path / MANIFEST).is_file()
+@FORMAT_REGISTRY.register("dingen")
+class Native(Format):
+    """dingen's own format: a folder of arrays that are mapped into memory, so that any size opens at once."""
+
+    rank = 10
+
+    def recognises(self, path: Path) -> bool:
+        """Look for its manifest."""
+        return (path / MANIFEST).is_file()
+
+    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+        """Map it."""
+        return read(path)
+
+    def write(self, store: EpisodeStore, path: Path) -> None:
+        """Write it."""
+        write(store, path)
+
+    def environment(self, path: Path) -> dict[str, Any]:
+        """Return what the manifest has noted."""
+        return environment_in(read_manifest(path / MANIFEST, "dataset", FORMAT_VERSION))
 
 
 def write(store: EpisodeStore, path: Path) -> None:
@@ -33,7 +57,7 @@ def write(store: EpisodeStore, path: Path) -> None:
     columns = {name: getattr(store, name) for name in _DTYPES if getattr(store, name) is not None}
     manifest = {
         "format_version": FORMAT_VERSION,
-        "family": store.provenance.family,
+        **notes_of(store),
         "shapes": {name: list(column.shape) for name, column in columns.items()},
     }
     with new_folder(path) as folder:
@@ -50,18 +74,21 @@ def read(path: Path) -> EpisodeStore:
         names = [name for name in _DTYPES if name in shapes or name != "final_observations"]
         columns = {name: _map_column(path, name, shapes[name]) for name in names}
         _check_layout(columns)
+        provenance = Provenance(str(path), "dingen", "stored offsets")
+        return with_notes(EpisodeStore(**columns, provenance=provenance), manifest)
     except (ValueError, KeyError, TypeError) as error:
         cause = error if isinstance(error, ValueError) else f"{MANIFEST} is incomplete"
         raise UserError(f"The dataset {path} is damaged: {cause}. Copy or collect it again.") from error
-    provenance = Provenance(str(path), "dingen", "stored offsets", manifest.get("family"))
-    return EpisodeStore(**columns, provenance=provenance)
 
 
 def _map_column(path: Path, name: str, shape: list[int]) -> np.ndarray:
     try:
-        # Copy-on-write, because torch wants writable arrays and the file must never change.
-        column = np.load(path / f"{name}.npy", mmap_mode="c", allow_pickle=False)
+        # The file never changes. Copy-on-write lets users edit the array, but counts as their own memory.
+        is_small = stays_in_memory((path / f"{name}.npy").stat().st_size)
+        column = np.load(path / f"{name}.npy", mmap_mode="c" if is_small else "r", allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
+        if getattr(error, "errno", None) == errno.ENOMEM:
+            raise UserError(f"{path} cannot be mapped into the address space. Lift `ulimit -v`.") from error
         raise ValueError(f"{name}.npy is missing, cut off or not an array") from error
     if column.dtype != _DTYPES[name] or list(column.shape) != shape:
         raise ValueError(f"{name}.npy should be {_DTYPES[name]} of shape {shape}")

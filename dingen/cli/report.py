@@ -1,0 +1,24 @@
+"""`dingen report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from dingen.compare.comparison import Comparison
+from dingen.compare.runs import find_runs
+from dingen.compare.tables import as_text
+from dingen.compare.write import check_suffix, write_comparison
+
+
+def show_report(folders: Sequence[str], outs: Sequence[str]) -> None:
+    """Print the comparison of the runs in these folders, and write it to each of `outs`."""
+    paths = [Path(out).expanduser() for out in outs]
+    for path in paths:
+        check_suffix(path)
+    comparison = Comparison(find_runs(folders))
+    for path in paths:
+        write_comparison(comparison, path)
+    click.echo(as_text(comparison), nl=False)
+    for path in paths:
+        click.echo(f"Wrote {path}")

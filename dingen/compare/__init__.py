@@ -1,0 +1,1 @@
+"""Comparing many runs: statistics, tables and one page."""

@@ -1,0 +1,1 @@
+"""From a flat log of steps, in whichever container, to episodes."""

@@ -1,0 +1,143 @@
+"""Cells of text as numbers, flags and labels, in the forms that people and spreadsheets write."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from dingen.data.flat.roles import FLAGS, LABELS
+from dingen.errors import UserError
+
+# Spreadsheets write a flag in their user's language.
+_WORD_PAIRS = "true/false t/f yes/no y/n on/off wahr/falsch vrai/faux verdadero/falso vero/falso waar/onwaar"
+_FLAG_WORDS = {
+    word: value
+    for pair in _WORD_PAIRS.split()
+    for word, value in zip(pair.split("/"), (1.0, 0.0), strict=True)
+}
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_OTHER_MARK = {".": ",", ",": "."}
+# With the mark as a thousands separator; a number such as 1,234 also fits the other reading.
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d+)?")
+    for mark, other in _OTHER_MARK.items()
+}
+_DECIMAL = {mark: re.compile(rf"[-+]?\d*\{mark}\d+([eE][-+]?\d+)?") for mark in _OTHER_MARK}
+_LIST = re.compile(r"(?:\w+\()?[\[({](.*)[\])}](?:, *dtype=[\w.]+)?\)?", re.DOTALL)
+_WRAPPED = re.compile(r"(?:np\.\w+|tensor)\(([^()\[\]]*)\)")
+
+
+class CellReader:
+    """Reads the columns of one table. `sample` is part of its numeric columns, and shows its decimal mark."""
+
+    def __init__(self, place: str, sample: Iterable[Sequence[str]], separator: str) -> None:
+        self._place, self._sample, self._separator = place, sample, separator
+
+    def read(self, cells: Sequence[str], role: str, name: str, locate: Callable[[int], str]) -> np.ndarray:
+        """Return [N] flags, labels as text, or numbers [N, K], with NaN for an empty cell."""
+        if role in LABELS:
+            return np.array([_tidied(cell) for cell in cells])
+        if role not in FLAGS and (plain := self._plain_numbers(cells)) is not None:
+            return plain[:, None]
+        parse = self._flag if role in FLAGS else self._numbers
+        known: dict[str, list[float]] = {}
+        for row, cell in enumerate(cells):
+            if cell not in known:
+                try:
+                    known[cell] = parse(_tidied(cell))
+                except ValueError as error:
+                    raise UserError(
+                        f"{self._place}, {locate(row)}: {name} is '{cell[:60]}', {error}"
+                    ) from None
+        if role in FLAGS:
+            return np.array([known[cell][0] for cell in cells], dtype=bool)
+        width = next((len(values) for values in known.values() if values), 1)
+        if odd := [row for row, cell in enumerate(cells) if len(known[cell]) not in (0, width)]:
+            raise UserError(
+                f"{self._place}, {locate(odd[0])}: {name} has {len(known[cells[odd[0]]])} numbers, "
+                "but earlier "
+                f"rows have {width}. Give each row the same."
+            )
+        with np.errstate(over="ignore"):
+            return np.array([known[cell] or [np.nan] * width for cell in cells], dtype=np.float32)
+
+    def _plain_numbers(self, cells: Sequence[str]) -> np.ndarray | None:
+        """Convert a whole column at once, if it has one kind of mark that can only be the decimal one."""
+        text = "\n".join(cells)
+        if "_" in text or self._marks == {".", ","} or _OTHER_MARK[self._decimal_mark] in text:
+            return None
+        with suppress(ValueError), np.errstate(over="ignore"):
+            if "," not in text:
+                return np.array(cells, dtype=np.float64).astype(np.float32)
+            return np.array([cell.replace(",", ".") for cell in cells], dtype=np.float64).astype(np.float32)
+        return None
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that the sample shows beyond doubt."""
+        marks = set()
+        for cells in self._sample:
+            for mark, other in _OTHER_MARK.items():
+                if mark not in marks and mark in "".join(cells):
+                    for cell in map(_tidied, cells):
+                        is_decimal = _DECIMAL[mark].fullmatch(cell) and not _GROUPED[mark].fullmatch(cell)
+                        if is_decimal or (mark in cell and _GROUPED[other].fullmatch(cell)):
+                            marks.add(mark)
+                            break
+        return marks
+
+    @property
+    def _decimal_mark(self) -> str:
+        return "," if self._marks == {","} else "."
+
+    def _flag(self, cell: str) -> list[float]:
+        if cell.lower() in _FLAG_WORDS:
+            return [_FLAG_WORDS[cell.lower()]]
+        with suppress(ValueError):
+            if (values := self._numbers(cell) or [0.0]) in ([0.0], [1.0]):
+                return values
+        raise ValueError("which is neither true nor false. Write true or false, yes or no, or 1 or 0.")
+
+    def _numbers(self, cell: str) -> list[float]:
+        cell = _WRAPPED.sub(r"\1", cell)
+        if cell.lower() in _BLANKS:
+            return []
+        if match := _LIST.fullmatch(cell):
+            entries = re.findall(r"[^\s,;\[\]()]+", match[1].partition("dtype")[0])
+            return [_as_number(entry) for entry in entries]
+        cell = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", cell)
+        for mark, other in _OTHER_MARK.items():
+            if _GROUPED[mark].fullmatch(cell):
+                if other in cell or cell.count(mark) > 1 or self._marks == {other}:
+                    return [_as_number(cell.replace(mark, "").replace(other, "."))]
+                is_usual = mark == "." or self._separator == ";"
+                if self._marks != {mark} and (self._marks or not is_usual):
+                    raise ValueError(f"in which '{mark}' may mark decimals or thousands. Write it plainly.")
+        return [_as_number(cell.replace(",", "."))]
+
+
+def _tidied(cell: str) -> str:
+    """Undo what spreadsheets add: spaces, a typographic minus, and the marks that force a cell to be text."""
+    cell = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    return cell.strip(" \t\u200b\ufeff").removeprefix("=").strip("'\"").strip()
+
+
+def _as_number(text: str) -> float:
+    if text.lower() in ("true", "false"):
+        return _FLAG_WORDS[text.lower()]
+    with suppress(ValueError):
+        if "_" not in text:
+            return float(text)
+    raise ValueError("which is not a number. Correct that cell.")
+
+
+def as_labels(cells: np.ndarray) -> np.ndarray:
+    """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10."""
+    values, which = np.unique(cells, return_inverse=True)
+    try:
+        return np.array([_as_number(value.replace(",", ".")) for value in values.tolist()])[which]
+    except ValueError:
+        return cells

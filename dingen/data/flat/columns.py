@@ -1,0 +1,116 @@
+"""A file's arrays as columns of steps. They are checked by their shapes, and read only when sliced."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dingen.data.store import first_bad_row
+from dingen.envs.nested import Parts, as_parts, leaves
+from dingen.errors import UserError
+from dingen.utils.memory import GrowingArray, check_fits, row_chunks
+
+
+class Column:
+    """One or more arrays with the same number of rows, side by side. Slicing it gives float32."""
+
+    def __init__(self, value: Any, name: str, place: object) -> None:
+        self.name, self._place = name, place
+        named = [
+            (key, as_array(leaf, f"{name}/{key}".strip("/"), place)) for key, leaf in leaves(_by_key(value))
+        ]
+        self._arrays = [array for _, array in named]
+        if not named or len(rows := {array.shape[0] for array in self._arrays}) > 1:
+            found = ", ".join(f"{array.shape[0]} of {key}" for key, array in named)
+            raise UserError(
+                f"{place}: {name} has {found or 'nothing'} in it. Give each part a row for each step."
+            )
+        self.parts: Parts = as_parts((key, array.shape[1:]) for key, array in named if key)
+        width = sum(math.prod(array.shape[1:]) for array in self._arrays)
+        own = self._arrays[0].shape[1:]
+        self.shape: tuple[int, ...] = (rows.pop(), *(own if own and not self.parts else (width,)))
+        self.is_whole_number = width == 1 and self._arrays[0].dtype.kind in "biu"
+        if self.shape[0] and not width:
+            raise UserError(f"{place}: {name} has the shape {self.shape}. Give each row a number or more.")
+        check_fits(f"One row of {name} in {place}", 4 * width)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            pieces = [np.asarray(array[rows], dtype=np.float32) for array in self._arrays]
+        if len(pieces) > 1:
+            return np.concatenate([p.reshape(len(p), math.prod(p.shape[1:])) for p in pieces], axis=1)
+        return pieces[0].reshape(len(pieces[0]), *self.shape[1:])
+
+    def finite(self, rows: slice) -> np.ndarray:
+        """Return these rows, or raise UserError at their first NaN or infinity."""
+        values = self[rows]
+        if (bad := first_bad_row(values)) is not None:
+            raise UserError(
+                f"{self._place}, row {(rows.start or 0) + bad} (counted from 0): "
+                f"{'NaN' if np.isnan(values[bad]).any() else 'infinity'} in {self.name}. "
+                "Repair or remove that episode."
+            )
+        return values
+
+    def read(self) -> np.ndarray:
+        """Return every row, on the disk if there are too many for memory."""
+        array = GrowingArray(self.shape[1:], len(self))
+        for rows in row_chunks(self.shape):
+            array.append(self.finite(rows))
+        return array.finish()
+
+    def require_scalars(self) -> "Column":
+        """Return the column if it is (N,) or (N, 1)."""
+        if math.prod(self.shape[1:]) != 1:
+            raise UserError(
+                f"{self._place}: {self.name} has the shape {self.shape}. Give it one value a step."
+            )
+        return self
+
+    def flags(self) -> np.ndarray:
+        """Return it as [N] booleans. Any value but 0 and 1 is refused."""
+        check_fits(f"{self.require_scalars().name} in {self._place}", len(self))
+        flags = np.empty(len(self), dtype=bool)
+        for rows in row_chunks(self.shape):
+            values = self.finite(rows).reshape(-1)
+            if len(odd := np.flatnonzero((values != 0) & (values != 1))):
+                raise UserError(
+                    f"{self._place}, row {rows.start + odd[0]} (counted from 0): {self.name} is "
+                    f"{values[odd[0]]:g}. Make it true or false, or 1 or 0."
+                )
+            flags[rows] = values
+        return flags
+
+
+def as_array(value: Any, name: str, place: object) -> Any:
+    """Return something with `shape`, `dtype` and slices, which holds numbers and has a first axis."""
+    try:
+        array = value if hasattr(value, "dtype") else np.asarray(value)
+    except ValueError:
+        raise UserError(f"{place}: the rows of {name} differ in length. Give each the same shape.") from None
+    if array.dtype.kind not in "biuf":
+        kind = "text" if array.dtype.kind in "SU" else "something else"
+        raise UserError(f"{place}: {name} is not an array of numbers, but of {kind}. Store numbers there.")
+    if not array.shape:
+        raise UserError(f"{place}: {name} is a single value. Give it a row for each step.")
+    return array
+
+
+def _by_key(value: Any) -> Any:
+    """Turn a list with a dict for each step into a dict of lists."""
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return {key: _by_key([row.get(key) for row in value]) for key in value[0]}
+    return value
+
+
+def joined(arrays: Mapping[Any, Any], keys: list[Any], place: object) -> Column:
+    """Return the column that these keys make together."""
+    value = arrays[keys[0]] if len(keys) == 1 else tuple(_by_key(arrays[key]) for key in keys)
+    column = Column(value, "+".join(map(str, keys)), place)
+    if len(keys) > 1:
+        column.parts = ()
+    return column

@@ -1,0 +1,180 @@
+"""Tables with a row for each step: which columns play which role, and rows that hold only a final state."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dingen.data.flat.cells import as_labels
+from dingen.data.flat.columns import Column
+from dingen.data.flat.roles import (
+    FLAGS,
+    LABELS,
+    ROLES,
+    VECTORS,
+    ColumnMap,
+    names_of,
+    plain_name,
+    require_steps,
+)
+from dingen.data.flat.steps import store_from_steps
+from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.nested import is_nested
+from dingen.errors import UserError, suggest
+
+_INDEX = re.compile(r"|index|idx|row|unnamed_\d+|index_level_\d+")
+_PREFIXES = sorted(((name, role) for role in VECTORS for name in names_of(role)), key=lambda p: -len(p[0]))
+_SCALARS = {name: role for role in reversed(ROLES) if role not in VECTORS for name in names_of(role)}
+
+
+def recognised_count(header: Sequence[str], columns: ColumnMap) -> int:
+    """Count the roles that these names seem to fill, to tell a header from a title."""
+    names = [plain_name(name) for name in header]
+    roles = {_SCALARS.get(name) or _vector_name(name)[0] for name in names}
+    roles |= {role for role, own in columns.items() if any(_matching(pattern, names) for pattern in own)}
+    return len(roles - {None})
+
+
+def find_columns(
+    header: Sequence[str], columns: ColumnMap, place: str
+) -> tuple[dict[str, list[int]], list[str]]:
+    """Return the positions of the columns that play each role, and warnings."""
+    names, warnings = [plain_name(name) for name in header], list[str]()
+    found: dict[str, list[int]] = {role: [] for role in columns}
+    for role, patterns in columns.items():
+        for pattern in patterns:
+            if not (matches := _matching(pattern, names)):
+                choice = suggest(pattern, filter(None, header))
+                raise UserError(f"{place} has no column '{pattern}', which is to be its {role}. {choice}")
+            found[role] += matches
+    taken = {index for own in found.values() for index in own}
+    free = {index: name for index, name in enumerate(names) if index not in taken}
+    for role in (role for role in ROLES if role not in columns):
+        if role in VECTORS:
+            found[role] = _vector_columns(role, free, header, place, warnings)
+        else:
+            found[role] = [index for own in names_of(role) for index in free if free[index] == own][:1]
+    found = {role: own for role, own in found.items() if own}
+    require_steps(found, [name for name in header if name], place)
+    used = {index for own in found.values() for index in own}
+    if twice := [index for index in used if names.count(names[index]) > 1]:
+        raise UserError(f"{place} has two columns named '{header[twice[0]]}'. Rename or remove one.")
+    if unused := [header[i] for i, name in enumerate(names) if i not in used and not _INDEX.fullmatch(name)]:
+        warnings.append(f"These columns are not used: {', '.join(unused)}.")
+    return found, warnings
+
+
+def _matching(pattern: str, names: Sequence[str]) -> list[int]:
+    plain = "*".join(map(plain_name, pattern.split("*")))
+    return [index for index, name in enumerate(names) if plain and fnmatch.fnmatchcase(name, plain)]
+
+
+def _vector_name(name: str) -> tuple[str | None, str, str]:
+    """Part a name such as next_obs_3 into its role, its prefix and the rest."""
+    for prefix, role in _PREFIXES:
+        if match := re.fullmatch(rf"{prefix}(\d+|_.+|)", name):
+            return role, prefix, match[1].lstrip("_")
+    return None, "", ""
+
+
+def _vector_columns(
+    role: str, names: Mapping[int, str], header: Sequence[str], place: str, warnings: list[str]
+) -> list[int]:
+    parsed = {index: _vector_name(name) for index, name in names.items()}
+    families = [
+        {index: rest for index, (_, own, rest) in parsed.items() if own == prefix}
+        for prefix in names_of(role)
+    ]
+    for family in families:
+        if numbered := sorted((int(rest), index) for index, rest in family.items() if rest.isdecimal()):
+            numbers = sorted({number for number, _ in numbered})
+            if gaps := [n for n in range(min(numbers[0], 1), numbers[0] + len(numbers)) if n not in numbers]:
+                raise UserError(
+                    f"{place} has the column '{header[numbered[-1][1]]}' but none with the number {gaps[0]}. "
+                    f"Add it, or list the columns with --column {role}=NAME,NAME (dataset.columns in a "
+                    "config)."
+                )
+            return [index for _, index in numbered]
+        if bare := [index for index, rest in family.items() if not rest]:
+            return bare[:1]
+    named = list(next((family for family in families if family), {}))
+    if named:
+        warnings.append(
+            f"The {role} are these columns, in this order: {', '.join(header[i] for i in named)}."
+        )
+    return named
+
+
+def store_from_table(
+    arrays: dict[str, Any],
+    found: Mapping[str, list[int]],
+    header: Sequence[str],
+    provenance: Provenance,
+    horizon: int | None,
+    locate: Callable[[int], str],
+) -> EpisodeStore:
+    """Find the episodes in a table's arrays by role. An empty cell is NaN, and `locate` names its row."""
+    place = provenance.origin
+    if not len(arrays["rewards"]):
+        raise UserError(f"{place} holds no steps: it has a header and no rows. Use a file with an episode.")
+    for role in set(LABELS) & set(arrays):
+        if arrays[role].dtype.kind == "U":
+            if len(blank := np.flatnonzero(arrays[role] == "")):
+                raise UserError(
+                    f"{place}, {locate(blank[0])}: {header[found[role][0]]} is empty. Fill it in."
+                )
+            arrays[role] = as_labels(arrays[role])
+    is_final = _final_rows(arrays)
+    for role, values in arrays.items():
+        if not is_nested(values) and values.dtype.kind == "f" and role not in FLAGS:
+            bad = ~np.isfinite(values.reshape(len(values), -1))
+            bad[is_final & (role != "observations")] = False
+            if bad.any():
+                row, column = np.argwhere(bad)[0]
+                name = header[found[role][column if len(found[role]) == bad.shape[1] else 0]]
+                raise UserError(
+                    f"{place}, {locate(row)}: {name} is empty, NaN or infinite. Fill it in, "
+                    "or remove that episode."
+                )
+    names = {role: header[own[0]] if role not in VECTORS else role for role, own in found.items()}
+    if is_final.any():
+        seen = Column(arrays["observations"], "observations", place)
+        provenance = replace(provenance, observation_parts=seen.parts)
+        arrays["observations"] = seen.read()
+        arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
+        arrays["episode_ends"] = np.roll(is_final, -1)
+        for role in {"terminated", "truncated", "done"} & set(arrays):
+            arrays[role] = arrays[role] | np.roll(arrays[role] & is_final, -1)
+        arrays = {role: values[~is_final] for role, values in arrays.items()}
+        names |= {"next_observations": "next_observations", "episode_ends": "rows with no action"}
+    actions = arrays["actions"]
+    if not is_nested(actions) and actions[0].size == 1:
+        is_bare = not any(character.isdigit() for character in header[found["actions"][0]])
+        provenance = replace(provenance, discrete=is_bare and bool((actions == actions.round()).all()))
+    keys = {role: [name] for role, name in names.items()}
+    return store_from_steps(
+        {names[role]: values for role, values in arrays.items()}, keys, provenance, horizon
+    )
+
+
+def _final_rows(arrays: Mapping[str, Any]) -> np.ndarray:
+    """Mark the rows that only give an episode's last observation, if every episode ends in one."""
+    none = np.zeros(len(arrays["rewards"]), dtype=bool)
+    if is_nested(arrays["actions"]):
+        return none
+    rewards, actions = (arrays[role].reshape(len(none), -1) for role in ("rewards", "actions"))
+    is_final = np.isnan(rewards).all(1) & np.isnan(actions).all(1)
+    if not is_final[-1] or is_final[0] or (is_final[1:] & is_final[:-1]).any():
+        return none
+    if "episode" in arrays:
+        changes = arrays["episode"][1:] != arrays["episode"][:-1]
+        return is_final if (changes == is_final[:-1]).all() else none
+    flagged = none.copy()
+    for role in {"terminated", "truncated", "done"} & set(arrays):
+        flagged |= arrays[role]
+    closing = (flagged | np.roll(flagged, 1))[is_final]
+    is_inner = flagged & ~is_final & ~np.roll(is_final, -1)
+    return is_final if not flagged.any() or (closing[:-1].all() and not is_inner.any()) else none

@@ -1,0 +1,51 @@
+"""The base class of file formats."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from dingen.data.flat.roles import ColumnMap
+from dingen.data.store import EpisodeStore
+from dingen.errors import UserError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has said about a file."""
+
+    horizon: int | None = None
+    """The time limit of an episode."""
+    columns: ColumnMap = field(default_factory=dict)
+    """The names of the columns or keys that hold each part of a step, where they are not the usual ones."""
+
+
+class Format:
+    """A way of storing episodes. A subclass writes `recognises` and `read`, and perhaps `write`."""
+
+    kind = "format"
+    rank: ClassVar[int] = 0
+    """Formats are asked in rising rank. The built-in ones are above 0, so a plugin's is asked first."""
+
+    def recognises(self, path: Path) -> bool:
+        """Tell, by a quick look at its content, whether this file or folder is in the format."""
+        raise UserError(f"The format {type(self).__name__} has no `recognises` method. Write one.")
+
+    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+        """Return its episodes, for instance through `EpisodeStore.from_episodes`."""
+        raise UserError(f"The format {type(self).__name__} has no `read` method. Write one.")
+
+    def write(self, store: EpisodeStore, path: Path) -> None:
+        """Write the store to `path`, which does not exist yet."""
+        raise NotImplementedError
+
+    def environment(self, path: Path) -> dict[str, Any]:
+        """Return the `id` and `reference_scores` of the env that it names, without reading its episodes."""
+        return {}
+
+
+def first_bytes(path: Path, count: int = 8) -> bytes:
+    """Return how a file begins. A folder gives nothing."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(count)

@@ -1,0 +1,102 @@
+"""Writing a dataset that the `minari` package loads."""
+
+import json
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import h5py
+import numpy as np
+
+from dingen.data.formats.notes import notes_of
+from dingen.data.store import EpisodeStore
+from dingen.envs.episode import Episode
+from dingen.envs.nested import Parts
+from dingen.utils.files import new_folder
+
+HDF5_FILE = "main_data.hdf5"
+METADATA = "metadata.json"
+NOTES = "dingen"
+# Minari loads only the releases that it lists, so an older one is read by more of them.
+_MINARI_VERSION = "0.5.0"
+
+_log = logging.getLogger(__name__)
+
+
+def write_minari(store: EpisodeStore, path: Path, dataset_id: str) -> None:
+    """Write the folder whole or not at all. Tasks and prompts become attributes of the episodes."""
+    if store.final_observations is None:
+        _log.warning("The data has no final observations, which Minari needs. Each episode repeats its last.")
+    with new_folder(path) as partial:
+        (partial / "data").mkdir()
+        with h5py.File(partial / "data" / HDF5_FILE, "w", track_order=True) as file:
+            for number, episode in enumerate(store):
+                _write_episode(file.create_group(f"episode_{number}"), number, episode, store)
+        (partial / "data" / METADATA).write_text(json.dumps(_metadata(store, dataset_id)), encoding="utf-8")
+
+
+def _write_episode(group: h5py.Group, number: int, episode: Episode, store: EpisodeStore) -> None:
+    steps, final = len(episode.rewards), episode.final_observation
+    group.attrs.update(id=number, total_steps=steps, task=episode.task, is_prompt=episode.is_prompt)
+    group.attrs["padded"] = final is None
+    rows = np.concatenate([episode.observations, episode.observations[-1:] if final is None else final[None]])
+    start = 0
+    for name, shape in store.provenance.observation_parts:
+        group[f"observations/{name}"] = rows[:, start : (start := start + math.prod(shape))].reshape(
+            -1, *shape
+        )
+    if not start:
+        group["observations"] = rows
+    group["actions"] = (
+        episode.actions[:, 0].astype(np.int64) if store.provenance.discrete else episode.actions
+    )
+    group["rewards"] = episode.rewards
+    is_last = np.arange(steps) == steps - 1
+    group["terminations"], group["truncations"] = (
+        is_last & episode.terminated,
+        is_last & (not episode.terminated),
+    )
+
+
+def _metadata(store: EpisodeStore, dataset_id: str) -> dict[str, Any]:
+    provenance, low, high = store.provenance, store.actions.min(0), store.actions.max(0)
+    actions = _box(low.shape, low, high)
+    if provenance.discrete:
+        start = min(int(low[0]), 0)
+        actions = {"type": "Discrete", "dtype": "int64", "start": start, "n": int(high[0]) + 1 - start}
+    parts = provenance.observation_parts
+    metadata = {
+        "dataset_id": dataset_id,
+        "data_format": "hdf5",
+        "minari_version": _MINARI_VERSION,
+        "total_episodes": len(store),
+        "total_steps": len(store.rewards),
+        "observation_space": json.dumps(_dict_space(parts) if parts else _box(store.observations.shape[1:])),
+        "action_space": json.dumps(actions),
+        NOTES: notes_of(store),
+    }
+    if provenance.env_id in gymnasium.registry and isinstance(
+        gymnasium.spec(provenance.env_id).entry_point, str
+    ):
+        metadata["env_spec"] = gymnasium.spec(provenance.env_id).to_json()
+    if provenance.reference_scores:
+        metadata["ref_min_score"], metadata["ref_max_score"] = provenance.reference_scores
+    return metadata
+
+
+def _box(shape: tuple[int, ...], low: Any = -np.inf, high: Any = np.inf) -> dict[str, Any]:
+    bounds = {name: np.broadcast_to(bound, shape).tolist() for name, bound in (("low", low), ("high", high))}
+    return {"type": "Box", "dtype": "float32", "shape": list(shape), **bounds}
+
+
+def _dict_space(parts: Parts) -> dict[str, Any]:
+    root: dict[str, Any] = {"type": "Dict", "subspaces": {}}
+    for name, shape in parts:
+        *parents, last = name.split("/")
+        space = root
+        for parent in parents:
+            space = space["subspaces"].setdefault(parent, {"type": "Dict", "subspaces": {}})
+        space["subspaces"][last] = _box(shape)
+    return root

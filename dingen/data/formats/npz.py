@@ -1,0 +1,67 @@
+"""NumPy's .npz archives."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from dingen.data.flat.arrays import store_from_arrays
+from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.store import EpisodeStore, Provenance
+from dingen.errors import UserError
+from dingen.registry import FORMAT_REGISTRY
+from dingen.utils.memory import check_fits
+
+
+@FORMAT_REGISTRY.register("npz")
+class Npz(Format):
+    """An archive of arrays from `numpy.savez`, such as stable-baselines' expert data."""
+
+    rank = 40
+
+    def recognises(self, path: Path) -> bool:
+        """Tell whether it is a zip archive of .npy files."""
+        if not first_bytes(path).startswith(b"PK\x03\x04"):
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+
+    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+        """Load the arrays that are needed, once their headers show that they fit in memory."""
+        with zipfile.ZipFile(path) as archive:
+            return store_from_arrays(
+                _Arrays(archive, path), Provenance(str(path)), options.columns, options.horizon
+            )
+
+
+class _Arrays(Mapping[str, np.ndarray]):
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._path = archive, path
+        self._headers = {name.removesuffix(".npy"): self._header(name) for name in archive.namelist()}
+        check_fits(
+            path, sum(abs(math.prod(shape)) * dtype.itemsize for shape, _, dtype in self._headers.values())
+        )
+
+    def _header(self, name: str) -> Any:
+        with self._archive.open(name) as file:
+            read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            return read(file)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._headers)
+
+    def __len__(self) -> int:
+        return len(self._headers)
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if self._headers[key][2].hasobject:
+            raise UserError(
+                f"{self._path}: {key} holds pickled objects, which are not plain data, so it was refused and "
+                "nothing in it was run. Save it as one array of numbers."
+            )
+        with self._archive.open(f"{key}.npy") as file:
+            return npy.read_array(file, allow_pickle=False)

@@ -1,0 +1,75 @@
+"""Pickles: a list of episodes, as Decision Transformer and Prompt-DT have, or a dict of flat arrays."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dingen.data.flat.arrays import store_from_arrays
+from dingen.data.flat.roles import NoStepsError, find_keys
+from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.formats.episode_lists import store_from_entries
+from dingen.data.safe_pickle import load_data_pickle
+from dingen.data.store import EpisodeStore, Provenance
+from dingen.errors import UserError
+from dingen.registry import FORMAT_REGISTRY
+
+# Protocols 2 to 5 announce themselves. Those before begin with a list, a dict or a class.
+_START = re.compile(rb"\x80[\x02-\x05]|\([ld]p\d+\n|[\]}]q[\x00\x01]|c[\w.]+\n\w+\n[pq(]")
+
+
+@FORMAT_REGISTRY.register("pickle")
+class Pickle(Format):
+    """A pickled list of episodes or of steps, or a dict of arrays. Nothing in it is ever run."""
+
+    rank = 40
+
+    def recognises(self, path: Path) -> bool:
+        """Look at its first instructions."""
+        return bool(_START.match(first_bytes(path, 80)))
+
+    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+        """Load it whole, and tell the layouts apart by their shapes."""
+        content, provenance = load_data_pickle(path), Provenance(str(path))
+        if isinstance(content, dict) and content and all(isinstance(key, int) for key in content):
+            content = [content[key] for key in sorted(content)]
+        if isinstance(content, dict):
+            if (entries := _by_episode(content, options, path)) is None:
+                return store_from_arrays(content, provenance, options.columns, options.horizon)
+            content = entries
+        if not isinstance(content, list) or not all(isinstance(entry, dict) for entry in content):
+            raise NoStepsError(
+                f"{path} is not a list of episodes. Save a list with a dict for each episode, or one dict of "
+                "arrays, with the keys observations, actions and rewards."
+            )
+        if not content:
+            raise UserError(f"{path} holds no episodes. Fill it or remove it.")
+        keys = find_keys(content[0], options.columns, f"{path}, episode 0")
+        if not _are_steps(content, keys):
+            return store_from_entries(content, provenance, options)
+        arrays = {key: [step.get(key) for step in content] for key in content[0]}
+        return store_from_arrays(arrays, provenance, options.columns, options.horizon)
+
+
+def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]]) -> bool:
+    """A step has one reward, and an observation with no axis for time."""
+    reward, observation = (entries[0][keys[role][0]] for role in ("rewards", "observations"))
+    if isinstance(reward, int | float) or getattr(reward, "shape", None) == ():
+        return True
+    shapes = {getattr(entry.get(keys["rewards"][0]), "shape", None) for entry in entries}
+    return shapes == {(1,)} and getattr(observation, "ndim", 0) == 1
+
+
+def _by_episode(content: dict[Any, Any], options: ReadOptions, path: Path) -> list[dict[Any, Any]] | None:
+    """Turn a dict that lists an array for each episode into a dict for each episode."""
+    rewards = content[find_keys(content, options.columns, path)["rewards"][0]]
+    if not isinstance(rewards, list) or max(map(_length, rewards), default=0) < 2:
+        return None
+    listed = {
+        key: rows for key, rows in content.items() if isinstance(rows, list) and len(rows) == len(rewards)
+    }
+    return [{key: rows[number] for key, rows in listed.items()} for number in range(len(rewards))]
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, list) or getattr(value, "ndim", 0) > 0 else 0

@@ -1,0 +1,99 @@
+"""Running commands side by side: in local processes, or on a Ray cluster."""
+
+import logging
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from dingen.errors import UserError
+from dingen.utils.extras import import_extra
+
+_log = logging.getLogger(__name__)
+
+
+class Task(Protocol):
+    """A command under way, as `subprocess.Popen` is."""
+
+    def poll(self) -> int | None:
+        """Return its exit status, or None while it runs."""
+
+    def terminate(self) -> None:
+        """Ask it to save and stop."""
+
+
+def start_process(
+    command: Sequence[str], log: Path, threads: int, folder: str | None = None
+) -> subprocess.Popen[bytes]:
+    """Start a command, adding its output to `log`."""
+    with log.open("ab") as file:
+        env = {**os.environ, "OMP_NUM_THREADS": str(threads)}
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, cwd=folder
+        )
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class RayCluster:
+    """Starts commands on a cluster whose nodes share this one's file system and Python environment."""
+
+    def __init__(self, address: str, threads: int, gpus: float) -> None:
+        self._ray = ray = import_extra("ray", "ray", "A benchmark with `ray` set")
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"Cannot reach a Ray cluster at '{address}': {cause} Start one with `ray start --head`."
+            ) from error
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(node.get("CPU", 0) >= threads and node.get("GPU", 0) >= gpus for node in nodes):
+            _log.warning(
+                "No node has %d cores and %g GPUs, so the cells wait until one joins.", threads, gpus
+            )
+        self._run: Callable[..., Any] = ray.remote(num_cpus=threads, num_gpus=gpus)(_run_to_the_end).remote
+        self._threads = threads
+
+    def start(self, command: Sequence[str], log: Path) -> Task:
+        """Queue a command. Ray starts it when a node has room."""
+        return _RayTask(self._ray, self._run(command, os.path.abspath(log), self._threads, os.getcwd()), log)
+
+    def close(self) -> None:
+        """Leave the cluster."""
+        self._ray.shutdown()
+
+
+class _RayTask:
+    def __init__(self, ray: Any, reference: Any, log: Path) -> None:
+        self._ray, self._reference, self._log = ray, reference, log
+
+    def poll(self) -> int | None:
+        if not self._ray.wait([self._reference], timeout=0)[0]:
+            return None
+        try:
+            return self._ray.get(self._reference)
+        except self._ray.exceptions.RayError as error:
+            with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
+                file.write(f"{error}\nRay could not finish this cell: {type(error).__name__}.\n")
+            return 1
+
+    def terminate(self) -> None:
+        self._ray.cancel(self._reference)
+
+
+def _run_to_the_end(command: Sequence[str], log: str, threads: int, folder: str) -> int:
+    process = start_process(command, Path(log), threads, folder)
+    try:
+        while True:
+            # Ray's cancellation arrives only between Python's instructions, not within one long wait.
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(timeout=1)
+    finally:
+        process.terminate()
+        process.wait()

@@ -1,0 +1,39 @@
+"""The frame of a page that opens offline: its style, and its charts as embedded images."""
+
+import base64
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from dingen.run.plots import draw
+
+_CSS = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { margin-bottom: 0; overflow-wrap: anywhere; }
+h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
+.score { font-size: 1.3rem; margin: .5rem 0; }
+.facts { color: #57606a; }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
+img { width: 100%; }
+table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
+th, td { padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
+.wide { overflow-x: auto; white-space: nowrap; }
+pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
+"""
+
+
+def page(title: str, body: Sequence[str]) -> str:
+    """Return a whole page. `title` is text, and `body` is HTML."""
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    start = f'<!doctype html>\n<html lang="en">{head}<title>{escape(title)}</title><style>{_CSS}</style>'
+    return "\n".join([start, *body, "</html>\n"])
+
+
+def gallery(charts: list[dict[str, Any]]) -> str:
+    """Return the charts as HTML, side by side."""
+    images = []
+    for chart in charts:
+        source = "data:image/svg+xml;base64," + base64.b64encode(draw(chart)).decode()
+        images.append(f'<img alt="{escape(chart["title"])}" src="{source}">')
+    return f'<div class="charts">{"".join(images)}</div>'

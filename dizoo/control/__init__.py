@@ -1,0 +1,1 @@
+"""Single tasks for offline RL: gymnasium's pendulum and its MuJoCo runners."""

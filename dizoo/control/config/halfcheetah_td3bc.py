@@ -1,0 +1,8 @@
+"""TD3+BC on halfcheetah: the zoo's medium data, or a file or a D4RL id in dataset.path."""
+
+from easydict import EasyDict
+
+from dizoo.control.recipes import runner
+
+main_config = runner("td3bc")
+create_config = EasyDict(env=dict(type="halfcheetah"), policy=dict(type="td3bc"))

@@ -1,0 +1,63 @@
+"""gymnasium's own environments, unchanged, with stored actors that make random, medium and expert data."""
+
+from pathlib import Path
+
+from dingen import ENV_REGISTRY
+from dingen.envs.single import SingleTask
+from dizoo.actors import ShippedActorFamily
+
+
+class _ControlTask(SingleTask, ShippedActorFamily):
+    actor_folder = Path(__file__).with_name("actors")
+
+
+@ENV_REGISTRY.register("pendulum")
+class Pendulum(_ControlTask):
+    """Swing a pendulum up and hold it there."""
+
+    class Config(SingleTask.Config):
+        """Settings of `pendulum`."""
+
+        id: str | None = "Pendulum-v1"
+        """The name for `gymnasium.make`."""
+
+    actor_name = "pendulum"
+
+
+@ENV_REGISTRY.register("hopper")
+class Hopper(_ControlTask):
+    """Hop forwards on one leg."""
+
+    class Config(SingleTask.Config):
+        """Settings of `hopper`."""
+
+        id: str | None = "Hopper-v5"
+        """The name for `gymnasium.make`."""
+
+    actor_name = "hopper"
+
+
+@ENV_REGISTRY.register("halfcheetah")
+class HalfCheetah(_ControlTask):
+    """Run forwards as a planar cheetah."""
+
+    class Config(SingleTask.Config):
+        """Settings of `halfcheetah`."""
+
+        id: str | None = "HalfCheetah-v5"
+        """The name for `gymnasium.make`."""
+
+    actor_name = "halfcheetah"
+
+
+@ENV_REGISTRY.register("walker2d")
+class Walker2d(_ControlTask):
+    """Walk forwards on two legs."""
+
+    class Config(SingleTask.Config):
+        """Settings of `walker2d`."""
+
+        id: str | None = "Walker2d-v5"
+        """The name for `gymnasium.make`."""
+
+    actor_name = "walker2d"

@@ -1,0 +1,39 @@
+"""One setting of each method for all three runners, sized for a few minutes on one core."""
+
+from typing import Any
+
+from easydict import EasyDict
+
+from dizoo.recipes import changed
+
+_POLICIES: dict[str, dict[str, Any]] = dict(
+    bc=dict(learn=dict(batch_size=256, schedule="cosine")),
+    td3bc=dict(target_rate=0.02, reward_scale=0.1, learn=dict(batch_size=256, schedule="cosine")),
+    iql=dict(
+        reward_scale=0.1,
+        inverse_temperature=10.0,
+        learn=dict(batch_size=256, schedule="cosine"),
+    ),
+    dt=dict(
+        context_length=5,
+        learn=dict(learning_rate=2e-3, schedule="cosine", warmup_iter=200, max_grad_norm=1.0),
+    ),
+    diffuser=dict(
+        candidates=4,
+        model=dict(width=128),
+        diffusion=dict(sampling_steps=5, temperature=0.5),
+        learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=200),
+    ),
+)
+_ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, dt=6000, diffuser=10_000)
+
+
+def runner(method: str) -> EasyDict:
+    """Return a method's config, on 200 episodes of the zoo's medium data unless `dataset.path` is set."""
+    return changed(
+        dict(policy=_POLICIES[method]),
+        dataset=dict(quality="medium", episodes_per_task=200, prompt_episodes_per_task=0),
+        pipeline=dict(
+            train_iter=_ITERATIONS[method], log_freq=200, eval_freq=_ITERATIONS[method] // 4, save_freq=2000
+        ),
+    )
