@@ -9,7 +9,7 @@ from torch.nn import functional
 
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "mish", "tanh"]
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": nn.ReLU,
+    "relu": lambda: nn.ReLU(inplace=True),
     "gelu": nn.GELU,
     "silu": nn.SiLU,
     "mish": nn.Mish,
@@ -18,6 +18,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 # Below this many multiplications, calling oneDNN costs more than it saves.
 _LEAST_WORK_FOR_ONEDNN = 1 << 22
+_NARROW = 24
 
 
 def _onednn_beats_blas() -> bool:
@@ -85,6 +86,10 @@ class Linear(nn.Linear):
             and not torch.is_autocast_enabled("cpu")
         ):
             return _OneDnnLinear.apply(inputs, self.weight, self.bias)
+        if self.in_features <= _NARROW < self.out_features // 2 and inputs.is_cpu and torch.is_grad_enabled():
+            # With the weight in this layout, its gradient is a wide product and not a tall one, which BLAS
+            # computes several times as fast.
+            return functional.linear(inputs, self.weight.T.contiguous().T, self.bias)
         return functional.linear(inputs, self.weight, self.bias)
 
 

@@ -1,7 +1,6 @@
 """The learner: the one owner of optimisers, schedules, clipping, accumulation and averaging."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from dingen.data.windows import Batch
 from dingen.errors import UserError
+from dingen.pipelines.adamw import AdamW
 from dingen.policies.base import Policy
 from dingen.policies.updates import LearnConfig, Loss, Stage, Update
 
@@ -33,7 +33,10 @@ class Learner:
         self._updates = stage.updates
         self._length = length
         self._optimisers = {
-            update.name: torch.optim.AdamW(update.parameters, weight_decay=config.weight_decay, fused=True)
+            update.name: AdamW(update.parameters, config.weight_decay) for update in stage.updates
+        }
+        self._targets: dict[str, list[tuple[list[Tensor], list[Tensor], float]]] = {
+            update.name: [([*t.copy.parameters()], [*t.source.parameters()], t.rate) for t in update.targets]
             for update in stage.updates
         }
         trained = {id(parameter) for update in stage.updates for parameter in update.parameters}
@@ -61,34 +64,46 @@ class Learner:
         return metrics | {"learning_rate": self._config.learning_rate * factor}
 
     def _run(self, update: Update, batch: Batch, rate: float) -> dict[str, Tensor]:
-        optimiser = self._optimisers[update.name]
-        optimiser.zero_grad()
-        count: Tensor | int = 0
-        sums: dict[str, Tensor] = {}
-        for piece in self._pieces(batch):
-            loss = update.loss(piece)
-            if not isinstance(loss, Loss):
-                raise UserError(
-                    f"The loss '{update.name}' of the policy '{self._policy.config.type}' returned a "
-                    f"{type(loss).__name__}. Return dingen.Loss.mean(terms)."
-                )
-            loss.total.backward(inputs=list(update.parameters))
-            count = count + loss.count
-            totals = {"loss": loss.total} | {name: mean * loss.count for name, mean in loss.metrics.items()}
-            sums = {name: sums.get(name, 0.0) + total.detach() for name, total in totals.items()}
-        # A batch that is all padding gives no gradient, not 0/0.
-        divisor = count.clamp(min=1).to(sums["loss"].dtype) if isinstance(count, Tensor) else max(count, 1)
-        torch._foreach_div_([p.grad for p in update.parameters if p.grad is not None], divisor)
-        metrics = {name: total / divisor for name, total in sums.items()}
+        for parameter in update.parameters:
+            parameter.grad = None
+        pieces = list(self._pieces(batch))
+        metrics = self._whole(update, batch) if len(pieces) == 1 else self._accumulated(update, pieces)
         if self._config.max_grad_norm is not None:
             metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(
                 update.parameters, self._config.max_grad_norm, foreach=True
             )
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.step()
-        for target in update.targets:
-            _move(list(target.copy.parameters()), list(target.source.parameters()), target.rate)
+        self._optimisers[update.name].step(rate)
+        for followers, leaders, target_rate in self._targets[update.name]:
+            _move(followers, leaders, target_rate)
         return metrics
+
+    def _whole(self, update: Update, batch: Batch) -> dict[str, Tensor]:
+        loss = self._loss(update, batch)
+        mean = loss.total / _divisor(loss.count)
+        mean.backward(inputs=list(update.parameters))
+        return {name: value.detach() for name, value in {"loss": mean, **loss.metrics}.items()}
+
+    def _accumulated(self, update: Update, pieces: list[Batch]) -> dict[str, Tensor]:
+        count: Tensor | int = 0
+        sums: dict[str, Tensor] = {}
+        for piece in pieces:
+            loss = self._loss(update, piece)
+            loss.total.backward(inputs=list(update.parameters))
+            count = count + loss.count
+            totals = {"loss": loss.total} | {name: mean * loss.count for name, mean in loss.metrics.items()}
+            sums = {name: sums.get(name, 0.0) + total.detach() for name, total in totals.items()}
+        divisor = _divisor(count)
+        torch._foreach_div_([p.grad for p in update.parameters if p.grad is not None], divisor)
+        return {name: total / divisor for name, total in sums.items()}
+
+    def _loss(self, update: Update, batch: Batch) -> Loss:
+        loss = update.loss(batch)
+        if not isinstance(loss, Loss):
+            raise UserError(
+                f"The loss '{update.name}' of the policy '{self._policy.config.type}' returned a "
+                f"{type(loss).__name__}. Return dingen.Loss.mean(terms)."
+            )
+        return loss
 
     def _pieces(self, batch: Batch) -> Iterator[Batch]:
         size = len(next(iter(batch.values())))
@@ -120,8 +135,7 @@ class Learner:
         """Return all that a checkpoint needs beside the weights that act, which are the averaged ones."""
         state: dict[str, Tensor] = {f"unaveraged/{name}": self._trained[name] for name in self._averages}
         for name, optimiser in self._optimisers.items():
-            for index, moments in optimiser.state_dict()["state"].items():
-                state |= {f"optimiser/{name}/{index}/{key}": value for key, value in moments.items()}
+            state |= {f"optimiser/{name}/{key}": value for key, value in optimiser.state_dict().items()}
         return state
 
     @torch.no_grad()
@@ -129,13 +143,13 @@ class Learner:
         """Undo `state_dict`, in a learner built on the checkpoint's acting weights."""
         for name in self._averages:
             self._trained[name].copy_(state[f"unaveraged/{name}"])
-        moments: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
-        for path, value in state.items():
-            if path.startswith("optimiser/"):
-                name, index, key = path.removeprefix("optimiser/").rsplit("/", 2)
-                moments[name][int(index)][key] = value
         for name, optimiser in self._optimisers.items():
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(moments[name])})
+            optimiser.load_state_dict({key.removeprefix(f"optimiser/{name}/"): state[key] for key in state})
+
+
+def _divisor(count: Tensor | int) -> Tensor | int:
+    """A batch that is all padding gives no gradient, not 0/0."""
+    return count.clamp(min=1).float() if isinstance(count, Tensor) else max(count, 1)
 
 
 @torch.no_grad()
