@@ -96,7 +96,7 @@ def race(name: str, file: Path, python: Path, job: dict[str, Any]) -> tuple[floa
     settings = {**job, "name": name, "file": str(file), "policy": _POLICIES[name], "blocks": _BLOCKS}
     command = [str(python), str(Path(__file__).with_name("offline_d3rlpy.py")), json.dumps(settings)]
     config = {
-        "env": {"type": "pendulum"},
+        "env": {"type": "gym_pendulum"},
         "dataset": {"path": str(file)},
         "policy": {"type": name, **_POLICIES[name]},
         "evaluator": {"episodes_per_task": 1},

@@ -15,11 +15,14 @@ _FAMILIES = {
     "point_robot": ("point_robot", "family", (*_METHODS, *_BASELINES)),
     "ml1_reach": ("metaworld", "ml1", _METHODS),
     "ml1_pick_place": ("metaworld", "ml1", _METHODS),
-    "pendulum": ("control", "envs", _OFFLINE),
-    **dict.fromkeys(("hopper", "halfcheetah", "walker2d"), ("control", "envs", (*_OFFLINE, "diffuser"))),
+    "gym_pendulum": ("control", "envs", _OFFLINE),
+    **dict.fromkeys(
+        ("gym_hopper", "gym_halfcheetah", "gym_walker2d"), ("control", "envs", (*_OFFLINE, "diffuser"))
+    ),
 }
 
 for family, (suite, module, recipes) in _FAMILIES.items():
     ENV_REGISTRY.declare(family, f"dizoo.{suite}.{module}")
     for recipe in recipes:
-        CONFIG_REGISTRY.declare(f"{family}_{recipe}", f"dizoo.{suite}.config.{family}_{recipe}")
+        name = f"{family.removeprefix('gym_')}_{recipe}"
+        CONFIG_REGISTRY.declare(name, f"dizoo.{suite}.config.{name}")

@@ -91,9 +91,10 @@ def main(families: tuple[str, ...], out: str | None, env_step: int | None, runs:
             overrides: dict[str, Any] = {"evaluator.split": "train", "hooks.export_actors.folder": out}
             if len(dingen.ENV_REGISTRY.get(name).tasks) > 1:
                 overrides["evaluator.episodes_per_task"] = 2
+            config = f"{dingen.ENV_REGISTRY.get(name).actor_name}_sac"
             run_dir = None if runs is None else Path(runs) / name
             dingen.serial_pipeline(
-                f"{name}_sac", overrides=overrides, env_step=env_step, run_dir=run_dir, resume=bool(run_dir)
+                config, overrides=overrides, env_step=env_step, run_dir=run_dir, resume=bool(run_dir)
             )
     except dingen.UserError as error:
         click.echo(f"Error: {error}", err=True)

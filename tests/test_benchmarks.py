@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 
 def test_the_prompt_dt_benchmark_ends_with_its_ratios(python, repository):
     small = [
@@ -20,3 +22,16 @@ def test_the_metadiffuser_benchmark_ends_with_its_ratio(python, repository):
     outcome = python(repository / "benchmarks" / "metadiffuser.py", "--json", "--rounds", 1)
     assert outcome.returncode == 0, outcome.stderr
     assert json.loads(outcome.stdout.splitlines()[-1])["decisions"] > 0
+
+
+def test_the_loading_benchmark_ends_with_its_ratio(python, repository):
+    outcome = python(repository / "benchmarks" / "loading.py", "--json", "--steps", 2000)
+    assert outcome.returncode == 0, outcome.stderr
+    assert json.loads(outcome.stdout.splitlines()[-1])["ready"] > 0
+
+
+@pytest.mark.slow
+def test_the_offline_benchmark_installs_its_peer_and_ends_with_its_ratios(python, repository):
+    outcome = python(repository / "benchmarks" / "offline.py", "--json", "--updates", 20, "--episodes", 1)
+    assert outcome.returncode == 0, outcome.stderr
+    assert list(json.loads(outcome.stdout.splitlines()[-1])) == ["bc", "td3bc", "iql", "dt"]

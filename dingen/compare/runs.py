@@ -95,7 +95,8 @@ def with_settings(name: str, settings: Mapping[str, Any], keys: Sequence[str]) -
 
 def method_name(config: Mapping[str, Any]) -> str:
     """Return the experiment's name without its env's, so that hopper_iql and walker2d_iql are one method."""
-    return str(config["exp_name"]).removeprefix(f"{config['env']['type']}_") or str(config["exp_name"])
+    name, env = str(config["exp_name"]), config["env"]
+    return name.removeprefix(f"{str(env.get('id') or env['type']).lower().partition('-')[0]}_") or name
 
 
 def dataset_name(config: Mapping[str, Any]) -> str:
@@ -103,7 +104,7 @@ def dataset_name(config: Mapping[str, Any]) -> str:
     env, dataset = config["env"], config["dataset"]
     if path := dataset.get("path"):
         return Path(path).name if os.path.isabs(path) else path
-    name = env.get("id") if env["type"] == "gym" else env["type"]
+    name = env.get("id") or env["type"]
     return f"{name} {dataset['quality']}" if dataset.get("quality") else str(name)
 
 

@@ -11,12 +11,12 @@ class _ControlTask(SingleTask, ShippedActorFamily):
     actor_folder = Path(__file__).with_name("actors")
 
 
-@ENV_REGISTRY.register("pendulum")
+@ENV_REGISTRY.register("gym_pendulum")
 class Pendulum(_ControlTask):
     """Swing a pendulum up and hold it there."""
 
     class Config(SingleTask.Config):
-        """Settings of `pendulum`."""
+        """Settings of `gym_pendulum`."""
 
         id: str | None = "Pendulum-v1"
         """The name for `gymnasium.make`."""
@@ -24,12 +24,12 @@ class Pendulum(_ControlTask):
     actor_name = "pendulum"
 
 
-@ENV_REGISTRY.register("hopper")
+@ENV_REGISTRY.register("gym_hopper")
 class Hopper(_ControlTask):
     """Hop forwards on one leg."""
 
     class Config(SingleTask.Config):
-        """Settings of `hopper`."""
+        """Settings of `gym_hopper`."""
 
         id: str | None = "Hopper-v5"
         """The name for `gymnasium.make`."""
@@ -37,12 +37,12 @@ class Hopper(_ControlTask):
     actor_name = "hopper"
 
 
-@ENV_REGISTRY.register("halfcheetah")
+@ENV_REGISTRY.register("gym_halfcheetah")
 class HalfCheetah(_ControlTask):
     """Run forwards as a planar cheetah."""
 
     class Config(SingleTask.Config):
-        """Settings of `halfcheetah`."""
+        """Settings of `gym_halfcheetah`."""
 
         id: str | None = "HalfCheetah-v5"
         """The name for `gymnasium.make`."""
@@ -50,12 +50,12 @@ class HalfCheetah(_ControlTask):
     actor_name = "halfcheetah"
 
 
-@ENV_REGISTRY.register("walker2d")
+@ENV_REGISTRY.register("gym_walker2d")
 class Walker2d(_ControlTask):
     """Walk forwards on two legs."""
 
     class Config(SingleTask.Config):
-        """Settings of `walker2d`."""
+        """Settings of `gym_walker2d`."""
 
         id: str | None = "Walker2d-v5"
         """The name for `gymnasium.make`."""

@@ -125,8 +125,8 @@ def test_nan_is_located(attempt, cli):
     episodes = [pickled_episode(), pickled_episode()]
     episodes[1]["actions"][9] = np.nan
     write_pickle(write_prompt_files(Path("data")) / "toy-4-expert.pkl", episodes)
-    assert_refused(attempt("-o", "dataset.path=data"), "task 4, episode 1, step 9", "NaN in actions")
-    assert_refused(cli("data", "info", "data"), "task 4, episode 1, step 9")
+    assert_refused(attempt("-o", "dataset.path=data"), "toy-4-expert.pkl, episode 1, row 9", "NaN in actions")
+    assert_refused(cli("data", "info", "data"), "toy-4-expert.pkl, episode 1, row 9")
 
 
 @pytest.mark.parametrize(

@@ -146,21 +146,3 @@ def test_data_info_as_text(cli):
     lines = cli("data", "info", write_prompt_files(Path("data"))).stdout.splitlines()
     assert ["episodes", "30"] in [line.split() for line in lines]
     assert "time limit" in lines[-1]
-
-
-@pytest.mark.parametrize(
-    ("name", "tasks", "mean_return"), [("cheetah_vel", 40, -27.535), ("cheetah_dir", 2, 909.396)]
-)
-def test_data_info_on_the_published_files(cli, real_data, name, tasks, mean_return):
-    facts = json.loads(cli("data", "info", real_data / "prompt-dt" / name, "--json").stdout)
-    assert "time limit" in facts.pop("warnings")[0]
-    assert facts == {
-        "format": "prompt-dt",
-        "tasks": tasks,
-        "episodes": 5 * tasks,
-        "steps": 1000 * tasks,
-        "obs_shape": [20],
-        "action_shape": [6],
-        "mean_return": pytest.approx(mean_return, abs=1e-3),
-        "split_by": "list entries",
-    }

@@ -150,7 +150,7 @@ def test_the_id_picks_the_env_and_the_normalised_score(config, server, cli):
 def test_another_robots_id_is_refused_although_the_shapes_agree(server):
     rows = hopper_rows() | {"observations": np.ones((60, 17)), "actions": np.ones((60, 6))}
     write(FILE.with_name("walker2d_medium-v2.hdf5"), rows)
-    with pytest.raises(dingen.UserError, match="is from Walker2d-v5, but the env 'halfcheetah'"):
+    with pytest.raises(dingen.UserError, match="is from Walker2d-v5, but the env 'gym_halfcheetah'"):
         dingen.serial_pipeline("halfcheetah_bc", overrides={"dataset.path": "walker2d-medium-v2"})
 
 

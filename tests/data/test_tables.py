@@ -58,6 +58,8 @@ SAVED = {
     "savetxt": "# " + csv_text(TABLE, " "),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "header twice": CLEAN.replace("True,False,0\n", f"True,False,0\n{HEADER}\n"),
+    "comments and a fence": f"```csv\n{CLEAN}# Stopped after 4 episodes, at 12:00\n```\n",
+    "negatives in brackets": re.sub(r"-([\d.]+)", r"(\1)", CLEAN),
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "scientific": re.sub(r"-?\d+\.\d+", lambda number: f"{float(number[0]):.6E}", CLEAN),
 }
@@ -128,6 +130,10 @@ def test_a_last_row_with_only_the_final_observation(with_numbers):
     assert_holds(load("\n".join(line if with_numbers else line.rpartition(",")[0] for line in lines)), KNOWN)
 
 
+def test_a_file_cut_between_two_lines_is_warned_of():
+    assert warns(load(CLEAN[: CLEAN.rindex("\n", 0, -1) + 1]), "1 episodes have no end flag")
+
+
 def test_episode_numbers_restart_in_each_task():
     table = TABLE | {"episode": np.repeat([0, 1, 0, 1], [5, 3, 6, 4]), "task": np.repeat([7, 3], [8, 10])}
     known = [
@@ -157,11 +163,12 @@ def test_thousands_are_told_from_decimals_by_the_rest_of_the_file(rows, rewards)
         (CLEAN.replace("obs_1", "obs_4"), "none with the number 1"),
         (CLEAN.replace("obs_1", "OBS 0").replace("obs_2", "obs_1"), "two columns named"),
         (CLEAN.replace("reward", "pay"), "no 'rewards', only obs_0"),
+        (csv_text(TABLE | {"task": ["Up"] + ["up."] * 17}), "task has both 'Up' and 'up.'"),
         (BODY, "no 'observations'"),
         (CLEAN.replace("True", "maybe", 1), "line 6: terminated is 'maybe', which is neither"),
         (
-            CLEAN.replace(str(TABLE["obs_1"][2]), "#DIV/0!"),
-            "line 4: obs_1 is '#DIV/0!', which is not a number",
+            CLEAN.replace(str(TABLE["obs_0"][2]), "#DIV/0!"),
+            "line 4: obs_0 is '#DIV/0!', which is not a number",
         ),
         (CLEAN.replace(str(TABLE["obs_1"][2]), ""), "line 4: obs_1 is empty, NaN"),
         (CLEAN.replace(str(TABLE["reward"][3]), "NaN"), "line 5: reward is empty, NaN"),

@@ -20,7 +20,7 @@ def test_the_qualities_are_far_apart(name, medium, expert):
         np.mean(
             [
                 rollout.episode.rewards.sum()
-                for rollout in behaviour_rollouts(family(name), quality, [0], count)
+                for rollout in behaviour_rollouts(family(f"gym_{name}"), quality, [0], count)
             ]
         )
         for quality in ("random", "medium", "expert")

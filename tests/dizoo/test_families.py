@@ -99,5 +99,5 @@ def test_the_expert_actors_reach_their_marks(name, least):
 
 def test_the_shipped_actors_are_small(repository):
     sizes = [path.stat().st_size for path in (repository / "dizoo").rglob("*.safetensors")]
-    assert len(sizes) == 10
+    assert len(sizes) == 18
     assert sum(sizes) < 5_000_000

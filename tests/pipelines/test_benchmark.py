@@ -23,7 +23,7 @@ class Crash(dingen.Hook):
             os.kill(os.getpid(), 9)
 
 main_config = dict(
-    env=dict(type="pendulum"), policy=dict(type="bc"), dataset=dict(episodes_per_task=2),
+    env=dict(type="gym_pendulum"), policy=dict(type="bc"), dataset=dict(episodes_per_task=2),
     hooks=dict(crash={}),
     evaluator=dict(episodes_per_task=1), pipeline=dict(train_iter=4, save_freq=2),
 )
@@ -48,7 +48,11 @@ def test_the_grid_has_a_cell_for_each_combination():
     cells = benchmark.cells
     assert (len({cell.folder for cell in cells}), benchmark.grid.workers) == (2 * 3 * 2 * 2, 3)
     assert {cell.folder.resolve().parents[2] for cell in cells} == {Path("runs/grid").resolve()}
-    assert {cell.dataset for cell in cells} == {"pendulum random", "hopper-medium-v2", "pendulum expert"}
+    assert {cell.dataset for cell in cells} == {
+        "Pendulum-v1 random",
+        "hopper-medium-v2",
+        "Pendulum-v1 expert",
+    }
     assert [(cell.method, cell.seed) for cell in cells[1:3]] == [
         ("cloning (learn.learning_rate=0.001)", 6),
         ("cloning (learn.learning_rate=0.1)", 5),
@@ -78,7 +82,7 @@ def test_a_killed_cell_costs_only_itself_and_a_rerun_does_only_that_one(cli):
     assert outcome.exit_code == 0, outcome.output
     assert (snapshot(first), first.with_suffix(".log").read_text()) == before
     assert "Resuming from iteration 2" in second.with_suffix(".log").read_text()
-    assert "pendulum,mine,score,2," in Path("runs/grid/results.csv").read_text()
+    assert "Pendulum-v1,mine,score,2," in Path("runs/grid/results.csv").read_text()
     outcome = cli(*words, "--train-iter", 5)
     assert (outcome.exit_code, "pipeline.train_iter was 4 and is now 5" in outcome.stderr) == (2, True)
 

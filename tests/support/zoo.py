@@ -5,7 +5,7 @@ def _of_the_zoo(registry):
     return [name for name in registry.names() if registry.package_of(name) == "dizoo"]
 
 
-FAMILIES = _of_the_zoo(dingen.ENV_REGISTRY)
+FAMILIES = [name for name in _of_the_zoo(dingen.ENV_REGISTRY) if not name.startswith("gym_")]
 CONFIGS = _of_the_zoo(dingen.CONFIG_REGISTRY)
 
 

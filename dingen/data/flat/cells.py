@@ -39,7 +39,7 @@ class CellReader:
     def read(self, cells: Sequence[str], role: str, name: str, locate: Callable[[int], str]) -> np.ndarray:
         """Return [N] flags, labels as text, or numbers [N, K], with NaN for an empty cell."""
         if role in LABELS:
-            return np.array([_tidied(cell) for cell in cells])
+            return np.array([cell.strip() for cell in cells])
         if role not in FLAGS and (plain := self._plain_numbers(cells)) is not None:
             return plain[:, None]
         parse = self._flag if role in FLAGS else self._numbers
@@ -105,6 +105,8 @@ class CellReader:
         cell = _WRAPPED.sub(r"\1", cell)
         if cell.lower() in _BLANKS:
             return []
+        # Accountants put a negative number in brackets. A tuple of one number has a comma after it.
+        cell = re.sub(r"^\(([\d.,]*\d)\)$", r"-\1", cell)
         if match := _LIST.fullmatch(cell):
             entries = re.findall(r"[^\s,;\[\]()]+", match[1].partition("dtype")[0])
             return [_as_number(entry) for entry in entries]
@@ -134,10 +136,19 @@ def _as_number(text: str) -> float:
     raise ValueError("which is not a number. Correct that cell.")
 
 
-def as_labels(cells: np.ndarray) -> np.ndarray:
+def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
     """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10."""
     values, which = np.unique(cells, return_inverse=True)
     try:
-        return np.array([_as_number(value.replace(",", ".")) for value in values.tolist()])[which]
+        return np.array([_as_number(_tidied(value).replace(",", ".")) for value in values.tolist()])[which]
     except ValueError:
+        spellings: dict[str, str] = {}
+        for value in values.tolist():
+            if (
+                other := spellings.setdefault(" ".join(value.casefold().rstrip(".").split()), value)
+            ) != value:
+                raise UserError(
+                    f"{place}: {name} has both {other!r} and {value!r}. Spell them alike if they are one, or "
+                    "name them further apart."
+                ) from None
         return cells

@@ -118,6 +118,13 @@ def _check_labelled(log: Log, flagged: np.ndarray, sources: list[str], cuts: Cut
             f"{inner:,} end flags lie inside rows with one value of {log.names['episode']}. They end an "
             "episode too."
         )
+    flags_every_end = flagged.any() and {"truncated", "done"} & set(log.flags)
+    if flags_every_end and (unflagged := int((log.group_ends & ~flagged).sum())):
+        cuts.warnings.append(
+            f"{unflagged:,} episodes have no end flag, unlike the others. They count as truncated. "
+            "Check that "
+            "the file is whole, and that no label is misspelt."
+        )
     if cuts.successors and (odd := int((~cuts.successors.continues & ~flagged & ~log.group_ends).sum())):
         cuts.warnings.append(
             f"In {odd:,} rows, {log.names['next_observations']} is not the observation of the episode's "

@@ -126,7 +126,7 @@ def store_from_table(
                 raise UserError(
                     f"{place}, {locate(blank[0])}: {header[found[role][0]]} is empty. Fill it in."
                 )
-            arrays[role] = as_labels(arrays[role])
+            arrays[role] = as_labels(arrays[role], header[found[role][0]], place)
     is_final = _final_rows(arrays)
     for role, values in arrays.items():
         if not is_nested(values) and values.dtype.kind == "f" and role not in FLAGS:

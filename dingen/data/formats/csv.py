@@ -142,7 +142,10 @@ def _rows(text: str, header: _Header, place: str, strict: bool = True) -> Iterat
     count = 0
     for cells in reader:
         line, joined = header.line + reader.line_num, "".join(cells)  # type: ignore[attr-defined]
-        if not joined.strip(" \t\xa0-:=\x1a\ufeff") or (joined[0] == "#" and not joined.startswith("#N/A")):
+        if not joined.strip(" \t\xa0-:=`\x1a\ufeff"):
+            continue
+        # A step may begin with # too, as a spreadsheet's error or a task's name does.
+        if joined[0] == "#" and (cells[0] == "#" or sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < 2):
             continue
         if cells[-1].strip() == header.names[-1] and [c.strip("#\ufeff ") for c in cells] == header.names:
             continue

@@ -5,4 +5,4 @@ from easydict import EasyDict
 from dizoo.control.recipes import runner
 
 main_config = runner("td3bc")
-create_config = EasyDict(env=dict(type="halfcheetah"), policy=dict(type="td3bc"))
+create_config = EasyDict(env=dict(type="gym_halfcheetah"), policy=dict(type="td3bc"))

@@ -5,4 +5,4 @@ from easydict import EasyDict
 from dizoo.control.recipes import runner
 
 main_config = runner("dt")
-create_config = EasyDict(env=dict(type="hopper"), policy=dict(type="dt"))
+create_config = EasyDict(env=dict(type="gym_hopper"), policy=dict(type="dt"))

@@ -8,4 +8,4 @@ main_config = EasyDict(
     evaluator=dict(explore=True),
     pipeline=dict(env_step=400_000, threads=1, log_freq=500, eval_freq=2500, save_freq=10_000),
 )
-create_config = EasyDict(env=dict(type="hopper"), policy=dict(type="sac"))
+create_config = EasyDict(env=dict(type="gym_hopper"), policy=dict(type="sac"))

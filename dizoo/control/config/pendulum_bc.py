@@ -8,4 +8,4 @@ main_config = EasyDict(
     evaluator=dict(episodes_per_task=100),
     pipeline=dict(train_iter=2000, eval_freq=1000, save_freq=2000),
 )
-create_config = EasyDict(env=dict(type="pendulum"), policy=dict(type="bc"))
+create_config = EasyDict(env=dict(type="gym_pendulum"), policy=dict(type="bc"))

@@ -8,4 +8,4 @@ main_config = EasyDict(
     evaluator=dict(explore=True),
     pipeline=dict(env_step=480_000, threads=1, log_freq=500, eval_freq=4000, save_freq=10_000),
 )
-create_config = EasyDict(env=dict(type="walker2d"), policy=dict(type="sac"))
+create_config = EasyDict(env=dict(type="gym_walker2d"), policy=dict(type="sac"))
