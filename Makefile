@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run install test test-slow lint bench
+.PHONY: run install test test-slow test-gpu lint bench
 
 run: .venv/core-installed
 	$(BIN)/dingen -m serial_pipeline -c cheetah_vel_prompt_dt
@@ -12,7 +12,11 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow and not gpu'
+
+test-gpu: install
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no GPU.")'
+	$(BIN)/pytest -m gpu
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,6 +29,7 @@ bench: install
 	$(BIN)/python benchmarks/metadiffuser.py
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/distributed.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -34,7 +39,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld,minari,ray]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld,minari,onnx,ray]'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

@@ -1,19 +1,27 @@
 """MetaDiffuser's decisions a second in one environment on one core, beside the config at the paper's size.
 
 Both replan at every step, through `policy.act`, and the simulator's time is included. Speed does not
-depend on the weights, so neither is trained.
+depend on the weights, so neither is trained. Then the denoiser's updates at the paper's size, on a GPU
+if there is one, beside the same network in a plain loop.
 """
 
+import copy
 import json
+import random
 from collections.abc import Callable, Sequence
 
 import click
+import numpy as np
+import torch
 from tabulate import tabulate
 from timing import median_seconds
+from torch.utils.data import default_collate
 
 from dingen.config.overrides import parse_overrides
-from dingen.pipelines.assembly import assemble
+from dingen.data.store import STEP_COLUMNS
+from dingen.pipelines.assembly import assemble, build_feed
 from dingen.pipelines.launch import plan
+from dingen.pipelines.learner import Learner
 
 # Steps in one timed round. The larger model gets fewer, so that both take a like time.
 _STEPS = {"cheetah_vel_metadiffuser": 200, "cheetah_vel_metadiffuser_paper": 5}
@@ -44,6 +52,47 @@ def player(name: str, assignments: Sequence[str] = ()) -> Callable[[], None]:
     return play
 
 
+def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
+    """Return some updates by the learner, and as many by a loop that cuts each sample apart on the CPU."""
+    overrides = {"dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0}}
+    config = plan("serial_pipeline", "cheetah_vel_metadiffuser_paper", [], overrides, None, False)[0].config
+    assembly = assemble(config, to_train=True)
+    policy, source = assembly.policy, build_feed(assembly, fit_statistics=True).source
+    plain, learn = copy.deepcopy(policy), policy.config.learn
+    learner = Learner(policy, policy.stages()[-1], config.pipeline.train_iter, assembly.execution)
+    (update,) = plain.stages()[-1].updates
+    optimiser, average = torch.optim.Adam(update.parameters), [p.detach().clone() for p in update.parameters]
+    assert assembly.store is not None
+    episodes = list(assembly.store)
+    lengths = {"": config.policy.horizon, "context_": config.policy.context_length + 1}
+    count = 20 if policy.device.type == "cuda" else 1
+
+    def sample() -> dict[str, np.ndarray]:
+        episode, rows = random.choice(episodes), {}
+        for prefix, length in lengths.items():
+            start = random.randrange(len(episode.rewards) - length)
+            rows |= {prefix + key: getattr(episode, key)[start : start + length] for key in STEP_COLUMNS}
+            rows[prefix + "mask"] = np.ones(length, dtype=bool)
+        return rows
+
+    def ours() -> None:
+        for done in range(count):
+            learner.step(source.next_batch(done), done)
+
+    def baseline() -> None:
+        for _ in range(count):
+            batch = default_collate([sample() for _ in range(learn.batch_size)])
+            loss = update.loss({key: rows.to(policy.device) for key, rows in batch.items()})
+            optimiser.zero_grad()
+            (loss.total / loss.count).backward()
+            optimiser.step()
+            for kept, parameter in zip(average, update.parameters, strict=True):
+                kept.lerp_(parameter.detach(), 1 - learn.ema_decay)
+            loss.total.item()
+
+    return ours, baseline
+
+
 @click.command(help=__doc__)
 @click.option(
     "--json", "as_json", is_flag=True, help="End with a line of JSON: the laptop config's speed-up."
@@ -57,8 +106,10 @@ def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
     rates = {name: steps / each for (name, steps), each in zip(_STEPS.items(), seconds, strict=True)}
     rows = [(name, rate, rate / rates[paper]) for name, rate in rates.items()]
     click.echo(tabulate(rows, ("1 thread", "decisions a second", "speed-up"), floatfmt=".1f"))
+    ours, baseline = median_seconds(*updaters(), rounds)
+    click.echo(f"Updates of {paper}: {baseline / ours:.2f} times the plain loop's")
     if as_json:
-        click.echo(json.dumps({"decisions": rates[laptop] / rates[paper]}))
+        click.echo(json.dumps({"decisions": rates[laptop] / rates[paper], "update": baseline / ours}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Prompt-DT at the paper's size against a baseline built like the paper's code, on the CPU.
+"""Prompt-DT at the paper's size against a baseline built like the paper's code, on a GPU if there is one.
 
 Both sides run in this process with the same threads, taking turns, and each figure is a median.
 """
@@ -21,6 +21,7 @@ from dingen.pipelines.assembly import Assembly, assemble, build_feed
 from dingen.pipelines.launch import plan
 from dingen.pipelines.learner import Learner
 from dingen.policies.prompt_dt import PromptActor, PromptDT
+from dingen.utils.graphs import WARM_UP_CALLS
 
 _ACTION_TOLERANCE = 1e-4
 
@@ -36,7 +37,7 @@ def largest_action_gap(assembly: Assembly) -> float:
     def act(observations: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         actions = actor(observations, rewards)
         plain = policy.head.act(policy.features(actor.history | actor.prompts)[:, -1])
-        gaps.append(float(np.abs(policy.action_scaler.restore(plain).numpy() - actions).max()))
+        gaps.append(float(np.abs(policy.action_scaler.restore(plain).cpu().numpy() - actions).max()))
         return actions
 
     with TaskEnvs(assembly.family, len(tasks)) as envs:
@@ -64,9 +65,11 @@ def main(
     overrides = {
         "dataset.episodes_per_task": 20,
         "evaluator.episodes_per_task": 10,
-        "pipeline.device": "cpu",
         "pipeline.threads": threads,
     }
+    if torch.cuda.is_available():
+        # Micro-batches are there to keep a CPU's cache warm.
+        overrides["policy.learn.micro_batch_size"] = None
     (job,) = plan(
         "serial_pipeline",
         "cheetah_vel_prompt_dt_paper",
@@ -79,14 +82,24 @@ def main(
     policy, family, store = assembly.policy, assembly.family, assembly.store
     assert store is not None
     source = build_feed(assembly, fit_statistics=True).source
-    learner, done = Learner(policy, policy.stages()[0], job.config.pipeline.train_iter), count()
-    baseline = Baseline(job.config.policy, policy.spec, dingen.TrainingData.of(store, assembly.split.train))
+    learner, done = (
+        Learner(policy, policy.stages()[0], job.config.pipeline.train_iter, assembly.execution),
+        count(),
+    )
+    baseline = Baseline(
+        job.config.policy, policy.spec, dingen.TrainingData.of(store, assembly.split.train), policy.device
+    )
     held_out = {
         task: (family.make_env(family.tasks[task]), list(store.demonstrations(task)))
         for task in assembly.split.evaluation
     }
 
-    update = median_seconds(lambda: learner.step(source.next_batch(0), next(done)), baseline.update, rounds)
+    def our_update() -> None:
+        learner.step(source.next_batch(0), next(done))
+
+    for _ in range(WARM_UP_CALLS + 1 if assembly.execution.graph_updates else 0):
+        our_update()
+    update = median_seconds(our_update, baseline.update, rounds)
     batch = median_seconds(lambda: source.next_batch(0), baseline.batch, 10 * rounds)
     # The baseline's rate does not depend on how many episodes it plays, so it plays one for each task.
     evaluation = median_seconds(
@@ -110,9 +123,12 @@ def main(
     table = [(*row, ratio) for row, ratio in zip(rows, ratios.values(), strict=True)]
     click.echo(
         tabulate(
-            table, (f"{torch.get_num_threads()} threads", "dingen", "baseline", "speed-up"), floatfmt=".2f"
+            table,
+            (f"{policy.device}, {torch.get_num_threads()} threads", "dingen", "baseline", "speed-up"),
+            floatfmt=".2f",
         )
     )
+    torch.backends.cuda.matmul.allow_tf32 = False
     gap = largest_action_gap(assembly)
     click.echo(f"Largest gap between an action and the plain computation's: {gap:.1e}")
     if gap > _ACTION_TOLERANCE:

@@ -23,8 +23,10 @@ Window = dict[str, np.ndarray]
 class Baseline:
     """A Prompt-DT of the size that `settings`, a resolved `policy` section, describes."""
 
-    def __init__(self, settings: Any, spec: dingen.Spec, data: dingen.TrainingData) -> None:
-        self.settings, self.spec = settings, spec
+    def __init__(
+        self, settings: Any, spec: dingen.Spec, data: dingen.TrainingData, device: torch.device
+    ) -> None:
+        self.settings, self.spec, self.device = settings, spec, device
         model = settings.model
         self.model = DecisionTransformerModel(
             DecisionTransformerConfig(
@@ -44,6 +46,7 @@ class Baseline:
                 eos_token_id=None,
             )
         )
+        self.model.to(device)
         learn = settings.learn
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(), learn.learning_rate, weight_decay=learn.weight_decay
@@ -62,7 +65,7 @@ class Baseline:
                     episode, random.randrange(len(episode.rewards)), self.settings.context_length
                 )
                 samples.append((self._prompt(self.prompts[task]), history))
-        return _collate(samples)
+        return _collate(samples, self.device)
 
     def update(self) -> None:
         """Assemble a batch and take one optimiser step."""
@@ -85,7 +88,9 @@ class Baseline:
             actions.append(np.zeros(self.spec.action_size))
             recent = (np.array(column[-length:]) for column in (observations, actions, returns))
             window = self._padded(*recent, start=max(0, step + 1 - length), length=length)
-            actions[-1] = self.model(**_collate([(prompt, window)])).action_preds[0, -1].numpy()
+            actions[-1] = (
+                self.model(**_collate([(prompt, window)], self.device)).action_preds[0, -1].cpu().numpy()
+            )
             observation, reward, *_ = env.step(actions[-1])
             observations.append(observation)
             returns.append(returns[-1] - reward)
@@ -117,13 +122,13 @@ class Baseline:
         }
 
 
-def _collate(samples: Sequence[tuple[Window, Window]]) -> dict[str, Tensor]:
+def _collate(samples: Sequence[tuple[Window, Window]], device: torch.device) -> dict[str, Tensor]:
     batch = {}
     for name in samples[0][0]:
         joined = np.concatenate(
             [np.stack([sample[part][name] for sample in samples]) for part in (0, 1)], axis=1
         )
         batch[name] = torch.from_numpy(joined).to(
-            torch.int64 if name in ("timesteps", "attention_mask") else torch.float32
+            device, torch.int64 if name in ("timesteps", "attention_mask") else torch.float32
         )
     return batch

@@ -4,6 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
+import torch
+
 
 def median_seconds(
     ours: Callable[[], object], baseline: Callable[[], object], rounds: int
@@ -14,5 +16,7 @@ def median_seconds(
         for work, record in zip((ours, baseline), times, strict=True):
             started = time.perf_counter()
             work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             record.append(time.perf_counter() - started)
     return statistics.median(times[0][1:]), statistics.median(times[1][1:])

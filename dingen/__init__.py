@@ -31,7 +31,7 @@ _NAMES_BY_MODULE = {
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
     "pipelines.sources": ["Collector"],
-    "policies.actor": ["Actor", "Briefing", "StatelessActor"],
+    "policies.actor": ["Actor", "Briefing", "Portable", "StatelessActor"],
     "policies.base": ["Policy"],
     "policies.updates": ["Loss", "Stage", "Target", "Update"],
     "registry": [
@@ -42,12 +42,14 @@ _NAMES_BY_MODULE = {
         "EVALUATOR_REGISTRY",
         "FORMAT_REGISTRY",
         "HOOK_REGISTRY",
+        "LOGGER_REGISTRY",
         "MODEL_REGISTRY",
         "PIPELINE_REGISTRY",
         "POLICY_REGISTRY",
         "PROCESS_REGISTRY",
         "SAMPLER_REGISTRY",
     ],
+    "run.loggers": ["Logger"],
     "run.restore": ["load_policy"],
     "run.result": ["Result"],
 }
@@ -78,7 +80,7 @@ if TYPE_CHECKING:
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
     from dingen.pipelines.sources import Collector
-    from dingen.policies.actor import Actor, Briefing, StatelessActor
+    from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
     from dingen.policies.base import Policy
     from dingen.policies.updates import Loss, Stage, Target, Update
     from dingen.registry import (
@@ -89,12 +91,14 @@ if TYPE_CHECKING:
         EVALUATOR_REGISTRY,
         FORMAT_REGISTRY,
         HOOK_REGISTRY,
+        LOGGER_REGISTRY,
         MODEL_REGISTRY,
         PIPELINE_REGISTRY,
         POLICY_REGISTRY,
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
     )
+    from dingen.run.loggers import Logger
     from dingen.run.restore import load_policy
     from dingen.run.result import Result
 else:

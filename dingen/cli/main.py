@@ -60,7 +60,10 @@ _debug_option = click.option("--debug", is_flag=True, help="Show the traceback o
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(
-    "-m", "--mode", metavar="MODE", help="serial_pipeline, benchmark, collect, eval, or a plugin's."
+    "-m",
+    "--mode",
+    metavar="MODE",
+    help="serial_pipeline, distributed_pipeline, benchmark, collect, eval, or a plugin's.",
 )
 @click.option("-c", "--config", metavar="CONFIG", help="A .py, .yaml or .json file, or a zoo name.")
 @click.option(
@@ -71,6 +74,9 @@ _debug_option = click.option("--debug", is_flag=True, help="Show the traceback o
 @click.option("--train-iter", type=_Count(), help="Train for this many iterations.")
 @click.option("--env-step", type=_Count(), help="End an online run after this many environment steps.")
 @click.option("--resume", is_flag=True, help="Continue a stopped run.")
+@click.option(
+    "--nproc", type=_Count(), help="Processes to start for distributed_pipeline. By default one a GPU."
+)
 @click.option("-q", "--query", metavar="KIND [NAME]", help="List a registry, or show one entry's settings.")
 @click.option("--entry", hidden=True)
 @_debug_option
@@ -168,6 +174,22 @@ def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
         show_report(**arguments)
 
 
+@main.command()
+@click.argument("run_dir")
+@click.option("--out", metavar="PATH", required=True, help="A .onnx file, or a .pt2 file for torch.export.")
+@click.option(
+    "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
+)
+@_debug_option
+@click.pass_obj
+def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+    """Write the trained policy of RUN_DIR as one file that acts without dingen."""
+    with _errors_as_messages(debug or root_debug):
+        from dingen.cli.export import export_run
+
+        export_run(**arguments)
+
+
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -199,7 +221,9 @@ def _errors_as_messages(debug: bool) -> Iterator[None]:
         if debug:
             traceback.print_exc()
         if isinstance(error, KeyboardInterrupt):
-            click.echo(str(error) or "Stopped.", err=True)
+            # Of several ranks, only the first has something to say.
+            if str(error) or not isinstance(error, Interrupted):
+                click.echo(str(error) or "Stopped.", err=True)
             sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
         click.echo(f"Error: {error}", err=True)
         sys.exit(_USER_ERROR if isinstance(error, UserError) else _FAILED)

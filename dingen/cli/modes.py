@@ -1,13 +1,17 @@
 """`dingen -m MODE`: run each seed and print its result."""
 
+import logging
 import statistics
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from dingen.cluster.place import find_place
 from dingen.config.overrides import parse_overrides
-from dingen.errors import TrainingError
+from dingen.errors import TrainingError, UserError
+from dingen.pipelines.base import Job
 from dingen.pipelines.launch import length_overrides, plan, run_job
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
@@ -23,14 +27,41 @@ def run_mode(
     train_iter: int | None,
     env_step: int | None,
     resume: bool,
+    nproc: int | None,
 ) -> None:
     """Run the mode once for each seed, and after several print their mean and spread."""
     overrides = parse_overrides(assignments) | length_overrides(train_iter, env_step)
+    is_distributed = mode == "distributed_pipeline"
+    place = find_place() if is_distributed else None
+    if nproc and not is_distributed:
+        raise UserError(
+            f"--nproc is for -m distributed_pipeline, not {mode}. Change the mode, or leave it out."
+        )
+    if nproc and place and nproc != place.size:
+        raise UserError(
+            f"--nproc is {nproc}, but this is one of a launcher's {place.size} processes. Leave it out."
+        )
     if mode == "benchmark":
         return _run_benchmark(config, seeds, overrides, run_dir)
-    scores = {}
-    for job in plan(mode, config, seeds, overrides, run_dir, resume):
+    jobs, scores = plan(mode, config, seeds, overrides, run_dir, resume), {}
+    if is_distributed and place is None:
+        options = {"-c": config, "--run-dir": run_dir, "--train-iter": train_iter, "--env-step": env_step}
+        pairs = [
+            ("-m", mode),
+            *options.items(),
+            *(("-s", s) for s in seeds),
+            *(("-o", a) for a in assignments),
+        ]
+        words = [str(word) for pair in pairs if pair[1] is not None for word in pair]
+        _start_ranks(
+            jobs[0], nproc, words + ["--resume"] * resume + ["--debug"] * click.get_current_context().obj
+        )
+    if place and place.rank:
+        logging.getLogger("dingen").setLevel(logging.ERROR)
+    for job in jobs:
         result = run_job(job)
+        if place and place.rank:
+            continue
         _print_result(result)
         if result.score is not None:
             scores[result.seed] = result.score
@@ -38,6 +69,19 @@ def run_mode(
         each = ", ".join(f"seed {seed}: {figure(score)}" for seed, score in scores.items())
         mean, spread = figure(statistics.mean(scores.values())), figure(statistics.stdev(scores.values()))
         click.echo(f"\nMean score over {len(scores)} seeds: {mean} ± {spread} standard deviation ({each})")
+
+
+def _start_ranks(job: Job, count: int | None, words: list[str]) -> None:
+    """Run this command again as each rank, and exit as they do. For one process, just return."""
+    import torch
+
+    from dingen.cluster.launcher import run_ranks
+    from dingen.pipelines.distributed import check_size
+
+    count = count or (torch.cuda.device_count() if job.config.pipeline.device in ("auto", "cuda") else 0)
+    if count > 1:
+        check_size(job.config, count, count)
+        sys.exit(run_ranks([sys.executable, "-m", "dingen", *words], count))
 
 
 def _run_benchmark(

@@ -12,6 +12,7 @@ from dingen.registry import (
     ENV_REGISTRY,
     EVALUATOR_REGISTRY,
     HOOK_REGISTRY,
+    LOGGER_REGISTRY,
     PIPELINE_REGISTRY,
     POLICY_REGISTRY,
 )
@@ -38,6 +39,8 @@ class RunConfig(Section):
     """The length of the run, its schedule and its device."""
     hooks: dict[str, Annotated[Any, Part(HOOK_REGISTRY, None)]] = Field(default_factory=dict)
     """Further hooks: each one's registered name, with its settings."""
+    loggers: dict[str, Annotated[Any, Part(LOGGER_REGISTRY, None)]] = Field(default_factory=dict)
+    """Where the metrics go besides metrics.jsonl and TensorBoard: each logger's name, with its settings."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain JSON values, as config.json and checkpoints hold them."""

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from dingen.config.base import ComponentConfig, Part, Section, part_of
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
-from dingen.registry import ENV_REGISTRY, HOOK_REGISTRY, REGISTRIES
+from dingen.registry import ENV_REGISTRY, HOOK_REGISTRY, LOGGER_REGISTRY, REGISTRIES
 from dingen.registry.plugins import import_modules
 
 Settings = TypeVar("Settings", bound=Section)
@@ -25,8 +25,9 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
     """Return the config with every default filled in, or raise UserError naming the bad key."""
     # A YAML section with nothing under it reads as null.
     values = {key: value for key, value in values.items() if value is not None or key not in _SECTIONS}
-    if isinstance(values.get("hooks"), Mapping):
-        values["hooks"] = {name: _named(name, hook) for name, hook in values["hooks"].items()}
+    for key in _BY_NAME:
+        if isinstance(values.get(key), Mapping):
+            values[key] = {name: _named(name, section) for name, section in values[key].items()}
     try:
         RunConfig.refuse_unknown_keys(values)
     except PydanticCustomError as error:
@@ -75,7 +76,8 @@ def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-_SECTIONS = {"hooks", *(key for key in RunConfig.model_fields if part_of(RunConfig, key))}
+_BY_NAME = {"hooks": HOOK_REGISTRY, "loggers": LOGGER_REGISTRY}
+_SECTIONS = {*_BY_NAME, *(key for key in RunConfig.model_fields if part_of(RunConfig, key))}
 
 
 def _named(name: str, hook: Any) -> Any:
@@ -95,8 +97,8 @@ def _check_type_names(values: Mapping[str, Any]) -> None:
         parent, _, name = key.rpartition(".")
         if key in _SECTIONS:
             part = part_of(RunConfig, key)
-        elif parent == "hooks":
-            part = Part(HOOK_REGISTRY, None)
+        elif parent in _BY_NAME:
+            part = Part(_BY_NAME[parent], None)
         else:
             part = Part(REGISTRIES[name], None) if name in REGISTRIES and section.get("type") else None
         try:
@@ -123,6 +125,8 @@ def _explain(problem: ErrorDetails, *prefix: str) -> str:
     key = _dotted(*prefix, *problem["loc"])
     if problem["type"] == "dingen":
         return f"{_dotted(key, problem['ctx']['key'])}: {problem['msg']}"
+    if problem["type"].startswith("bool_") and problem["loc"][-1] == "bool":
+        return f"{key.removesuffix('.bool')}: should be true, false or auto, but it is {problem['input']!r}."
     if problem["type"] == "missing":
         return f"{key}: is required. Give it a value."
     if problem["type"] == "value_error":

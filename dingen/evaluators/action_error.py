@@ -46,27 +46,18 @@ class ActionErrorEvaluator(Evaluator):
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Replay each task's episodes. No demonstration is among them."""
-        rows: list[dict[str, float | int | str]] = []
-        errors, references = [], []
         discrete = self.family.spec.discrete
         usual_name, measure = (
             ("commonest", "share of wrong actions") if discrete else ("mean", "mean squared error")
         )
-        for task in self.tasks:
-            shown, scored = self._shown_and_scored(task)
-            tasks = [task] * len(scored)
-            briefing = Briefing(
-                tasks,
-                [derive_seed(seed, task, number) for number in range(len(scored))],
-                EpisodeStore.from_episodes(shown) if policy.needs_demonstrations else None,
-                self.family.parameters[tasks] if policy.needs_task_parameters else None,
-            )
-            logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
-            usual = _usual_action(np.concatenate([episode.actions for episode in shown]), discrete)
-            errors.append(_error(replay(policy.actor(briefing), scored), logged, discrete))
-            references.append(_error(usual, logged, discrete))
-            row = {"task": task, "steps": len(logged), _ERROR: errors[-1]}
-            rows.append({**row, f"error of the {usual_name} action": references[-1]})
+        shares = self.world.share_out(
+            self.tasks, lambda tasks: [self._errors(policy, task, seed) for task in tasks]
+        )
+        steps, errors, references = map(list, zip(*(own for share in shares for own in share), strict=True))
+        rows: list[dict[str, float | int | str]] = [
+            {"task": task, "steps": count, _ERROR: error, f"error of the {usual_name} action": reference}
+            for task, count, error, reference in zip(self.tasks, steps, errors, references, strict=True)
+        ]
         names = [str(task) for task in self.tasks]
         series = [
             Series("policy", names, errors, "bars"),
@@ -78,6 +69,21 @@ class ActionErrorEvaluator(Evaluator):
             rows,
             [Chart("Action error by task", "task", measure, series)],
         )
+
+    def _errors(self, policy: Policy, task: int, seed: int) -> tuple[int, float, float]:
+        """Return a task's scored steps, the policy's error, and that of its demonstrations' usual action."""
+        shown, scored = self._shown_and_scored(task)
+        tasks, discrete = [task] * len(scored), self.family.spec.discrete
+        briefing = Briefing(
+            tasks,
+            [derive_seed(seed, task, number) for number in range(len(scored))],
+            EpisodeStore.from_episodes(shown) if policy.needs_demonstrations else None,
+            self.family.parameters[tasks] if policy.needs_task_parameters else None,
+        )
+        logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
+        usual = _usual_action(np.concatenate([episode.actions for episode in shown]), discrete)
+        chosen = replay(policy.actor(briefing), scored)
+        return len(logged), _error(chosen, logged, discrete), _error(usual, logged, discrete)
 
     def _shown_and_scored(self, task: int) -> tuple[list[Episode], list[Episode]]:
         """Part a task's prompt episodes from its others. If it has one kind only, the first is shown."""

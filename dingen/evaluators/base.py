@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
+from dingen.cluster.world import ALONE, World
 from dingen.config.base import Component
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import SplitName, TaskFamily
@@ -27,6 +28,8 @@ class Evaluator(Component):
 
     needs_episodes: ClassVar[bool] = False
     """Whether it needs the scored tasks' episodes even for a policy that is shown none."""
+    world: World = ALONE
+    """Every rank calls `evaluate`, and rank 0's answer counts. `world.share_out` divides the work."""
 
     def __init__(
         self, config: Config, family: TaskFamily, tasks: Sequence[int], data: EpisodeStore | None

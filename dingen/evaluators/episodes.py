@@ -3,7 +3,6 @@
 import numpy as np
 from pydantic import Field
 
-from dingen.data.store import EpisodeStore
 from dingen.envs.rollout import Rollout
 from dingen.evaluators.evaluation import Chart, Evaluation, Series
 from dingen.evaluators.meta import MetaEvaluator
@@ -27,7 +26,7 @@ class EpisodesEvaluator(MetaEvaluator):
         episodes_per_task: int = Field(10, ge=1)
         """Whole episodes played, each from its own start."""
 
-    def summarise(self, rollouts: dict[int, list[Rollout]], shown: EpisodeStore | None) -> Evaluation:
+    def summarise(self, rollouts: dict[int, list[Rollout]], first_returns: np.ndarray | None) -> Evaluation:
         """Pool the episodes of all tasks into one row."""
         by_task = {task: [r.episode.rewards.sum() for r in own] for task, own in rollouts.items()}
         returns = np.concatenate(list(by_task.values()))

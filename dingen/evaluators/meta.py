@@ -24,10 +24,10 @@ _STEPS_WITH_KEPT_PLANS = 64
 
 
 class Played(NamedTuple):
-    """Each task's episodes, what the policy was shown, and the plans by step of each task's first episode."""
+    """Each task's episodes, the returns of unscored ones, and the plans by step of each task's first."""
 
     rollouts: dict[int, list[Rollout]]
-    shown: EpisodeStore | None
+    first_returns: np.ndarray | None
     plans: list[dict[int, np.ndarray]]
 
 
@@ -67,12 +67,18 @@ class MetaEvaluator(Evaluator):
             self.require_episodes("Add some, change env.test_tasks, or set evaluator.context=own.")
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
-        """Play all tasks at once."""
-        played = self.play(policy, self.tasks, seed)
-        evaluation = self.summarise(played.rollouts, played.shown)
-        if any(played.plans):
-            firsts = [own[0].episode for own in played.rollouts.values()]
-            evaluation.charts.append(plan_chart(self.family.gauge, firsts, played.plans))
+        """Play all tasks at once, or each rank's share of them."""
+        if self.config.context == "own" and self.config.wrong_task:
+            # Each task is shown another's first episode, which must be played in the same batch.
+            shares = [self.play(policy, self.tasks, seed)]
+        else:
+            shares = self.world.share_out(self.tasks, lambda tasks: self.play(policy, tasks, seed))
+        rollouts = {task: own for played in shares for task, own in played.rollouts.items()}
+        firsts = [played.first_returns for played in shares if played.first_returns is not None]
+        evaluation = self.summarise(rollouts, np.concatenate(firsts) if firsts else None)
+        if any(plans := [own for played in shares for own in played.plans]):
+            episodes = [own[0].episode for own in rollouts.values()]
+            evaluation.charts.append(plan_chart(self.family.gauge, episodes, plans))
         return evaluation
 
     def play(self, policy: Policy, scored: Sequence[int], seed: int) -> Played:
@@ -88,10 +94,10 @@ class MetaEvaluator(Evaluator):
                 briefing = self._with_context(briefing, policy, envs)
             actor = _PlanKeeper(policy.actor(briefing))
             rollouts = roll_out(envs, tasks, seeds, actor)
-        firsts = range(0, len(tasks), count)
+        firsts, shown = range(0, len(tasks), count), briefing.demonstrations
         return Played(
             {tasks[first]: rollouts[first : first + count] for first in firsts},
-            briefing.demonstrations,
+            shown.returns if shown and self.config.context == "own" else None,
             [{step: planned[first] for step, planned in actor.plans.items()} for first in firsts],
         )
 
@@ -112,7 +118,7 @@ class MetaEvaluator(Evaluator):
         ids = [briefing.tasks.index(task) + index % count for index, task in enumerate(shown)]
         return replace(briefing, tasks=ids, demonstrations=store)
 
-    def summarise(self, rollouts: dict[int, list[Rollout]], shown: EpisodeStore | None) -> Evaluation:
+    def summarise(self, rollouts: dict[int, list[Rollout]], first_returns: np.ndarray | None) -> Evaluation:
         """Turn each task's episodes into the score, its table and its charts."""
         returns = {task: np.array([r.episode.rewards.sum() for r in own]) for task, own in rollouts.items()}
         per_task = {task: float(own.mean()) for task, own in returns.items()}
@@ -125,7 +131,7 @@ class MetaEvaluator(Evaluator):
                 rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in own]))
         names = [str(task) for task in self.tasks]
         series = [Series("policy", names, list(per_task.values()), "bars")]
-        if references := self._reference_returns(shown):
+        if references := self._reference_returns(first_returns):
             label = "first episode" if self.config.context == "own" else "demonstrations"
             series.append(Series(label, names, references, "bars"))
             for task, value in zip(self.tasks, references, strict=True):
@@ -140,10 +146,10 @@ class MetaEvaluator(Evaluator):
             charts += gauge_charts(gauge, traces, targets)
         return Evaluation(float(np.mean(list(per_task.values()))), per_task, list(rows.values()), charts)
 
-    def _reference_returns(self, shown: EpisodeStore | None) -> list[float]:
+    def _reference_returns(self, first_returns: np.ndarray | None) -> list[float]:
         """Return the mean return of each task's own demonstrations, or first episodes, if all have some."""
-        if self.config.context == "own" and shown:
-            return shown.returns.reshape(len(self.tasks), -1).mean(1).tolist()
+        if first_returns is not None:
+            return first_returns.reshape(len(self.tasks), -1).mean(1).tolist()
         if self.data and self.data.tasks == self.tasks:
             return [float(self.data.demonstrations(task).returns.mean()) for task in self.tasks]
         return []

@@ -66,7 +66,8 @@ class MixtureHead(nn.Module):
     def act(self, features: Tensor) -> Tensor:
         """Map [..., F] to the mean [..., A] of the component with the most weight."""
         log_weights, means, _ = self.mixture(features)
-        return means.take_along_dim(log_weights.argmax(-1)[..., None, None], dim=-2).squeeze(-2)
+        likeliest = log_weights.argmax(-1)[..., None, None].expand_as(means[..., :1, :])
+        return means.gather(-2, likeliest).squeeze(-2)
 
     def loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Return the negative log-likelihood [...], divided by the action's length."""

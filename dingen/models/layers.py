@@ -108,7 +108,7 @@ class Dropout(nn.Module):
         """Zero a share `rate` of the entries in training, and scale the rest to keep the mean."""
         if not self.training or self.rate == 0:
             return inputs
-        if inputs.device.type != "cpu":
+        if inputs.device.type != "cpu" or torch.compiler.is_compiling():
             return functional.dropout(inputs, self.rate)
         count = inputs.numel()
         bits = torch.empty((count + 3) // 4, dtype=torch.int64, device=inputs.device).random_(-(2**63), None)

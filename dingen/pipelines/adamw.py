@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 _SETTINGS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
@@ -16,7 +17,8 @@ _SETTINGS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad
 class AdamW:
     """The same steps as `torch.optim.AdamW` with its defaults, for parameters on one device."""
 
-    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float, fused: bool = True) -> None:
+        self._is_fused = fused
         self._parameters = list(parameters)
         self._weight_decay = weight_decay
         self._steps = torch.zeros(len(parameters), device=parameters[0].device)
@@ -34,17 +36,20 @@ class AdamW:
             [parameter.grad for parameter in self._parameters],
             *self._state.values(),
         ]
-        if all(gradient is not None for gradient in columns[1]):
-            self._steps += 1
-        else:
+        if any(gradient is None for gradient in columns[1]):
             rows = [row for row in zip(*columns, strict=True) if row[1] is not None]
             if not rows:
                 return
             columns = [list(column) for column in zip(*rows, strict=True)]
-            torch._foreach_add_(columns[-1], 1)
         parameters, gradients, means, squares, steps = columns
         settings: dict[str, Any] = _SETTINGS | {"lr": rate, "weight_decay": self._weight_decay}
-        torch._fused_adamw_(parameters, gradients, means, squares, [], steps, **settings)
+        if self._is_fused:
+            torch._foreach_add_(steps if len(steps) < len(self._steps) else [self._steps], 1)
+            torch._fused_adamw_(parameters, gradients, means, squares, [], steps, **settings)
+        else:
+            adamw(
+                parameters, gradients, means, squares, [], steps, capturable=self._steps.is_cuda, **settings
+            )
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return each parameter's moments and step count, by its position."""

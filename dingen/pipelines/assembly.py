@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dingen.cluster.world import ALONE, World
 from dingen.config.schema import RunConfig
 from dingen.config.validate import validate_section
 from dingen.data.dataset import Dataset, TrainingData, load_checked, load_logs
@@ -20,6 +21,7 @@ from dingen.errors import TrainingError, UserError
 from dingen.evaluators.base import Evaluator
 from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
+from dingen.pipelines.execution import Execution, choose_execution, data_fits
 from dingen.pipelines.sources import DatasetSource, Source
 from dingen.policies.base import Policy
 from dingen.registry import (
@@ -48,6 +50,7 @@ class Assembly:
     """Every task's episodes, if the run needs them."""
     contexts: EpisodeStore | None
     """Every task's episodes of the kind that the evaluator shows the policy."""
+    execution: Execution
 
     def evaluate(self) -> Evaluation:
         """Score the policy. Its seeds are apart from training's, and the same each time."""
@@ -83,12 +86,20 @@ class Assembly:
         return f"validation {unit}" if self.config.evaluator.split == "validation" else f"held-out {unit}"
 
 
-def assemble(config: RunConfig, to_train: bool, trained_for: Spec | None = None) -> Assembly:
+def assemble(
+    config: RunConfig,
+    to_train: bool,
+    trained_for: Spec | None = None,
+    world: World = ALONE,
+    device: torch.device | None = None,
+) -> Assembly:
     """Build the family, the untrained policy and the evaluator, and load the data if they need it.
 
-    `trained_for` is the spec of the checkpoint that the policy will be given, if any.
+    `trained_for` is the spec of the checkpoint that the policy will be given, if any. `device`
+    replaces the config's, for one rank of several.
     """
-    device = _set_up_torch(config)
+    device = device or choose_device(config.pipeline.device, "pipeline.device")
+    _set_up_torch(config, device)
     family: TaskFamily = ENV_REGISTRY.build(config.env)
     dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
     store = None
@@ -114,16 +125,21 @@ def assemble(config: RunConfig, to_train: bool, trained_for: Spec | None = None)
     contexts = store if context in (None, "dataset", "own") else load_checked(dataset, context)
     scored = None if contexts is None else contexts.select(np.isin(contexts.task_ids, split.evaluation))
     evaluator = EVALUATOR_REGISTRY.build(config.evaluator, family, split.evaluation, scored)
+    evaluator.world = world
     evaluator.check(policy)
-    return Assembly(config, family, split, policy, evaluator, dataset, store, contexts)
+    execution = choose_execution(config.pipeline, policy, device, world)
+    policy.uses_cuda_graphs = execution.graph_plans
+    if device.type == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = execution.tf32
+    return Assembly(config, family, split, policy, evaluator, dataset, store, contexts, execution)
 
 
-def _set_up_torch(config: RunConfig) -> torch.device:
-    device = choose_device(config.pipeline.device, "pipeline.device")
+def _set_up_torch(config: RunConfig, device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     reuse_freed_memory()
     if config.pipeline.threads:
         torch.set_num_threads(config.pipeline.threads)
-    return device
 
 
 @dataclass(frozen=True)
@@ -158,4 +174,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     for store in (data.episodes, data.demonstrations):
         for column in (store.task_ids, store.offsets, store.rewards):
             digest.update(np.ascontiguousarray(column).data)
-    return Feed(DatasetSource(policy, data), data.episodes.tasks, digest.hexdigest())
+    # Prompts are often the training episodes again, and so may be there twice.
+    size = sum(own.observations.nbytes + own.actions.nbytes for own in (data.episodes, data.demonstrations))
+    source = DatasetSource(policy, data, data_fits(config.pipeline, size, policy.device))
+    return Feed(source, data.episodes.tasks, digest.hexdigest())

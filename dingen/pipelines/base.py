@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from dingen.config.schema import RunConfig
 from dingen.run.result import Result
 
 DEFAULT_TRAIN_ITER = 3000
+Switch: TypeAlias = bool | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,27 @@ class Pipeline(Component):
         """cpu, cuda, cuda:N, or auto, which takes CUDA if there is one."""
         threads: int | None = Field(None, ge=1)
         """CPU threads for torch. By default, torch's own choice."""
+        precision: Literal["auto", "fp32", "bf16"] = "auto"
+        """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, unless the
+        policy bootstraps values. Weights and evaluation stay in fp32."""
+        tf32: Switch = "auto"
+        """Whether a GPU may round the inputs of fp32 products to 10 bits. auto does."""
+        fused_optimiser: Switch = "auto"
+        """Whether AdamW runs as one kernel. auto does, on the CPU too."""
+        compile: Switch = "auto"
+        """Whether losses go through torch.compile. auto does so on a GPU, from 20,000 iterations."""
+        cuda_graphs: Switch = "auto"
+        """Whether the denoising loop, and in one process the update, replay as CUDA graphs. auto does on a
+        GPU."""
+        data_on_device: Switch = "auto"
+        """Whether the dataset is kept on the GPU, and not sent batch by batch. auto does so if it takes half
+        of the free memory at most."""
+        peer_timeout: float = Field(30.0, ge=2)
+        """Seconds of silence after which a rank counts as dead or frozen, and all ranks end."""
+        stall_timeout: float = Field(3600.0, ge=1)
+        """Seconds that ranks wait for one that is alive but busy, as with making data, before all end."""
         log_freq: int = Field(50, ge=1)
-        """Iterations between lines of metrics.jsonl."""
+        """Iterations between lines of metrics.jsonl. Between them, the host never waits for a GPU."""
         eval_freq: int = Field(500, ge=0)
         """Iterations between evaluations for the learning curve. With 0, only before and after training."""
         save_freq: int = Field(500, ge=0)

@@ -17,7 +17,6 @@ from dingen.config.overrides import apply_overrides
 from dingen.config.validate import validate_settings
 from dingen.errors import Interrupted, UserError
 from dingen.pipelines.grid import Cell, GridConfig, cells_of, folder_name
-from dingen.pipelines.signals import StopSignals
 from dingen.pipelines.workers import RayCluster, Task, start_process, usable_cores
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import DEFAULT_ROOT, RunFolder
@@ -25,6 +24,7 @@ from dingen.run.restore import differences
 from dingen.run.result import Result
 from dingen.utils.figures import figure
 from dingen.utils.files import write_json
+from dingen.utils.signals import StopSignals
 from dingen.utils.text import printable
 
 RESULTS = ("results.html", "results.csv", "results.md", "results.tex")

@@ -1,6 +1,7 @@
 """The `finetune` evaluator. It lives beside the learner, which it uses."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from pydantic import Field
@@ -47,11 +48,16 @@ class FinetuneEvaluator(MetaEvaluator):
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Adapt and play one task at a time. Each has a fresh copy and optimiser, so order plays no part."""
-        rollouts: dict[int, list[Rollout]] = {}
-        for task in self.tasks:
-            adapted = self.adapted(policy, self.shown_task(task), derive_seed(seed, "finetune", task))
-            rollouts |= self.play(adapted, [task], seed).rollouts
-        return self.summarise(rollouts, None)
+
+        def adapt_and_play(tasks: Sequence[int]) -> dict[int, list[Rollout]]:
+            rollouts: dict[int, list[Rollout]] = {}
+            for task in tasks:
+                adapted = self.adapted(policy, self.shown_task(task), derive_seed(seed, "finetune", task))
+                rollouts |= self.play(adapted, [task], seed).rollouts
+            return rollouts
+
+        shares = self.world.share_out(self.tasks, adapt_and_play)
+        return self.summarise({task: own for share in shares for task, own in share.items()}, None)
 
     def adapted(self, policy: Policy, task: int, seed: int) -> Policy:
         """Return a copy that has been trained on the task's demonstrations. Its statistics stay."""

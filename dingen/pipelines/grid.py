@@ -35,7 +35,7 @@ class GridConfig(Section):
     """Config files or zoo names: a list, or a name for each."""
     datasets: dict[str, str | dict[str, Any]] = Field(default_factory=dict)
     """A list, or a name for each. One is a path, a D4RL or Minari id, a quality of the env's own data, or
-    overrides such as {env.type: gym_hopper, dataset.quality: medium}. By default each config keeps its own."""
+    overrides such as {env.type: gym_hopper, dataset.quality: medium}. By default, each config's own."""
     overrides: list[dict[str, Any]] = Field(default_factory=lambda: [dict[str, Any]()], min_length=1)
     """Config keys with their values, for every cell. With a list of such sections, each is tried."""
     seeds: list[NonNegativeInt] = Field(default_factory=lambda: [0], min_length=1)

@@ -1,5 +1,8 @@
 """The hooks that every run has. Their schedules are in the `pipeline` section."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -7,13 +10,16 @@ from tqdm import tqdm
 from dingen.config.schema import RunConfig
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.loop import Hook, Training
-from dingen.registry import HOOK_REGISTRY
-from dingen.run.metrics import MetricsLog
+from dingen.registry import HOOK_REGISTRY, LOGGER_REGISTRY
+from dingen.run.loggers import Logger
 from dingen.utils.figures import figure
 from dingen.utils.progress import progress_bar
 
 # They follow the config's own hooks, in this order, so that what one logs or decides is saved.
 _ALWAYS = ("evaluate", "log", "save", "progress")
+_ESSENTIAL_LOGGER = "jsonl"
+
+_log = logging.getLogger(__name__)
 
 
 def build_hooks(config: RunConfig) -> dict[str, Hook]:
@@ -45,13 +51,20 @@ class EvaluateHook(Hook):
 
 @HOOK_REGISTRY.register("log")
 class LogHook(Hook):
-    """Writes metrics.jsonl and TensorBoard events every pipeline.log_freq iterations. Always on."""
+    """Gives a line to each logger every pipeline.log_freq iterations. Always on."""
 
-    _metrics: MetricsLog | None = None
+    def __init__(self, config: Hook.Config) -> None:
+        super().__init__(config)
+        self._loggers: dict[str, Logger] = {}
 
     def on_start(self, training: Training) -> None:
-        """Open the logs."""
-        self._metrics = MetricsLog(training.folder, training.train_iter)
+        """Open the loggers. One that cannot open stops the run now, before there is work to lose."""
+        usual = {name: Logger.Config(type=name) for name in (_ESSENTIAL_LOGGER, "tensorboard")}
+        for name, section in (usual | training.config.loggers).items():
+            if section.enabled or name == _ESSENTIAL_LOGGER:
+                logger = LOGGER_REGISTRY.build(section)
+                logger.open(training.folder.path, training.config.to_dict(), training.train_iter)
+                self._loggers[name] = logger
 
     def after_step(self, training: Training) -> None:
         """Write the means since the last line. An evaluation and the end of a stage get a line too."""
@@ -69,13 +82,32 @@ class LogHook(Hook):
             line["env_step"] = training.source.env_step
         if training.evaluation:
             line["score"] = training.evaluation.score
-        assert self._metrics is not None
-        self._metrics.write(line)
+        for name, logger in list(self._loggers.items()):
+            with self._survived(name):
+                logger.write(dict(line))
 
     def close(self) -> None:
         """Close the logs."""
-        if self._metrics:
-            self._metrics.close()
+        for name, logger in list(self._loggers.items()):
+            with self._survived(name):
+                logger.close()
+
+    @contextmanager
+    def _survived(self, name: str) -> Iterator[None]:
+        """A tracker whose server is down is not worth a run."""
+        try:
+            yield
+        except Exception as error:
+            if name == _ESSENTIAL_LOGGER:
+                raise
+            _log.warning(
+                "The logger '%s' failed (%s: %s). The run goes on without it.",
+                name,
+                type(error).__name__,
+                error,
+            )
+            with suppress(Exception):
+                self._loggers.pop(name).close()
 
 
 @HOOK_REGISTRY.register("save")

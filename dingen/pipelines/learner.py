@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from dingen.data.windows import Batch
-from dingen.errors import UserError
 from dingen.pipelines.adamw import AdamW
+from dingen.pipelines.execution import Execution
+from dingen.pipelines.gradients import Gradients
 from dingen.policies.base import Policy
-from dingen.policies.updates import LearnConfig, Loss, Stage, Update
+from dingen.policies.updates import LearnConfig, Stage, Update
+from dingen.utils.graphs import Graphed
+
+_PLAIN = Execution()
 
 
 def rate_factor(config: LearnConfig, done: int, length: int) -> float:
@@ -27,13 +31,16 @@ def rate_factor(config: LearnConfig, done: int, length: int) -> float:
 class Learner:
     """Runs the updates of one stage."""
 
-    def __init__(self, policy: Policy, stage: Stage, length: int) -> None:
+    def __init__(self, policy: Policy, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
         self._policy = policy
+        self._gradients = {update.name: Gradients(policy, update, execution) for update in stage.updates}
+        self._graphed = Graphed(self._run_all, "The update") if execution.graph_updates else None
         self._config = config = policy.config.learn
         self._updates = stage.updates
         self._length = length
         self._optimisers = {
-            update.name: AdamW(update.parameters, config.weight_decay) for update in stage.updates
+            update.name: AdamW(update.parameters, config.weight_decay, execution.fused_optimiser)
+            for update in stage.updates
         }
         self._targets: dict[str, list[tuple[list[Tensor], list[Tensor], float]]] = {
             update.name: [([*t.copy.parameters()], [*t.source.parameters()], t.rate) for t in update.targets]
@@ -50,66 +57,37 @@ class Learner:
         if not self._policy.training:
             self._policy.train()
         factor = rate_factor(self._config, done, self._length)
-        several = len(self._updates) > 1
-        metrics: dict[str, Tensor | float] = {"loss": 0.0}
-        for update in self._updates:
-            if (done + 1) % update.every == 0:
-                own = self._run(update, batch, (update.learning_rate or self._config.learning_rate) * factor)
-                metrics["loss"] += own["loss"]
-                metrics |= {
-                    f"{update.name}/{name}" if several else name: value for name, value in own.items()
-                }
-        if self._config.ema_decay:
-            _move(list(self._averages.values()), list(self._trained.values()), 1 - self._config.ema_decay)
+        due = tuple(update.name for update in self._updates if (done + 1) % update.every == 0)
+        if self._graphed is None:
+            metrics = self._run_all(batch, due, factor)
+        else:
+            # A graph would keep a plain number for good.
+            metrics = self._graphed(batch, due, torch.full((), factor, device=self._policy.device))
         return metrics | {"learning_rate": self._config.learning_rate * factor}
 
-    def _run(self, update: Update, batch: Batch, rate: float) -> dict[str, Tensor]:
-        for parameter in update.parameters:
-            parameter.grad = None
-        pieces = list(self._pieces(batch))
-        metrics = self._whole(update, batch) if len(pieces) == 1 else self._accumulated(update, pieces)
+    def _run_all(
+        self, batch: Batch, due: tuple[str, ...], factor: float | Tensor
+    ) -> dict[str, Tensor | float]:
+        several = len(self._updates) > 1
+        metrics: dict[str, Tensor | float] = {"loss": 0.0}
+        for update in (update for update in self._updates if update.name in due):
+            own = self._run(update, batch, (update.learning_rate or self._config.learning_rate) * factor)
+            metrics["loss"] += own["loss"]
+            metrics |= {f"{update.name}/{name}" if several else name: value for name, value in own.items()}
+        if self._config.ema_decay:
+            _move(list(self._averages.values()), list(self._trained.values()), 1 - self._config.ema_decay)
+        return metrics
+
+    def _run(self, update: Update, batch: Batch, rate: float | Tensor) -> dict[str, Tensor]:
+        metrics = self._gradients[update.name](batch)
         if self._config.max_grad_norm is not None:
             metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(
-                update.parameters, self._config.max_grad_norm, foreach=True
+                update.parameters, self._config.max_grad_norm
             )
         self._optimisers[update.name].step(rate)
         for followers, leaders, target_rate in self._targets[update.name]:
             _move(followers, leaders, target_rate)
         return metrics
-
-    def _whole(self, update: Update, batch: Batch) -> dict[str, Tensor]:
-        loss = self._loss(update, batch)
-        mean = loss.total / _divisor(loss.count)
-        mean.backward(inputs=list(update.parameters))
-        return {name: value.detach() for name, value in {"loss": mean, **loss.metrics}.items()}
-
-    def _accumulated(self, update: Update, pieces: list[Batch]) -> dict[str, Tensor]:
-        count: Tensor | int = 0
-        sums: dict[str, Tensor] = {}
-        for piece in pieces:
-            loss = self._loss(update, piece)
-            loss.total.backward(inputs=list(update.parameters))
-            count = count + loss.count
-            totals = {"loss": loss.total} | {name: mean * loss.count for name, mean in loss.metrics.items()}
-            sums = {name: sums.get(name, 0.0) + total.detach() for name, total in totals.items()}
-        divisor = _divisor(count)
-        torch._foreach_div_([p.grad for p in update.parameters if p.grad is not None], divisor)
-        return {name: total / divisor for name, total in sums.items()}
-
-    def _loss(self, update: Update, batch: Batch) -> Loss:
-        loss = update.loss(batch)
-        if not isinstance(loss, Loss):
-            raise UserError(
-                f"The loss '{update.name}' of the policy '{self._policy.config.type}' returned a "
-                f"{type(loss).__name__}. Return dingen.Loss.mean(terms)."
-            )
-        return loss
-
-    def _pieces(self, batch: Batch) -> Iterator[Batch]:
-        size = len(next(iter(batch.values())))
-        step = self._config.micro_batch_size or size
-        for start in range(0, size, step):
-            yield batch if step >= size else {key: rows[start : start + step] for key, rows in batch.items()}
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -127,9 +105,11 @@ class Learner:
 
     @torch.no_grad()
     def _swap(self) -> None:
+        """Exchange the values and not the tensors, whose addresses a CUDA graph holds."""
         for name, average in self._averages.items():
-            self._averages[name] = self._trained[name].clone()
+            trained = self._trained[name].clone()
             self._trained[name].copy_(average)
+            average.copy_(trained)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return all that a checkpoint needs beside the weights that act, which are the averaged ones."""
@@ -145,11 +125,6 @@ class Learner:
             self._trained[name].copy_(state[f"unaveraged/{name}"])
         for name, optimiser in self._optimisers.items():
             optimiser.load_state_dict({key.removeprefix(f"optimiser/{name}/"): state[key] for key in state})
-
-
-def _divisor(count: Tensor | int) -> Tensor | int:
-    """A batch that is all padding gives no gradient, not 0/0."""
-    return count.clamp(min=1).float() if isinstance(count, Tensor) else max(count, 1)
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
 """The one training loop: a batch from the source, a step of the learner, then the hooks."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -15,17 +15,19 @@ from dingen.errors import TrainingError, UserError
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.learner import Learner
-from dingen.pipelines.signals import StopSignals
 from dingen.pipelines.sources import Source
 from dingen.policies.updates import Stage
-from dingen.run.checkpoint import Checkpoint, save_checkpoint
+from dingen.run.checkpoint import save_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
 from dingen.utils.devices import seed_torch
 from dingen.utils.seeds import derive_seed
+from dingen.utils.signals import StopSignals
 
 # Odd, so that no two iterations share the low 32 bits that torch's CPU generator takes.
 _SEED_STRIDE = 0x9E3779B1
+# What rank 0 tells the others to do next. They answer with 0.
+_STEP, _EVALUATE, _END = 1, 2, 3
 
 
 @dataclass
@@ -45,7 +47,10 @@ class Progress:
 
 
 class Hook(Component):
-    """Called by the loop. Override any of these methods, and name the hook under `hooks` in a config."""
+    """Called by the loop. Override any of these methods, and name the hook under `hooks` in a config.
+
+    Of several processes, only rank 0 has hooks. So there a hook must not change the weights.
+    """
 
     kind = "hook"
 
@@ -110,6 +115,7 @@ class Training:
         self.evaluation: Evaluation | None = None
         """The evaluation of the present weights, if there has been one."""
         self._assembly = assembly
+        self._world = assembly.execution.world
         self._hooks = hooks
         self._stages = self.policy.stages()
         self._learner = self._learner_for_stage()
@@ -158,7 +164,12 @@ class Training:
         """Score the present policy. Returns None if a signal to stop comes first."""
         if self.evaluation is None and self.signals.received is None:
             self._check_finite()
-            with self._learner.averaged(), self.signals.abandonable():
+            self._exchange(_EVALUATE)
+            # A rank that left an evaluation early would leave the others waiting in it.
+            with (
+                self._learner.averaged(),
+                self.signals.abandonable() if self._world.size == 1 else nullcontext(),
+            ):
                 self.evaluation = self._assembly.evaluate()
             for hook in self._hooks.values() if self.evaluation else ():
                 hook.on_evaluation(self, self.evaluation)
@@ -171,19 +182,25 @@ class Training:
         self._check_finite()
         self.progress.meter, self.progress.wall_seconds = self.meter.state(), self.wall_seconds
         self.progress.hooks = {name: hook.state_dict() for name, hook in self._hooks.items()}
-        with self._learner.averaged():
-            acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
-        parts = {"policy": acting, "learner": self._learner.state_dict(), "source": self.source.state_dict()}
-        keep = self.config.pipeline.keep_checkpoints
+        parts, keep = self.parts(), self.config.pipeline.keep_checkpoints
         save_checkpoint(
             self.folder, self.config.to_dict(), self.policy.spec, asdict(self.progress), parts, keep
         )
         self._saved_at = self.train_iter
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Take the state that is not in the policy's weights or in `progress` from the checkpoint."""
-        self._learner.load_state_dict(checkpoint.tensors("learner"))
-        self.source.load_state_dict(checkpoint.tensors("source"))
+    def parts(self) -> dict[str, dict[str, Tensor]]:
+        """Return the tensors of a checkpoint, on the CPU."""
+        with self._learner.averaged():
+            acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
+        others = {"learner": self._learner.state_dict(), "source": self.source.state_dict()}
+        return {"policy": acting} | {
+            part: {key: own[key].detach().cpu() for key in own} for part, own in others.items()
+        }
+
+    def restore(self, tensors: Callable[[str], Mapping[str, Tensor]]) -> None:
+        """Take the state that is not in the policy's weights or in `progress` from a checkpoint's parts."""
+        self._learner.load_state_dict(tensors("learner"))
+        self.source.load_state_dict(tensors("source"))
         for name, state in self.progress.hooks.items():
             if name in self._hooks:
                 self._hooks[name].load_state_dict(state)
@@ -197,9 +214,27 @@ class Training:
                 cleanup.callback(hook.close)
                 hook.on_start(self)
             while not self.finished and self.signals.received is None:
+                self._exchange(_STEP)
                 self._step()
                 self._call_hooks("after_step")
             self._call_hooks("on_end")
+            self._exchange(_END)
+
+    def follow(self) -> None:
+        """Take the steps and the shares of evaluations that rank 0 calls for, until it ends."""
+        with self.signals, closing(self.source):
+            while (order := self._exchange(0)) != _END:
+                if order == _STEP:
+                    self._step()
+                else:
+                    with self._learner.averaged():
+                        self._assembly.evaluate()
+
+    def _exchange(self, order: int) -> int:
+        """Pass rank 0's order to all, and a signal that any has had back to it."""
+        order, signal_number = self._world.greatest(order, self.signals.received or 0)
+        self.signals.received = self.signals.received or signal_number or None
+        return order
 
     def _step(self) -> None:
         progress = self.progress
@@ -211,11 +246,16 @@ class Training:
         seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
         with self._saving_on_failure():
             batch = self.source.next_batch(progress.train_iter)
+        if progress.train_iter == 0 and self.policy.online and self._world.size > 1:
+            # Each rank has just fitted its statistics to the steps of its own environments.
+            weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
+            self.policy.load_state_dict(self._world.leaders(weights))
         self.step_metrics = self._learner.step(batch, progress.train_iter - self._stage_start())
         progress.train_iter += 1
         self.evaluation = None
         for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):
-            self.log(name, value)
+            if self._world.leads:
+                self.log(name, value)
 
     def _call_hooks(self, event: str) -> None:
         with self._saving_on_failure():
@@ -228,8 +268,9 @@ class Training:
         try:
             yield
         except Exception:
-            with suppress(Exception):
-                self.save()
+            if self._world.leads:
+                with suppress(Exception):
+                    self.save()
             raise
 
     def _stage_start(self) -> int:
@@ -237,9 +278,8 @@ class Training:
 
     def _learner_for_stage(self) -> Learner:
         stage = self.progress.stage
-        return Learner(
-            self.policy, self._stages[stage], self.progress.stage_ends[stage] - self._stage_start()
-        )
+        length = self.progress.stage_ends[stage] - self._stage_start()
+        return Learner(self.policy, self._stages[stage], length, self._assembly.execution)
 
     def _check_finite(self) -> None:
         self.meter.state()

@@ -14,6 +14,7 @@ _MAY_CHANGE = (
     "exp_name",
     "pipeline.",
     "hooks.",
+    "loggers.",
     "evaluator.",
     "dataset.path",
     "policy.learn.micro_batch_size",

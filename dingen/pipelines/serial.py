@@ -1,13 +1,19 @@
 """The `serial_pipeline` mode: train and evaluate in one process."""
 
 import logging
+import os
 import shlex
 import signal
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
-from dingen.errors import Interrupted
+import torch
+
+from dingen.cluster.world import ALONE, World
+from dingen.envs.spec import Spec
+from dingen.errors import Interrupted, UserError
 from dingen.pipelines.assembly import Assembly, assemble, build_feed
 from dingen.pipelines.base import Job, Pipeline
 from dingen.pipelines.hooks import build_hooks
@@ -25,18 +31,40 @@ from dingen.utils.files import write_json
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Opening:
+    """What rank 0 sends the others to start from, so that they need not see the run folder."""
+
+    folder: Path
+    trained_for: Spec | None
+    progress: Progress
+    parts: dict[str, dict[str, torch.Tensor]]
+
+
 @PIPELINE_REGISTRY.register("serial_pipeline")
 class SerialPipeline(Pipeline):
     """Trains, evaluates and reports, in one process."""
 
     def check(self, jobs: list[Job]) -> None:
+        """Refuse to be each of torchrun's processes, which would all do the same run."""
+        if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise UserError(
+                "torchrun has started several processes, but this mode uses one. Use -m distributed_pipeline."
+            )
+        self.check_folders(jobs)
+
+    def check_folders(self, jobs: list[Job]) -> None:
         """Refuse a folder that holds a run, unless it is this one and is to be resumed."""
         for job in jobs:
             if folder := _given_folder(job):
                 _check_folder(job, folder)
 
     def run(self, job: Job) -> Result:
-        """Train one seed. No folder is made until everything has been checked."""
+        """Train one seed."""
+        return self.lead(job, ALONE, None)
+
+    def lead(self, job: Job, world: World, device: torch.device | None) -> Result:
+        """Train as rank 0, which may be the only one. No folder is made until everything has been checked."""
         started, config = time.perf_counter(), job.config
         folder = _given_folder(job)
         with ExitStack() as claim:
@@ -49,7 +77,8 @@ class SerialPipeline(Pipeline):
                 _log.info("There is no run to resume, so a new one starts.")
             init_from = config.policy.init_from
             start = checkpoint or (open_checkpoint(init_from) if init_from else None)
-            assembly = assemble(config, to_train=True, trained_for=start.spec if start else None)
+            trained_for = start.spec if start else None
+            assembly = assemble(config, True, trained_for, world, device)
             source, progress = self._prepare(assembly, start, checkpoint)
             hooks = build_hooks(config)
             folder = folder or RunFolder.new(config.folder_name, config.seed)
@@ -58,12 +87,15 @@ class SerialPipeline(Pipeline):
                 folder.check_free()
             training = Training(assembly, source, hooks, folder, progress, started)
             if checkpoint:
-                training.restore(checkpoint)
+                training.restore(checkpoint.tensors)
                 set_aside_after(folder, checkpoint)
                 earlier = Result.read(folder)
-                if training.finished and earlier and earlier.status == "finished":
+                if training.finished and earlier and earlier.status == "finished" and folder.report.exists():
                     _log.info("The run had already finished.")
+                    world.leaders(None)
                     return earlier
+            if world.size > 1:
+                world.leaders(Opening(folder.path, trained_for, progress, training.parts()))
             return _train(training, assembly)
 
     def _prepare(
@@ -97,7 +129,7 @@ def _check_folder(job: Job, folder: RunFolder) -> None:
 
 
 def _train(training: Training, assembly: Assembly) -> Result:
-    folder = training.folder
+    folder, world, device = training.folder, assembly.execution.world, training.policy.device
     write_json(folder.config, training.config.to_dict())
     for outdated in (folder.result, folder.evaluation, folder.report):
         outdated.unlink(missing_ok=True)
@@ -106,9 +138,11 @@ def _train(training: Training, assembly: Assembly) -> Result:
         "Training %s (%s weights) on %s, in %s",
         training.config.policy.type,
         f"{size:,}",
-        training.policy.device,
+        f"{world.size} processes ({device.type})" if world.size > 1 else device,
         folder.path,
     )
+    if world.watchdog:
+        world.watchdog.on_loss = lambda reason: _record(training, assembly, "failed", reason)
     try:
         training.run()
     except BaseException as error:
@@ -123,15 +157,22 @@ def _train(training: Training, assembly: Assembly) -> Result:
     else:
         result = _conclude(training, assembly, "interrupted", f"Stopped by {signal.Signals(number).name}")
     if number is not None:
+        mode = training.config.pipeline.type + (f" --nproc {world.size}" if world.size > 1 else "")
         raise Interrupted(
             f"Stopped at iteration {training.train_iter}, and saved. Continue with:\n"
-            f"dingen -m serial_pipeline --resume --run-dir {shlex.quote(str(folder.path))}",
+            f"dingen -m {mode} --resume --run-dir {shlex.quote(str(folder.path))}",
             number,
         )
     return result
 
 
 def _conclude(training: Training, assembly: Assembly, status: Status, reason: str | None) -> Result:
+    result = _record(training, assembly, status, reason)
+    write_report(training.folder, result)
+    return result
+
+
+def _record(training: Training, assembly: Assembly, status: Status, reason: str | None) -> Result:
     folder, progress = training.folder, training.progress
     result = Result(
         folder.path,
@@ -149,5 +190,4 @@ def _conclude(training: Training, assembly: Assembly, status: Status, reason: st
         result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
         result = replace(result, normalised_score=evaluation.normalised_score)
     write_json(folder.result, result.to_dict())
-    write_report(folder, result)
     return result

@@ -1,12 +1,14 @@
 """Where the loop's batches come from."""
 
+import copy
 from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor
 
 from dingen.config.base import Component
 from dingen.data.dataset import TrainingData
-from dingen.data.windows import Batch
+from dingen.data.windows import Batch, Sampler
 from dingen.envs.family import TaskFamily
 from dingen.errors import UserError
 from dingen.policies.base import Policy
@@ -44,8 +46,8 @@ class Source:
 class DatasetSource(Source):
     """Batches of logged data. It has no state: a batch depends only on the seed and the iteration."""
 
-    def __init__(self, policy: Policy, data: TrainingData) -> None:
-        self._sample = policy.sampler(data)
+    def __init__(self, policy: Policy, data: TrainingData, on_device: bool = True) -> None:
+        self._sample = policy.sampler(data) if on_device else _sent_ahead(policy, data)
         self._batch_size = policy.config.learn.batch_size
 
     def next_batch(self, done: int) -> Batch:
@@ -58,6 +60,26 @@ class DatasetSource(Source):
             "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
             "environment steps. Use --train-iter."
         )
+
+
+def _sent_ahead(policy: Policy, data: TrainingData) -> Sampler:
+    """Draw on the CPU, and copy from pinned memory on a second stream while the GPU is at the step before."""
+    # A sampler works where its policy is, so a copy on the CPU makes one that leaves the data there.
+    sample, device = copy.deepcopy(policy).cpu().sampler(data), policy.device
+    copying = torch.cuda.Stream(device)
+
+    def send(size: int) -> Batch:
+        with torch.cuda.stream(copying):
+            batch = {
+                key: rows.pin_memory().to(device, non_blocking=True) for key, rows in sample(size).items()
+            }
+        computing = torch.cuda.current_stream(device)
+        computing.wait_stream(copying)
+        for rows in batch.values():
+            rows.record_stream(computing)
+        return batch
+
+    return send
 
 
 class Collector(Source, Component):

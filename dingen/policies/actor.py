@@ -1,7 +1,7 @@
 """How a policy acts in a batch of environments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,6 +24,19 @@ class Briefing:
     """[N, P]. Given only to a policy with `needs_task_parameters`."""
     explore: bool = False
     """Whether to sample actions, as for collecting data, and not take the best guess."""
+
+
+@dataclass(frozen=True)
+class Portable:
+    """A step of acting in N environments with no state of its own. Any memory passes in and out."""
+
+    step: Callable[..., Tensor | tuple[Tensor, ...]]
+    """From `inputs`, in order, to raw actions [N, A] and then the other `outputs`."""
+    inputs: dict[str, Tensor]
+    """An example of each input, for two environments."""
+    outputs: tuple[str, ...] = ("actions",)
+    facts: dict[str, float] = field(default_factory=dict)
+    """What a caller should know, to be stored in the file."""
 
 
 class Actor:

@@ -18,7 +18,7 @@ from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.scalers import ActionScaler, OneHotActions, Standardizer
-from dingen.policies.actor import Actor, Briefing, StatelessActor
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.updates import LearnConfig, Loss, Stage, Update
 
 Demonstration: TypeAlias = Episode | Mapping[str, Any] | Iterable[Episode | Mapping[str, Any]]
@@ -46,6 +46,11 @@ class Policy(nn.Module, Component):
     """Whether it learns from a collector and not from a dataset."""
     takes_discrete_actions: ClassVar[bool] = False
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
+    exemptions: ClassVar[Mapping[str, str]] = {}
+    """What its loss cannot do, as when it wraps another library's model, each with the reason: run with no
+    host synchronisation ("meta"), trace as one graph ("fullgraph"), or stay finite in "bf16"."""
+    uses_cuda_graphs = False
+    """Set by the run. A loop of many small steps, such as denoising, may then be replayed as a graph."""
     needs_demonstrations = False
     needs_task_parameters = False
     needs_rewards = False
@@ -105,6 +110,15 @@ class Policy(nn.Module, Component):
     def actor(self, briefing: Briefing) -> Actor:
         """Return what acts in a batch of environments, from the start of their episodes."""
         return StatelessActor(self.device, self.decide)
+
+    def portable(self) -> Portable:
+        """Return its way of acting as a pure function of tensors, for `dingen export`."""
+        if type(self).actor is not Policy.actor:
+            raise UserError(
+                f"The policy '{self.config.type}' has an actor of its own, and cannot be exported. Write its "
+                "`portable` method, or act through dingen.load_policy."
+            )
+        return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]

@@ -17,7 +17,7 @@ from dingen.errors import UserError
 from dingen.models.heads import CategoricalHead, MixtureHead, SquaredErrorHead
 from dingen.models.prompt_transformer import PromptKind, PromptMemory, PromptTransformer, Segment
 from dingen.models.scalers import shown_columns
-from dingen.policies.actor import Actor, Briefing
+from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -137,10 +137,52 @@ class DecisionTransformer(Policy):
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that asks every environment for the target return."""
-        target = self.config.target_return
-        return HistoryActor(
-            self, [float(self.best_training_return) if target is None else target] * len(briefing.tasks)
+        return HistoryActor(self, [self.default_target()] * len(briefing.tasks))
+
+    def newest_action(self, history: Batch, memory: PromptMemory | None) -> Tensor:
+        """Return the raw action at the last state of each history."""
+        return self.action_scaler.restore(self.head.act(self.model.newest(self.segment(history), memory)))
+
+    def prompt_inputs(self) -> Batch:
+        """Return an example of the prompt that an exported policy takes, if it takes one."""
+        return {}
+
+    def portable(self) -> Portable:
+        """Pack the history into one array of floats, which is all zeros when an episode begins."""
+        spec, prompt_inputs = self.spec, self.prompt_inputs()
+        sizes = [spec.observation_size, *spec.action_shape, 1, 1, 1]
+
+        def step(
+            observations: Tensor, rewards: Tensor, targets: Tensor, memory: Tensor, *shown: Tensor
+        ) -> tuple[Tensor, Tensor]:
+            states, actions, returns, timesteps, mask = memory.split(sizes, -1)
+            history = {
+                "observations": states.unflatten(-1, spec.observation_shape),
+                "actions": actions,
+                "returns_to_go": returns[..., 0],
+                "timesteps": timesteps[..., 0].long(),
+                "mask": mask[..., 0] > 0,
+            }
+            history = extended(history, observations, rewards, targets)
+            prompt = self.prompt(dict(zip(prompt_inputs, shown, strict=True)))
+            action = self.newest_action(history, prompt and self.model.remember(prompt))
+            history["actions"] = torch.cat([history["actions"][:, :-1], action[:, None]], 1)
+            return action, torch.cat([rows[..., None].flatten(2).float() for rows in history.values()], -1)
+
+        inputs = {
+            "observations": torch.zeros(2, *spec.observation_shape),
+            "rewards": torch.zeros(2),
+            "target_returns": torch.zeros(2),
+            "memory": torch.zeros(2, self.config.context_length, sum(sizes)),
+        }
+        return Portable(
+            step, inputs | prompt_inputs, ("actions", "next_memory"), {"target_return": self.default_target()}
         )
+
+    def default_target(self) -> float:
+        """Return the return that it is asked for when nothing tells it more."""
+        target = self.config.target_return
+        return float(self.best_training_return) if target is None else target
 
     def _shown(self, observations: Tensor) -> Tensor:
         return self.states(observations)[..., self.columns] * self.config.observation_scale
@@ -154,6 +196,19 @@ def _head(
     if spec.discrete:
         raise UserError("policy.head is 'mixture', but the env's actions are discrete. Leave it out.")
     return MixtureHead(width, spec.action_size, config.mixture_components, config.mixture_min_std)
+
+
+def extended(history: Batch, observations: Tensor, rewards: Tensor, targets: Tensor) -> Batch:
+    """Drop the oldest step, and append the present one with its action still open."""
+    begun = history["mask"][:, -1]
+    step = {
+        "observations": observations,
+        "actions": torch.zeros_like(history["actions"][:, -1]),
+        "returns_to_go": torch.where(begun, history["returns_to_go"][:, -1] - rewards, targets),
+        "timesteps": torch.where(begun, history["timesteps"][:, -1] + 1, 0),
+        "mask": torch.ones_like(begun),
+    }
+    return {key: torch.cat([rows[:, 1:], step[key][:, None]], 1) for key, rows in history.items()}
 
 
 class HistoryActor(Actor):
@@ -177,25 +232,11 @@ class HistoryActor(Actor):
 
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Append the present step, with its action still open, and read the action at its state."""
-        begun = self.history["mask"][:, -1]
-        step = {
-            "observations": observations,
-            "actions": torch.zeros_like(self.history["actions"][:, -1]),
-            "returns_to_go": torch.where(
-                begun, self.history["returns_to_go"][:, -1] - rewards, self._targets
-            ),
-            "timesteps": torch.where(begun, self.history["timesteps"][:, -1] + 1, 0),
-            "mask": torch.ones_like(begun),
-        }
-        self.history = {
-            key: torch.cat([rows[:, 1:], step[key][:, None]], 1) for key, rows in self.history.items()
-        }
+        self.history = extended(self.history, observations, rewards, self._targets)
         self._steps_taken += 1
         # Columns that are padding for every environment need no computing.
         recent = {key: rows[:, -self._steps_taken :] for key, rows in self.history.items()}
-        policy = self._policy
-        features = policy.model.newest(policy.segment(recent), self.memory)
-        actions = policy.action_scaler.restore(policy.head.act(features))
+        actions = self._policy.newest_action(recent, self.memory)
         self.history["actions"][:, -1] = actions
         return actions
 

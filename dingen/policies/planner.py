@@ -17,11 +17,12 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.denoiser import Denoiser
 from dingen.models.scalers import shown_columns
-from dingen.policies.actor import Actor
+from dingen.policies.actor import Actor, Portable
 from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY
+from dingen.utils.graphs import Graphed
 
 
 class GuideSteps(Section):
@@ -137,6 +138,13 @@ class DiffusionPlanner(Policy):
         states = self.observation_scaler.restore(states.unflatten(-1, self.spec.observation_shape))
         return self.action_scaler.restore(actions), states
 
+    def portable(self) -> Portable:
+        """Refuse."""
+        raise UserError(
+            f"The policy '{self.config.type}' cannot be exported: it takes its guide's gradients and keeps a "
+            "plan while it acts. Act through dingen.load_policy."
+        )
+
     def planning_actor(self, plan: Planner, seeds: Sequence[int]) -> Actor:
         """Return an actor with a receding horizon. `plan` gets noise as `best_plans` takes it."""
         noise_shape = self.diffusion.sampling_steps + 1, self.config.candidates, *self.plan_shape
@@ -144,4 +152,5 @@ class DiffusionPlanner(Policy):
         def planner(observations: Tensor, which: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
             return plan(observations, which, noise.transpose(0, 1))
 
-        return PlanningActor(self.device, planner, seeds, noise_shape, self.config.replan_every)
+        replayed = Graphed(planner, "Planning") if self.uses_cuda_graphs else planner
+        return PlanningActor(self.device, replayed, seeds, noise_shape, self.config.replan_every)

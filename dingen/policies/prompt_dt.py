@@ -96,6 +96,18 @@ class PromptDT(DecisionTransformer):
             else segment
         )
 
+    def prompt_inputs(self) -> Batch:
+        """Return J * H raw steps, as `draw_prompts` gives them."""
+        shape, spec = (2, self.config.prompt_segments * self.config.prompt_length), self.spec
+        example = {
+            "observations": torch.zeros(*shape, *spec.observation_shape),
+            "actions": torch.zeros(*shape, *spec.action_shape),
+            "returns_to_go": torch.zeros(shape),
+            "timesteps": torch.zeros(shape, dtype=torch.int64),
+            "mask": torch.ones(shape, dtype=torch.bool),
+        }
+        return {_PROMPT + key: rows for key, rows in example.items() if self.config.use_prompt}
+
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that keeps one prompt for each environment."""
         return PromptActor(self, briefing)
@@ -132,4 +144,4 @@ def _target_returns(policy: PromptDT, briefing: Briefing) -> list[float]:
     if target is None and store is not None:
         returns = store.returns
         return [returns[store.task_ids == task].max() for task in briefing.tasks]
-    return [float(policy.best_training_return) if target is None else target] * len(briefing.tasks)
+    return [policy.default_target()] * len(briefing.tasks)

@@ -13,7 +13,7 @@ from dingen.models.base import VectorModel
 from dingen.models.critics import TwinCritics, frozen_copy
 from dingen.models.heads import squashed_gaussian
 from dingen.models.scalers import Standardizer, shown_columns
-from dingen.policies.actor import Actor, Briefing, StatelessActor
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -115,11 +115,18 @@ class SAC(Policy):
     def actor(self, briefing: Briefing) -> Actor:
         """Act by the mean, or by sampling when exploring."""
         parameters = torch.tensor(briefing.task_parameters, dtype=torch.float32, device=self.device)
+        return StatelessActor(self.device, lambda seen: self._act(seen, parameters, briefing.explore))
 
-        def decide(observations: Tensor) -> Tensor:
-            noise = observations.new_zeros(len(observations), self.spec.action_size)
-            inputs = self.actor_network.inputs(observations, parameters)
-            actions, _ = self.actor_network(inputs, noise.normal_() if briefing.explore else noise)
-            return self.action_scaler.restore(actions)
+    def portable(self) -> Portable:
+        """Act by the mean. The task's parameters are an input, if there are any."""
+        inputs = {"observations": torch.zeros(2, *self.spec.observation_shape)}
+        if not self.spec.task_size:
+            return Portable(lambda seen: self._act(seen, seen.flatten(1)[:, :0]), inputs)
+        return Portable(self._act, inputs | {"task_parameters": torch.zeros(2, self.spec.task_size)})
 
-        return StatelessActor(self.device, decide)
+    def _act(self, observations: Tensor, parameters: Tensor, explore: bool = False) -> Tensor:
+        noise = observations.new_zeros(observations.shape[0], self.spec.action_size)
+        inputs = self.actor_network.inputs(observations, parameters)
+        return self.action_scaler.restore(
+            self.actor_network(inputs, noise.normal_() if explore else noise)[0]
+        )

@@ -13,6 +13,7 @@ ENV_REGISTRY = Registry("env")
 EVALUATOR_REGISTRY = Registry("evaluator")
 PIPELINE_REGISTRY = Registry("pipeline")
 HOOK_REGISTRY = Registry("hook")
+LOGGER_REGISTRY = Registry("logger")
 # Its entries are only ever declared: each is a module that defines `main_config`.
 CONFIG_REGISTRY = Registry("config")
 
@@ -30,6 +31,7 @@ REGISTRIES = {
         EVALUATOR_REGISTRY,
         PIPELINE_REGISTRY,
         HOOK_REGISTRY,
+        LOGGER_REGISTRY,
         CONFIG_REGISTRY,
     )
 }

@@ -37,10 +37,12 @@ MODULES = {
     },
     "pipeline": {
         "serial_pipeline": "pipelines.serial",
+        "distributed_pipeline": "pipelines.distributed",
         "benchmark": "pipelines.benchmark",
         "collect": "pipelines.collect",
         "eval": "pipelines.evaluate",
     },
+    "logger": dict.fromkeys(("jsonl", "tensorboard"), "run.loggers"),
     "hook": dict.fromkeys(("evaluate", "log", "save", "progress"), "pipelines.hooks"),
 }
 

@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -19,7 +20,7 @@ from dingen.envs.nested import as_parts
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.run.folder import RunFolder
-from dingen.utils.files import new_folder, read_manifest, to_json
+from dingen.utils.files import new_folder, read_manifest, sync, to_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -52,16 +53,16 @@ def save_checkpoint(
 ) -> Path:
     """Write a checkpoint whole, and only then delete all but the newest `keep`."""
     path = folder.checkpoints / f"iter_{progress['train_iter']:09d}"
-    with new_folder(path) as partial:
+    with _explaining_failure(folder, path), new_folder(path) as partial:
+        if folder.metrics.exists():
+            # After a power cut, no line before this checkpoint may be missing.
+            sync(folder.metrics)
         checksums = {}
         for part, tensors in parts.items():
             file = partial / f"{part}.safetensors"
             # Copies, because safetensors refuses tensors that share memory, as tied weights do.
             copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-            try:
-                safetensors.torch.save_file(copies, file)
-            except SafetensorError as error:
-                raise OSError(f"Cannot write the checkpoint {path}: {error}") from error
+            safetensors.torch.save_file(copies, file)
             checksums[file.name] = _checksum(file)
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -78,6 +79,18 @@ def save_checkpoint(
     for old in checkpoint_paths(folder)[:-keep]:
         shutil.rmtree(old)
     return path
+
+
+@contextmanager
+def _explaining_failure(folder: RunFolder, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        kept = "".join(f"{last.name} is intact. " for last in checkpoint_paths(folder)[-1:])
+        cause = getattr(error, "strerror", None) or error
+        raise OSError(
+            f"Cannot write the checkpoint {path}: {cause}. {kept}Make room, then add --resume."
+        ) from error
 
 
 def checkpoint_paths(folder: RunFolder) -> list[Path]:

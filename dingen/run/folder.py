@@ -97,6 +97,9 @@ class RunFolder:
                     ) from error
             for leftover in self.checkpoints.glob(f"{PARTIAL_PREFIX}*"):
                 shutil.rmtree(leftover, ignore_errors=True)
+            for leftover in self.path.glob(f"{PARTIAL_PREFIX}*"):
+                with suppress(OSError):
+                    leftover.unlink()
             yield
 
     def read_config(self) -> dict[str, Any]:

@@ -33,8 +33,13 @@ def as_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
         return torch.from_numpy(array).to(device)
 
 
+def generator_of(device: torch.device) -> torch.Generator:
+    """Return the generator that draws on this device by default."""
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+
+
 def seed_torch(seed: int, device: torch.device) -> None:
     """Seed the generators that a run draws from. Unlike `torch.manual_seed`, this suits every step."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
+        generator_of(device).manual_seed(seed)

@@ -94,7 +94,7 @@ def new_file(path: Path) -> Iterator[Path]:
     partial = _partial_beside(path)
     try:
         yield partial
-        _sync(partial)
+        sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -124,12 +124,12 @@ def new_folder(path: Path) -> Iterator[Path]:
     try:
         yield partial
         for file in partial.rglob("*"):
-            _sync(file)
-        _sync(partial)
+            sync(file)
+        sync(partial)
         if path.is_dir():
             path.rmdir()
         partial.rename(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -138,7 +138,8 @@ def _partial_beside(path: Path) -> Path:
     return path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file or a folder is on the disk."""
     if os.name == "nt" and path.is_dir():
         return  # Windows cannot open a folder.
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)

@@ -53,25 +53,3 @@ def test_metadiffuser_samples_learns_and_acts_on_its_own_device(model, process):
     actor = policy.actor(dingen.Briefing([0, 1], [0, 1], marked_store([0, 1])))
     actions = actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META))
     assert {tensor.device for tensor in [actions, *(p.grad for p in policy.parameters())]} == {META}
-
-
-def test_sac_learns_on_its_own_device():
-    policy = build_policy("sac").to(META)
-    shapes = {
-        "observations": (2,),
-        "next_observations": (2,),
-        "actions": (1,),
-        "task_parameters": (1,),
-        "rewards": (),
-    }
-    batch = {name: torch.zeros(4, *shape, device=META) for name, shape in shapes.items()}
-    batch["terminated"] = batch["rewards"].bool()
-    assert {update.loss(batch).total.device for update in policy.updates()} == {META}
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_run_on_the_gpu_resumes_and_loads_on_the_cpu(train):
-    train(overrides={"pipeline.device": "cuda"})
-    result = train(overrides={"pipeline.device": "cuda"}, train_iter=20, resume=True)
-    assert result.train_iter == 20
-    assert dingen.load_policy(result.run_dir).device.type == "cpu"

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import dingen
 
@@ -14,7 +15,7 @@ class Mishap(dingen.Hook):
         at: int = 0
         """The iteration."""
         what: str = "SIGINT"
-        """A signal's name, raise, stop or nan."""
+        """A signal's name, raise, stop, hang or nan."""
 
     def after_step(self, training):
         if training.train_iter != self.config.at:
@@ -23,6 +24,8 @@ class Mishap(dingen.Hook):
             raise RuntimeError("the hook broke")
         if self.config.what == "stop":
             training.stop("enough")
+        elif self.config.what == "hang":
+            time.sleep(600)
         elif self.config.what == "nan":
             for parameter in training.policy.parameters():
                 parameter.data.fill_(float("nan"))

@@ -1,0 +1,79 @@
+"""The processes of a run, and what they do together. With one process, nothing is sent anywhere."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from dingen.cluster.watchdog import Watchdog
+
+Value = TypeVar("Value")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class World:
+    """Every rank must call the same methods in the same order. Rank 0 leads."""
+
+    rank: int = 0
+    size: int = 1
+    watchdog: Watchdog | None = None
+    host_group: Any = None
+    """Carries what is on the CPU, so that agreeing on something never waits for a GPU."""
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that writes and prints."""
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """Return this rank's run of `count` items. Runs differ in length by one at most."""
+        return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
+
+    def add_up(self, tensor: Tensor) -> None:
+        """Replace the tensor with its sum over all ranks."""
+        if self.size > 1:
+            with self._watched():
+                distributed.all_reduce(tensor)
+
+    def greatest(self, *numbers: int) -> list[int]:
+        """Return the greatest that any rank gives for each number."""
+        if self.size == 1:
+            return list(numbers)
+        values = torch.tensor(numbers)
+        with self._watched():
+            distributed.all_reduce(values, distributed.ReduceOp.MAX, self.host_group)
+        return values.tolist()
+
+    def leaders(self, value: Value) -> Value:
+        """Return rank 0's value on every rank. Tensors in it should be on the CPU."""
+        box = [value]
+        if self.size > 1:
+            with self._watched():
+                distributed.broadcast_object_list(box, 0, self.host_group)
+        return box[0]
+
+    def share_out(self, items: Sequence[Item], work: Callable[[Sequence[Item]], Value]) -> list[Value]:
+        """Let each rank work on its share of the items, and return every outcome in order, on every rank."""
+        own = items[self.share(len(items))]
+        outcomes: list[Any] = [[work(own)] if own else []] * self.size
+        if self.size > 1:
+            with self._watched():
+                distributed.all_gather_object(outcomes, outcomes[0], self.host_group)
+        return [outcome for found in outcomes for outcome in found]
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        assert self.watchdog is not None
+        self.watchdog.enter()
+        try:
+            yield
+        except RuntimeError as error:
+            self.watchdog.abort(str(error).strip().partition("\n")[0])
+        self.watchdog.leave()
+
+
+ALONE = World()

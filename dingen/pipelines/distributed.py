@@ -1,0 +1,99 @@
+"""The `distributed_pipeline` mode: one run, with its batches and evaluations shared among processes."""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from dingen.cluster.joining import joined
+from dingen.cluster.place import Place, find_place
+from dingen.cluster.world import World
+from dingen.config.schema import RunConfig
+from dingen.errors import Interrupted, UserError
+from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.base import Job
+from dingen.pipelines.loop import Training
+from dingen.pipelines.serial import Opening, SerialPipeline
+from dingen.pipelines.workers import usable_cores
+from dingen.registry import PIPELINE_REGISTRY
+from dingen.run.folder import RunFolder
+from dingen.run.result import Result
+from dingen.utils.devices import choose_device
+
+
+@PIPELINE_REGISTRY.register("distributed_pipeline")
+class DistributedPipeline(SerialPipeline):
+    """Trains in several processes: those of --nproc, of torchrun, or of a Slurm step."""
+
+    def check(self, jobs: list[Job]) -> None:
+        """Let rank 0 look at the folders, which the others need not see."""
+        if (place := find_place()) is None or place.rank == 0:
+            self.check_folders([_restarted(job, place) for job in jobs])
+        if place:
+            check_size(jobs[0].config, place.size, place.local_size)
+
+    def run(self, job: Job) -> Result:
+        """Join the job. Rank 0 does what a serial run does, and the others follow it."""
+        if (place := find_place()) is None:
+            return super().run(job)
+        device = _own_device(self.config.device, place)
+        torch.set_num_threads(self.config.threads or max(1, usable_cores() // place.local_size))
+        with joined(place, device, self.config.peer_timeout, self.config.stall_timeout) as world:
+            try:
+                own = self.lead(_restarted(job, place), world, device) if world.leads else None
+            except Interrupted as interruption:
+                world.leaders((None, interruption.signal_number))
+                raise
+            if not world.leads:
+                _follow(job, world, device)
+            result, signal_number = world.leaders((own, 0))
+            if result is None:
+                raise Interrupted("", signal_number)
+            return result
+
+
+def check_size(config: RunConfig, size: int, local_size: int) -> None:
+    """Raise UserError unless every process can have a sample, and a GPU of its own if GPUs are used."""
+    if (samples := config.policy.learn.batch_size) < size:
+        raise UserError(
+            f"policy.learn.batch_size is {samples}, which leaves some of the {size} processes no sample. It "
+            f"is the batch of all together, so raise it to {size} or more."
+        )
+    name, gpus = config.pipeline.device, torch.cuda.device_count()
+    if choose_device(name, "pipeline.device").type == "cuda" and local_size > (1 if ":" in name else gpus):
+        raise UserError(
+            f"{local_size} processes on this machine would share the GPUs of pipeline.device={name}, "
+            "of which "
+            f"there are {1 if ':' in name else gpus}. Start one for each GPU with device auto, or use cpu."
+        )
+
+
+def _own_device(name: str, place: Place) -> torch.device:
+    device = choose_device(name, "pipeline.device")
+    if device.type == "cuda" and ":" not in name:
+        # Slurm may show each task its own GPU alone.
+        return torch.device("cuda", place.local_rank % torch.cuda.device_count())
+    return device
+
+
+def _restarted(job: Job, place: Place | None) -> Job:
+    return replace(job, resume=True) if place and place.restarted else job
+
+
+def _follow(job: Job, world: World, device: torch.device) -> None:
+    """Build what rank 0 has built, once it has filled the caches, and do as it says."""
+    opening: Opening | None = world.leaders(None)
+    if opening is None:
+        return
+    assembly = assemble(job.config, True, opening.trained_for, world, device)
+    assembly.policy.load_state_dict(opening.parts["policy"])
+    feed = build_feed(assembly, fit_statistics=False)
+    if feed.fingerprint != opening.progress.data_fingerprint:
+        raise UserError(
+            f"Rank {world.rank} has other training data than rank 0. Give every node the same files."
+        )
+    training = Training(
+        assembly, feed.source, {}, RunFolder(opening.folder), opening.progress, time.perf_counter()
+    )
+    training.restore(opening.parts.__getitem__)
+    training.follow()
