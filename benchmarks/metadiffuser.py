@@ -63,12 +63,12 @@ def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
     (update,) = plain.stages()[-1].updates
     optimiser, average = torch.optim.Adam(update.parameters), [p.detach().clone() for p in update.parameters]
     assert assembly.store is not None
-    episodes = list(assembly.store)
+    episodes, decay = list(assembly.store), learn.ema_decay or 0.0
     lengths = {"": config.policy.horizon, "context_": config.policy.context_length + 1}
     count = 20 if policy.device.type == "cuda" else 1
 
     def sample() -> dict[str, np.ndarray]:
-        episode, rows = random.choice(episodes), {}
+        episode, rows = random.choice(episodes), dict[str, np.ndarray]()
         for prefix, length in lengths.items():
             start = random.randrange(len(episode.rewards) - length)
             rows |= {prefix + key: getattr(episode, key)[start : start + length] for key in STEP_COLUMNS}
@@ -87,7 +87,7 @@ def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
             (loss.total / loss.count).backward()
             optimiser.step()
             for kept, parameter in zip(average, update.parameters, strict=True):
-                kept.lerp_(parameter.detach(), 1 - learn.ema_decay)
+                kept.lerp_(parameter.detach(), 1 - decay)
             loss.total.item()
 
     return ours, baseline

@@ -64,6 +64,10 @@ class Comparison:
         self.complete_methods = [m for m in self.methods if all((d, m) in self.groups for d in self.datasets)]
         if partial := [method for method in self.methods if method not in self.complete_methods]:
             self.notes.append(f"Not pooled, since they lack runs on some dataset: {_listed(partial)}.")
+        if any(len({len(self.groups[d, m]) for d in self.datasets}) > 1 for m in self.complete_methods):
+            self.notes.append(
+                "Some datasets have more seeds than others, and so weigh more in the pooled IQM."
+            )
         self.unreferenced = [
             dataset
             for dataset in self.datasets

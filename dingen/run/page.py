@@ -17,7 +17,7 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
 img { width: 100%; }
 table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
+th, td { text-align: left; padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
 .wide { overflow-x: auto; white-space: nowrap; }
 pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
 """
