@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from dingen import Result
+from dingen.pipelines.benchmark import Benchmark, Outcome
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,6 +21,7 @@ BLOCK = re.compile(r"^```(python|yaml|bash|console)\n(.*?)^```", re.MULTILINE | 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, cli, monkeypatch):
+    Path("entry").symlink_to(ROOT / "entry")
     for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
         if named := re.match(r"# (\w+\.(?:py|yaml))\n", code):
             Path(named[1]).write_text(code)
@@ -31,6 +33,8 @@ def test_the_code_on_a_page_runs(page, cli, monkeypatch):
                 with monkeypatch.context() as patch:
                     if language == "console":
                         patch.setattr("dingen.cli.modes.run_job", lambda job: Result(Path(), "finished", 0))
+                        patch.setattr("dingen.cluster.launcher.run_ranks", lambda *_: 0)
+                        patch.setattr(Benchmark, "run", lambda self: Outcome(self.root, None, [], 0))
                     outcome = cli(*words[1:])
                 assert outcome.exit_code == 0, f"{line}\n{outcome.output}"
 

@@ -41,7 +41,7 @@ def load_dataset(
 ) -> EpisodeStore:
     """Read a file, a folder with a file for each task, a D4RL id or a Minari id.
 
-    `quality` chooses among files whose names give one. `horizon` is the time limit of an episode, for
+    `quality` chooses among a folder's files whose names give one. `horizon` is the time limit of an episode, for
     files that do not mark it. `columns` says which columns or keys hold each part of a step, as in
     `{"observations": ["x", "y"], "reward": "score"}`.
     """
@@ -53,6 +53,7 @@ def load_dataset(
         options = replace(options, horizon=known.time_limit)
     formats = _formats()
     paths = [place] if not place.is_dir() or _format_of(place, formats) else _contents(place, formats)
+    quality = quality if place.is_dir() else None
     store = read_members(place, paths, lambda member: _read(member, formats, options), quality)
     if known:
         store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
