@@ -41,9 +41,9 @@ def load_dataset(
 ) -> EpisodeStore:
     """Read a file, a folder with a file for each task, a D4RL id or a Minari id.
 
-    `quality` chooses among a folder's files whose names give one. `horizon` is the time limit of an episode, for
-    files that do not mark it. `columns` says which columns or keys hold each part of a step, as in
-    `{"observations": ["x", "y"], "reward": "score"}`.
+    `quality` chooses among a folder's files whose names give one. `horizon` is the time limit of an
+    episode, for files that do not mark it. `columns` says which columns or keys hold each part of a step,
+    as in `{"observations": ["x", "y"], "reward": "score"}`.
     """
     if horizon is not None and horizon < 1:
         raise UserError(f"The horizon is {horizon}. Give the time limit of an episode, which is 1 or more.")

@@ -89,7 +89,7 @@ def test_a_damaged_copy_is_refused_by_name_or_read_into_a_sound_store(name):
     check()
 
 
-def refused(cli, path, *words):
+def assert_refused(cli, path, *words):
     outcome = cli("data", "info", path)
     assert (outcome.exit_code, outcome.stderr.count("\n")) == (2, 1), outcome.output
     for word in (str(path), *words):
@@ -107,18 +107,20 @@ def test_each_fault_is_named_in_each_container(container, cli):
         (pointer, "git lfs pull"),
     ):
         path.write_bytes(content)
-        refused(cli, path, word)
-    refused(cli, write(path, flat(KNOWN, "actions")), "no 'actions'")
-    refused(
+        assert_refused(cli, path, word)
+    assert_refused(cli, write(path, flat(KNOWN, "actions")), "no 'actions'")
+    assert_refused(
         cli,
         write(path, ROWS | {"rewards": np.r_[np.ones(17), np.nan]}),
         "NaN",
         "reward",
         "19" if container == "csv" else "row 17",
     )
-    refused(cli, write(path, ROWS | {"terminals": np.full(18, 2)}), "true or false")
+    assert_refused(cli, write(path, ROWS | {"terminals": np.full(18, 2)}), "true or false")
     if container not in ("csv", "parquet"):
-        refused(cli, write(path, ROWS | {"actions": ROWS["actions"][1:]}), "18 observations, 17 actions")
+        assert_refused(
+            cli, write(path, ROWS | {"actions": ROWS["actions"][1:]}), "18 observations, 17 actions"
+        )
 
 
 @pytest.mark.parametrize(
@@ -131,7 +133,7 @@ def test_each_fault_is_named_in_each_container(container, cli):
 )
 def test_an_unknown_file_is_described(content, words, cli):
     Path("data").write_bytes(content)
-    refused(cli, "data", words)
+    assert_refused(cli, "data", words)
 
 
 def test_no_file_runs_code_or_reaches_another_file(cli):
@@ -139,12 +141,12 @@ def test_no_file_runs_code_or_reaches_another_file(cli):
         def __reduce__(self):
             return Path.touch, (Path("ran"),)
 
-    refused(cli, write("a.pkl", ROWS | {"rewards": Payload()}), "nothing in it was run")
-    refused(cli, write("a.npz", ROWS | {"rewards": np.array([Payload()])}), "nothing in it was run")
+    assert_refused(cli, write("a.pkl", ROWS | {"rewards": Payload()}), "nothing in it was run")
+    assert_refused(cli, write("a.npz", ROWS | {"rewards": np.array([Payload()])}), "nothing in it was run")
     write("other.hdf5", ROWS)
     with h5py.File(write("a.hdf5", flat(KNOWN, "rewards")), "a") as file:
         file["rewards"] = h5py.ExternalLink("other.hdf5", "rewards")
-    refused(cli, "a.hdf5", "rewards points to another file")
+    assert_refused(cli, "a.hdf5", "rewards points to another file")
     assert not Path("ran").exists()
 
 
@@ -176,7 +178,7 @@ def test_a_small_file_that_declares_terabytes_takes_no_memory(make, cli):
     make(Path("bomb"))
     dingen.load_dataset(write("warm.npz", ROWS))
     tracemalloc.start()
-    refused(cli, "bomb", "the limit is", "DINGEN_MEMORY_LIMIT")
+    assert_refused(cli, "bomb", "the limit is", "DINGEN_MEMORY_LIMIT")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 5e6
@@ -192,7 +194,7 @@ def test_the_limit_is_adjustable_and_hdf5_is_read_past_it(container, cli, monkey
         assert not store.observations.flags.writeable
         assert_holds(store.select(np.arange(4) != 1), [known[0], *known[2:]])
     else:
-        refused(cli, path, "the limit is 10.0 KB")
+        assert_refused(cli, path, "the limit is 10.0 KB")
     monkeypatch.setenv("DINGEN_MEMORY_LIMIT", "1MB")
     assert_holds(dingen.load_dataset(path), known)
     monkeypatch.setenv("DINGEN_MEMORY_LIMIT", "plenty")

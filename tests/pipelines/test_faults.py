@@ -1,9 +1,11 @@
 """Hard kills, a disk that is really full, and long runs."""
 
 import json
+import os
 import random
 import re
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -25,6 +27,16 @@ def steps_logged():
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
+def freeze_during_a_save(process):
+    while process.poll() is None:
+        if any(Path("killed/ckpt").glob(".partial-*")):
+            process.send_signal(signal.SIGSTOP)
+            os.waitpid(process.pid, os.WUNTRACED)
+            if any(Path("killed/ckpt").glob(".partial-*")):
+                return
+            process.send_signal(signal.SIGCONT)
+
+
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_change_no_weight_and_no_line(kills, python):
     config = toy_config() | {
@@ -44,15 +56,13 @@ def test_kills_at_random_moments_change_no_weight_and_no_line(kills, python):
         process = python(*COMMAND, "killed", "--resume", wait=False)
         while process.poll() is None and steps_logged() < goal:
             time.sleep(0.002)
-        while (
-            number % 2 == 0 and process.poll() is None and not any(Path("killed/ckpt").glob(".partial-*/*"))
-        ):
-            pass
+        if number % 2 == 0:
+            freeze_during_a_save(process)
         time.sleep(number % 2 * rng.uniform(0, 0.05))
         process.kill()
         assert process.wait() == -9, process.communicate()[1]
         during_a_save += any(Path("killed/ckpt").glob(".partial-*"))
-    assert during_a_save
+    assert during_a_save >= kills / 2
     assert python(*COMMAND, "killed", "--resume").returncode == 0
     whole = dingen.serial_pipeline("config.json")
     assert same_weights("killed", whole.run_dir)
