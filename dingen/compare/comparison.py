@@ -10,8 +10,7 @@ from dingen.compare.runs import Run
 from dingen.compare.statistics import bootstrap_interval, interquartile_mean
 from dingen.errors import UserError
 from dingen.run.result import Result
-
-_MOST_LISTED = 5
+from dingen.utils.text import listed
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Comparison:
         self.groups: dict[tuple[str, str], list[Run]] = {}
         if unfinished := [str(run.folder.path) for run in runs if run.result is None]:
             if len(unfinished) == len(runs):
-                raise UserError(f"No run has finished: {_listed(unfinished)}. Resume them, or name others.")
-            self.notes.append(f"Left out, since they failed or have not finished: {_listed(unfinished)}.")
+                raise UserError(f"No run has finished: {listed(unfinished)}. Resume them, or name others.")
+            self.notes.append(f"Left out, since they failed or have not finished: {listed(unfinished)}.")
         newest = {(run.dataset, run.method, run.result.seed): run for run in _by_age(runs) if run.result}
         repeats = []
         for run in (run for run in runs if run.result):
@@ -57,13 +56,13 @@ class Comparison:
                 repeats.append(str(run.folder.path))
         if repeats:
             self.notes.append(
-                f"Left out, since a later run has the same settings and seed: {_listed(repeats)}."
+                f"Left out, since a later run has the same settings and seed: {listed(repeats)}."
             )
         self.datasets = list(dict.fromkeys(dataset for dataset, _ in self.groups))
         self.methods = list(dict.fromkeys(method for _, method in self.groups))
         self.complete_methods = [m for m in self.methods if all((d, m) in self.groups for d in self.datasets)]
         if partial := [method for method in self.methods if method not in self.complete_methods]:
-            self.notes.append(f"Not pooled, since they lack runs on some dataset: {_listed(partial)}.")
+            self.notes.append(f"Not pooled, since they lack runs on some dataset: {listed(partial)}.")
         if any(len({len(self.groups[d, m]) for d in self.datasets}) > 1 for m in self.complete_methods):
             self.notes.append(
                 "Some datasets have more seeds than others, and so weigh more in the pooled IQM."
@@ -99,7 +98,7 @@ class Comparison:
         if not self.unreferenced:
             return "Normalised scores run from 0 to 100 between each dataset's reference scores."
         return (
-            f"There are no reference scores for {_listed(self.unreferenced)}. There, "
+            f"There are no reference scores for {listed(self.unreferenced)}. There, "
             "0 is the untrained policies' "
             "mean (or the worst method's, if lower) and 100 the best method's, "
             "so they compare within this report only."
@@ -116,8 +115,3 @@ def _result(run: Run) -> Result:
 
 def _by_age(runs: Sequence[Run]) -> list[Run]:
     return sorted((run for run in runs if run.result), key=lambda run: run.folder.result.stat().st_mtime_ns)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more

@@ -11,6 +11,7 @@ import numpy as np
 from dingen.data.flat.roles import NoStepsError
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
 from dingen.errors import UserError
+from dingen.utils.text import listed
 
 _PROMPT_DT_NAME = re.compile(r"(?P<family>.+)-(?P<task>\d+)(?P<prompt>-prompt)?-(?P<quality>[a-z_]+)", re.I)
 _TASK_NUMBER = re.compile(r"(\d+)_sub_task_\d+$|task[_-]?(\d+)", re.I)
@@ -20,7 +21,7 @@ _SIDE_FILE = re.compile(
     r"|thumbs\.db|desktop\.ini|namespace_metadata\.json",
     re.I,
 )
-_MOST_LISTED = 5
+_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def read_members(
     if not members:
         raise skipped[0][1]
     if skipped:
-        warnings.append(f"Left out, since they hold no steps: {_listed([name for name, _ in skipped])}.")
+        warnings.append(f"Left out, since they hold no steps: {listed([name for name, _ in skipped])}.")
     task_ids, names = _tasks(members, warnings)
     store = store if len(paths) == 1 else EpisodeStore(**builder.columns())
     provenance = replace(_merged(members, warnings), origin=str(origin), task_names=names)
@@ -90,7 +91,7 @@ def _as_prompt_dt(
     if not named:
         return paths, None
     if others := [path.name for path in paths if path not in named]:
-        warnings.append(f"Left out, since the name gives no task: {_listed(others)}.")
+        warnings.append(f"Left out, since the name gives no task: {listed(others)}.")
     if len(families := sorted({match["family"] for match in named.values()})) > 1:
         raise UserError(f"{origin} mixes the families {', '.join(families)}. Give each a folder of its own.")
     present = sorted({match["quality"].lower() for match in named.values()})
@@ -118,8 +119,8 @@ def _tasks(members: Sequence[_Member], warnings: list[str]) -> tuple[np.ndarray,
         return np.repeat(np.array(numbers, dtype=np.int64), counts), ()
     if len(members) == 1:
         return members[0].task_ids, ()
-    listed = _listed([f"{member.path.name} is {number}" for number, member in enumerate(members)])
-    warnings.append(f"The names give no task numbers, so the tasks are numbered in order: {listed}.")
+    numbering = listed([f"{member.path.name} is {number}" for number, member in enumerate(members)])
+    warnings.append(f"The names give no task numbers, so the tasks are numbered in order: {numbering}.")
     return np.repeat(np.arange(len(members)), counts), tuple(member.path.name for member in members)
 
 
@@ -142,12 +143,14 @@ def _merged(members: Sequence[_Member], warnings: list[str]) -> Provenance:
 
     counts = Counter(warning for member in members for warning in member.provenance.warnings)
     own = [
-        text if count == len(members) else f"{_first_with(text, members)}{_and_more(count - 1)}: {text}"
+        text if count == len(members) else f"{_files_with(text, members)}: {text}"
         for text, count in counts.items()
     ]
-    warnings += own[:_MOST_LISTED]
-    if len(own) > _MOST_LISTED:
-        warnings.append(f"{len(own) - _MOST_LISTED} more warnings are shown if you name one file at a time.")
+    warnings += own[:_MOST_WARNINGS]
+    if len(own) > _MOST_WARNINGS:
+        warnings.append(
+            f"{len(own) - _MOST_WARNINGS} more warnings are shown if you name one file at a time."
+        )
     shared = ("family", "discrete", "observation_parts", "env_id", "reference_scores", "end_flags")
     return replace(
         Provenance(**{name: values(name)[0] for name in shared if len(values(name)) == 1}),  # type: ignore[arg-type]
@@ -157,13 +160,5 @@ def _merged(members: Sequence[_Member], warnings: list[str]) -> Provenance:
     )
 
 
-def _first_with(warning: str, members: Sequence[_Member]) -> str:
-    return next(member.path.name for member in members if warning in member.provenance.warnings)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_LISTED]) + _and_more(len(names) - _MOST_LISTED)
-
-
-def _and_more(count: int) -> str:
-    return f" and {count} more" if count > 0 else ""
+def _files_with(warning: str, members: Sequence[_Member]) -> str:
+    return listed([member.path.name for member in members if warning in member.provenance.warnings])

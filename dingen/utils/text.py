@@ -1,7 +1,9 @@
-"""Keeping users' text as text wherever it is shown."""
+"""Showing users' text, so that it stays text wherever it goes."""
 
 import re
+from collections.abc import Sequence
 
+_MOST_LISTED = 5
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -14,6 +16,12 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
 }
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join the first few names, and count the rest."""
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def printable(text: str) -> str:

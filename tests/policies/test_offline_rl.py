@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -219,7 +218,7 @@ def test_dt_does_as_well_as_it_is_asked_to():
     run_dir = train_on_reach("dt", "medium", 600).run_dir
 
     def earned(target):
-        policy, env, total = dingen.load_policy(run_dir), gymnasium.make("Reach-v0"), 0.0
+        policy, env, total = dingen.load_policy(run_dir), ReachEnv(), 0.0
         policy.config.target_return = target
         for seed in range(20):
             policy.reset()
