@@ -134,6 +134,11 @@ def test_a_file_cut_between_two_lines_is_warned_of():
     assert warns(load(CLEAN[: CLEAN.rindex("\n", 0, -1) + 1]), "1 episodes have no end flag")
 
 
+@pytest.mark.parametrize("twin", ["e\u0301 a", "\u00e9\u00a0a", "\u00e9 \uff41"])
+def test_a_tasks_name_in_another_unicode_form_is_the_same_task(twin):
+    assert_holds(load(csv_text(TABLE | {"task": [twin] + ["\u00e9 a"] * 17})), without_finals(KNOWN))
+
+
 def test_episode_numbers_restart_in_each_task():
     table = TABLE | {"episode": np.repeat([0, 1, 0, 1], [5, 3, 6, 4]), "task": np.repeat([7, 3], [8, 10])}
     known = [

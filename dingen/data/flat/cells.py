@@ -142,8 +142,10 @@ def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
     try:
         return np.array([_as_number(_tidied(value).replace(",", ".")) for value in values.tolist()])[which]
     except ValueError:
+        # Composed accents, full-width letters and no-break spaces are other encodings of one name.
+        names = [unicodedata.normalize("NFKC", value) for value in values.tolist()]
         spellings: dict[str, str] = {}
-        for value in values.tolist():
+        for value in names:
             if (
                 other := spellings.setdefault(" ".join(value.casefold().rstrip(".").split()), value)
             ) != value:
@@ -151,4 +153,5 @@ def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
                     f"{place}: {name} has both {other!r} and {value!r}. Spell them alike if they are one, or "
                     "name them further apart."
                 ) from None
-        return cells
+        as_typed = dict(zip(reversed(names), values[::-1].tolist(), strict=True))
+        return np.array([as_typed[name] for name in names])[which]
