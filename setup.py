@@ -7,6 +7,7 @@ from setuptools import find_packages, setup
 CORE = [
     "charset-normalizer>=3.3",
     "click>=8.2",
+    "cloudpickle>=2",
     "easydict>=1.13",
     "filelock>=3.13",
     "gymnasium[mujoco]>=1.1",

@@ -30,11 +30,13 @@ _NAMES_BY_MODULE = {
     "pipelines.base": ["Job", "Pipeline"],
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
-    "pipelines.sources": ["Collector"],
+    "sources.base": ["Collector"],
     "policies.actor": ["Actor", "Briefing", "Portable", "StatelessActor"],
     "policies.base": ["Policy"],
+    "policies.on_policy": ["ActorCritic", "Choice", "OnPolicy"],
     "policies.updates": ["Loss", "Stage", "Target", "Update"],
     "registry": [
+        "ADVANTAGE_REGISTRY",
         "COLLECTOR_REGISTRY",
         "CONFIG_REGISTRY",
         "DATASET_REGISTRY",
@@ -49,6 +51,8 @@ _NAMES_BY_MODULE = {
         "PROCESS_REGISTRY",
         "SAMPLER_REGISTRY",
     ],
+    "rl.advantages": ["StepAdvantage"],
+    "rl.surrogate": ["clipped_surrogate"],
     "run.loggers": ["Logger"],
     "run.restore": ["load_policy"],
     "run.result": ["Result"],
@@ -79,11 +83,12 @@ if TYPE_CHECKING:
     from dingen.pipelines.base import Job, Pipeline
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
-    from dingen.pipelines.sources import Collector
     from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
     from dingen.policies.base import Policy
+    from dingen.policies.on_policy import ActorCritic, Choice, OnPolicy
     from dingen.policies.updates import Loss, Stage, Target, Update
     from dingen.registry import (
+        ADVANTAGE_REGISTRY,
         COLLECTOR_REGISTRY,
         CONFIG_REGISTRY,
         DATASET_REGISTRY,
@@ -98,9 +103,12 @@ if TYPE_CHECKING:
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
     )
+    from dingen.rl.advantages import StepAdvantage
+    from dingen.rl.surrogate import clipped_surrogate
     from dingen.run.loggers import Logger
     from dingen.run.restore import load_policy
     from dingen.run.result import Result
+    from dingen.sources.base import Collector
 else:
 
     def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from dingen import CONFIG_REGISTRY, ENV_REGISTRY
 _METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
 _BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
 _OFFLINE = ("bc", "td3bc", "iql", "dt", "sac")
+_FINE_TUNING = ("diffusion_bc", "dppo", "ppo")
 # Each family's suite, its module there, and the endings of its configs' names.
 _FAMILIES = {
     "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "sac")),
@@ -15,9 +16,10 @@ _FAMILIES = {
     "point_robot": ("point_robot", "family", (*_METHODS, *_BASELINES)),
     "ml1_reach": ("metaworld", "ml1", _METHODS),
     "ml1_pick_place": ("metaworld", "ml1", _METHODS),
-    "gym_pendulum": ("control", "envs", _OFFLINE),
+    "gym_pendulum": ("control", "envs", (*_OFFLINE, *_FINE_TUNING)),
     **dict.fromkeys(
-        ("gym_hopper", "gym_halfcheetah", "gym_walker2d"), ("control", "envs", (*_OFFLINE, "diffuser"))
+        ("gym_hopper", "gym_halfcheetah", "gym_walker2d"),
+        ("control", "envs", (*_OFFLINE, *_FINE_TUNING, "diffuser", "diffusion_bc_paper", "dppo_paper")),
     ),
 }
 

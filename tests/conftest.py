@@ -12,7 +12,9 @@ from hypothesis import HealthCheck, settings
 import dingen
 import tests.support.hooks  # noqa: F401
 from dingen.cli.main import main
+from dingen.config.load import executed_files
 from dingen.registry import REGISTRIES
+from dingen.registry.plugins import imported_by_name
 from tests.support.toy import toy_config
 
 ROOT = Path(__file__).parent.parent
@@ -43,6 +45,8 @@ def isolated(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("DINGEN_D4RL_URL", (cache / "no mirror").as_uri())
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(cache / "minari"))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    executed_files.clear()
+    imported_by_name.clear()
     torch.manual_seed(0)
     threads = torch.get_num_threads()
     before = {kind: set(registry.names()) for kind, registry in REGISTRIES.items()}

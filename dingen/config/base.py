@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pydantic_core import PydanticCustomError, core_schema
 
 from dingen.errors import UserError, nearest
+from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.registry import Registry
 
 
@@ -170,3 +171,10 @@ def absolute_path(path: str) -> str:
 
 # Stored configs hold absolute paths, so that a run resumes and evaluates from any working folder.
 AbsolutePath = Annotated[str, AfterValidator(absolute_path)]
+
+
+def _path_or_zoo_name(name: str) -> str:
+    return name if name in CONFIG_REGISTRY.names() and not os.path.exists(name) else absolute_path(name)
+
+
+PathOrZooName = Annotated[str, AfterValidator(_path_or_zoo_name)]

@@ -21,6 +21,8 @@ ConfigSource: TypeAlias = (
     str | os.PathLike[str] | Mapping[str, Any] | tuple[Mapping[str, Any], Mapping[str, Any]]
 )
 _SUFFIXES = (".py", ".yaml", ".yml", ".json")
+# A child process runs these again, to register what this one has.
+executed_files: dict[str, None] = {}
 
 
 def load_config(source: ConfigSource) -> dict[str, Any]:
@@ -95,6 +97,7 @@ def _execute(text: str, path: Path) -> types.ModuleType:
             ]
             line, problem = frames[-1].lineno if frames else 1, f"{type(error).__name__}: {error}"
         raise UserError(f"{path}, line {line}: {problem}. Correct that line.") from error
+    executed_files[filename] = None
     return module
 
 

@@ -9,7 +9,14 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from dingen.config.base import ComponentConfig, Part, Section, part_of
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
-from dingen.registry import ENV_REGISTRY, HOOK_REGISTRY, LOGGER_REGISTRY, REGISTRIES
+from dingen.registry import (
+    COLLECTOR_REGISTRY,
+    ENV_REGISTRY,
+    HOOK_REGISTRY,
+    LOGGER_REGISTRY,
+    POLICY_REGISTRY,
+    REGISTRIES,
+)
 from dingen.registry.plugins import import_modules
 
 Settings = TypeVar("Settings", bound=Section)
@@ -35,6 +42,7 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
     import_named_modules(values)
     _check_type_names(values)
     _default_evaluator(values)
+    _default_collector(values)
     return validate_settings(RunConfig, values)
 
 
@@ -114,6 +122,27 @@ def _default_evaluator(values: dict[str, Any]) -> None:
     if isinstance(env, Mapping) and isinstance(evaluator, Mapping) and not evaluator.get("type"):
         suited = getattr(ENV_REGISTRY.get(str(env["type"])), "default_evaluator", None)
         values["evaluator"] = {**evaluator, "type": suited}
+
+
+def _default_collector(values: dict[str, Any]) -> None:
+    """Where a collector section names no type, take the one that suits the policy."""
+    policy, collector = values.get("policy"), values.get("collector")
+    if not (isinstance(policy, Mapping) and isinstance(collector, Mapping)):
+        return
+    algorithm = POLICY_REGISTRY.get(str(policy["type"]))
+    suited, given = getattr(algorithm, "default_collector", None), collector.get("type")
+    # A plugin's collector may serve any policy, but each built-in one serves a single kind.
+    if (
+        given
+        and given != suited
+        and getattr(algorithm, "online", False)
+        and COLLECTOR_REGISTRY.package_of(given) == "dingen"
+    ):
+        raise UserError(
+            f"collector.type is '{given}', but the policy '{policy['type']}' learns from '{suited}'. "
+            "Leave it out."
+        )
+    values["collector"] = {**collector, "type": given or suited}
 
 
 def _explain_own(location: tuple[Any, ...], error: PydanticCustomError) -> str:

@@ -1,6 +1,6 @@
 """Training and sampling, for any process, sampler and denoiser."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
@@ -83,6 +83,10 @@ class Transition(NamedTuple):
     std: Tensor
     """It broadcasts against the mean, and is 0 on fixed entries and on a deterministic step."""
 
+    def floored(self, least_std: float) -> "Transition":
+        """Return it with at least this spread, and the same mean."""
+        return Transition(self.mean, self.std.clamp(min=least_std))
+
     def log_prob(self, following: Tensor) -> Tensor:
         """Return the log-density of each entry. One that was not drawn, its std being 0, counts as 0."""
         drawn = self.std > 0
@@ -114,6 +118,10 @@ class Diffusion(nn.Module):
         self.sampling_steps = config.sampling_steps or self.process.most_steps or _DEFAULT_FLOW_STEPS
         self.register_buffer("times", self.process.grid(self.sampling_steps), persistent=False)
 
+    def stochastic(self) -> "Diffusion":
+        """Return the same process with the form of its sampler that adds noise, as policy gradients need."""
+        return Diffusion(self.config.model_copy(update={"sampler": self.sampler.stochastic()}))
+
     def squared_errors(
         self, denoise: Denoise, clean: Tensor, condition: Tensor, given: Tensor | None = None
     ) -> Tensor:
@@ -129,24 +137,36 @@ class Diffusion(nn.Module):
         errors = denoise(noised, times, condition, conditioned) - self.process.target(clean, epsilon, level)
         return (errors if given is None else errors.masked_fill(given, 0.0)).square()
 
-    def sample(self, denoise: Denoise, noise: Tensor, request: Request) -> Tensor:
-        """Return samples [B, ...]. `noise` [sampling_steps + 1, B, ...] is all the randomness used."""
+    def sample(self, denoise: Denoise | Sequence[Denoise], noise: Tensor, request: Request) -> Tensor:
+        """Return samples [B, ...]. `noise` [sampling_steps + 1, B, ...] is all the randomness used.
+
+        `denoise` may list a network for each step.
+        """
         for step in self.chain(denoise, noise, request):
             last = step.after
         return last
 
-    def chain(self, denoise: Denoise, noise: Tensor, request: Request) -> Iterator[Step]:
-        """Yield each step of `sample`, the noisiest first."""
+    def chain(
+        self, denoise: Denoise | Sequence[Denoise], noise: Tensor, request: Request, least_std: float = 0.0
+    ) -> Iterator[Step]:
+        """Yield each step of `sample`, the noisiest first.
+
+        Each is drawn with a spread of `least_std` or more, which its `transition` does not show.
+        """
+        denoisers = [denoise] * self.sampling_steps if callable(denoise) else denoise
         level, weights = self._schedule(self.times[:-1], self.times[1:])
         current = pinned(self.config.temperature * noise[0], request.fixed)
-        each = zip(zip(*level, strict=True), zip(*weights, strict=True), noise[1:], strict=True)
-        for own_level, own_weights, fresh in each:
+        each = zip(denoisers, zip(*level, strict=True), zip(*weights, strict=True), noise[1:], strict=True)
+        for own_denoise, own_level, own_weights, fresh in each:
             transition = self._transition(
-                denoise, current, Level(*own_level), StepWeights(*own_weights), request
+                own_denoise, current, Level(*own_level), StepWeights(*own_weights), request
             )
-            step = Step(current, transition, torch.addcmul(transition.mean, transition.std, fresh))
-            yield step
-            current = step.after
+            if least_std:
+                after = pinned(torch.addcmul(*transition.floored(least_std), fresh), request.fixed)
+            else:
+                after = torch.addcmul(*transition, fresh)
+            yield Step(current, transition, after)
+            current = after
 
     def transition(self, denoise: Denoise, noised: Tensor, index: Tensor, request: Request) -> Transition:
         """Return what `chain` draws from at step number `index` [B], to score a stored step again."""

@@ -33,6 +33,10 @@ class DiffusionSampler(Component):
         """Return the step from `now` to `then`, elementwise."""
         raise self.not_written("weights")
 
+    def stochastic(self) -> Component.Config:
+        """Return the settings of this rule's form that adds noise. By default, its own."""
+        return self.config
+
 
 @SAMPLER_REGISTRY.register("ddpm")
 class DDPM(DiffusionSampler):
@@ -71,6 +75,10 @@ class DDIM(DiffusionSampler):
         of_noised = ratio * spare.sqrt() / now.noise
         return StepWeights(of_noised, then.signal - of_noised * now.signal, eta * ratio * beta.sqrt())
 
+    def stochastic(self) -> Component.Config:
+        """Take an eta of 1 in place of 0."""
+        return self.config.model_copy(update={"eta": self.config.eta or 1.0})
+
 
 def _between(now: Level, then: Level) -> tuple[Tensor, Tensor]:
     """Return sqrt(alpha) and beta of the jump, which may span several training steps."""
@@ -90,6 +98,10 @@ class Euler(DiffusionSampler):
         """Return x - h * v, where v = (x - clean) / t."""
         share = (now.time - then.time) / now.time
         return StepWeights(1 - share, share, torch.zeros_like(share))
+
+    def stochastic(self) -> Component.Config:
+        """Take Euler-Maruyama."""
+        return EulerMaruyama.Config(type="euler_maruyama")
 
 
 @SAMPLER_REGISTRY.register("euler_maruyama")

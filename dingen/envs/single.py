@@ -64,6 +64,16 @@ class SingleTask(TaskFamily):
             cause = str(error).partition(" was raised from")[0]
             raise UserError(f"env.options do not suit {config.id}: {cause}. Correct them.") from error
 
+    def __getstate__(self) -> tuple[dict[str, Any], Any]:
+        """Take gymnasium's entry along to a child process, which lacks one that a script has registered."""
+        return vars(self), gymnasium.registry.get(self.config.id or "")
+
+    def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
+        attributes, entry = state
+        vars(self).update(attributes)
+        if entry is not None:
+            gymnasium.registry.setdefault(entry.id, entry)
+
     @cached_property
     def episode_length(self) -> int:  # type: ignore[override]
         """The time limit."""

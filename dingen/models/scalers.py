@@ -27,9 +27,8 @@ class Standardizer(nn.Module):
         mean = rows.mean(axis=0, dtype=np.float64)
         chunks = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
         std = np.sqrt(sum(np.square(chunk - mean).sum(axis=0) for chunk in chunks) / len(rows))
-        constant = std < _CONSTANT_BELOW * np.maximum(1.0, np.abs(mean))
         self.mean.copy_(torch.as_tensor(mean))
-        self.std.copy_(torch.as_tensor(np.where(constant, 1.0, std)))
+        self.std.copy_(_scale(torch.as_tensor(mean), torch.as_tensor(std)))
 
     def forward(self, raw: Tensor) -> Tensor:
         """Standardise raw values."""
@@ -38,6 +37,35 @@ class Standardizer(nn.Module):
     def restore(self, standard: Tensor) -> Tensor:
         """Undo `forward`."""
         return standard * self.std + self.mean
+
+
+class RunningMoments(nn.Module):
+    """The mean and the spread of all rows so far."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        for name, own_shape in (("count", ()), ("mean", shape), ("variance", shape)):
+            self.register_buffer(name, torch.zeros(own_shape, dtype=torch.float64))
+
+    def add(self, rows: Tensor) -> None:
+        """Take in `rows` [N, ...]."""
+        variance, mean = torch.var_mean(rows.double(), dim=0, correction=0)
+        self.count += len(rows)
+        share, shift = len(rows) / self.count, mean - self.mean
+        self.mean += share * shift
+        self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())
+
+    def std(self) -> Tensor:
+        """Return the spread, or 1 where the rows have been constant."""
+        return _scale(self.mean, self.variance.sqrt()).float()
+
+
+def _scale(mean: Tensor, std: Tensor) -> Tensor:
+    return std.masked_fill(std < _CONSTANT_BELOW * mean.abs().clamp(min=1.0), 1.0)
 
 
 class ActionScaler(nn.Module):

@@ -22,7 +22,6 @@ from dingen.evaluators.base import Evaluator
 from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.execution import Execution, choose_execution, data_fits
-from dingen.pipelines.sources import DatasetSource, Source
 from dingen.policies.base import Policy
 from dingen.registry import (
     COLLECTOR_REGISTRY,
@@ -31,6 +30,7 @@ from dingen.registry import (
     EVALUATOR_REGISTRY,
     POLICY_REGISTRY,
 )
+from dingen.sources.base import DatasetSource, Source
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
@@ -156,11 +156,11 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     """Build the source of batches, which is given the training tasks alone."""
     config, policy = assembly.config, assembly.policy
     if policy.online:
-        settings: Any = config.collector or validate_section("collector", {})
+        settings: Any = config.collector or validate_section("collector", {"type": policy.default_collector})
         tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
-        return Feed(
-            COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed), tasks, ""
-        )
+        collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)
+        collector.join(assembly.execution.world)
+        return Feed(collector, tasks, "")
     if config.collector is not None:
         raise UserError(
             f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."

@@ -41,7 +41,7 @@ class Pipeline(Component):
         """CPU threads for torch. By default, torch's own choice."""
         precision: Literal["auto", "fp32", "bf16"] = "auto"
         """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, unless the
-        policy bootstraps values. Weights and evaluation stay in fp32."""
+        policy bootstraps values or learns online. Weights and evaluation stay in fp32."""
         tf32: Switch = "auto"
         """Whether a GPU may round the inputs of fp32 products to 10 bits. auto does."""
         fused_optimiser: Switch = "auto"

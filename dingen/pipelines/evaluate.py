@@ -7,6 +7,7 @@ from pathlib import Path
 from dingen.errors import UserError
 from dingen.pipelines.assembly import assemble
 from dingen.pipelines.base import Job, Pipeline
+from dingen.pipelines.pretraining import starting_point
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.checkpoint import open_checkpoint
 from dingen.run.folder import RunFolder
@@ -24,7 +25,7 @@ class EvaluatePipeline(Pipeline):
     def run(self, job: Job) -> Result:
         """Evaluate, and add the outcome to the run folder's eval.jsonl."""
         started, config = time.perf_counter(), job.config
-        path = job.run_dir or config.policy.init_from
+        path = job.run_dir or (config.policy.init_from and starting_point(config))
         if path is None:
             raise UserError(
                 "There is no trained policy to evaluate. Add --run-dir DIR or -o policy.init_from=DIR."

@@ -37,7 +37,8 @@ def choose_execution(
     on_gpu = device.type == "cuda"
     is_recent = on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
     # bf16 has three digits, too few for the small differences between bootstrapped values.
-    bootstraps = any(update.targets for stage in policy.stages() for update in stage.updates)
+    # The same goes for the ratios of probabilities that an online policy clips.
+    bootstraps = policy.online or any(update.targets for stage in policy.stages() for update in stage.updates)
     is_long = (config.train_iter or 0) >= _LEAST_ITERATIONS_TO_COMPILE
 
     def decide(key: str, given: bool | str, usual: bool, check: Literal["meta", "fullgraph", "bf16"]) -> bool:

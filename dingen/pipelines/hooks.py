@@ -56,9 +56,11 @@ class LogHook(Hook):
     def __init__(self, config: Hook.Config) -> None:
         super().__init__(config)
         self._loggers: dict[str, Logger] = {}
+        self._mark = 0, 0.0
 
     def on_start(self, training: Training) -> None:
         """Open the loggers. One that cannot open stops the run now, before there is work to lose."""
+        self._mark = training.source.env_step, training.wall_seconds
         usual = {name: Logger.Config(type=name) for name in (_ESSENTIAL_LOGGER, "tensorboard")}
         for name, section in (usual | training.config.loggers).items():
             if section.enabled or name == _ESSENTIAL_LOGGER:
@@ -79,7 +81,9 @@ class LogHook(Hook):
         if len(ends) > 1:
             line["stage"] = training.stage
         if training.source.env_step:
-            line["env_step"] = training.source.env_step
+            (steps, seconds), self._mark = self._mark, (training.source.env_step, training.wall_seconds)
+            line["env_step"], line["wall_seconds"] = self._mark
+            line["steps_per_second"] = (self._mark[0] - steps) / (self._mark[1] - seconds)
         if training.evaluation:
             line["score"] = training.evaluation.score
         for name, logger in list(self._loggers.items()):

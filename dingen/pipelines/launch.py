@@ -66,7 +66,7 @@ def plan(
         changes = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
         # A seed that had not begun when the others were stopped takes the first one's config.
         stored_in = path if path and RunFolder(path).holds_run() else places[0][1]
-        config = _stored_config(stored_in, changes) if values is None else _resolve(values, changes)
+        config = _stored_config(stored_in, changes) if values is None else resolve(values, changes)
         jobs.append(Job(config, path, resume))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
@@ -86,7 +86,8 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
     return [(seed, run_dir) for seed in seeds] or [(None, run_dir)]
 
 
-def _resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+def resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+    """Return a loaded config with these overrides, validated."""
     values = copy.deepcopy(values)
     apply_overrides(values, changes)
     _take_env_from_dataset(values)
@@ -116,6 +117,6 @@ def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:
     if path is None:
         raise UserError("No config was given. Add -c CONFIG, or --run-dir DIR to use that run's own.")
     try:
-        return _resolve(without_imports(RunFolder(path).read_config()), changes)
+        return resolve(without_imports(RunFolder(path).read_config()), changes)
     except UnknownTypeError as error:
         raise UserError(f"{error} {NEEDS_CONFIG} with -c.") from error

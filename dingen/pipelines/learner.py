@@ -1,7 +1,7 @@
 """The learner: the one owner of optimisers, schedules, clipping, accumulation and averaging."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -38,6 +38,8 @@ class Learner:
         self._config = config = policy.config.learn
         self._updates = stage.updates
         self._length = length
+        self._starts = {update.start for update in stage.updates}
+        self._limits = {self._logged_as(u, name): u.limits[name] for u in stage.updates for name in u.limits}
         self._optimisers = {
             update.name: AdamW(update.parameters, config.weight_decay, execution.fused_optimiser)
             for update in stage.updates
@@ -52,31 +54,51 @@ class Learner:
             name: value.detach().clone() for name, value in self._trained.items() if config.ema_decay
         }
 
+    def learn(self, batches: Iterable[Batch], done: int) -> dict[str, Tensor | float]:
+        """Take a step on each batch of an iteration until a limit is passed, and return the mean metrics."""
+        steps = []
+        for batch in batches:
+            steps.append(metrics := self.step(batch, done))
+            if any(metrics.get(name, limit) > limit for name, limit in self._limits.items()):
+                break
+        if len(steps) == 1:
+            return steps[0]
+        return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
+
     def step(self, batch: Batch, done: int) -> dict[str, Tensor | float]:
         """Run the updates due after `done` iterations of the stage, and return what to log."""
         if not self._policy.training:
             self._policy.train()
-        factor = rate_factor(self._config, done, self._length)
-        due = tuple(update.name for update in self._updates if (done + 1) % update.every == 0)
+        config = self._config
+        due = tuple(u.name for u in self._updates if done >= u.start and (done + 1) % u.every == 0)
+        factors = {
+            start: rate_factor(config, done - start, self._length - start) if done >= start else 0.0
+            for start in self._starts
+        }
+        ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
         if self._graphed is None:
-            metrics = self._run_all(batch, due, factor)
+            metrics = self._run_all(batch, due, factors, ema_rate)
         else:
             # A graph would keep a plain number for good.
-            metrics = self._graphed(batch, due, torch.full((), factor, device=self._policy.device))
-        return metrics | {"learning_rate": self._config.learning_rate * factor}
+            held = {start: torch.full((), factors[start], device=self._policy.device) for start in factors}
+            metrics = self._graphed(batch, due, held, ema_rate)
+        return metrics | {"learning_rate": config.learning_rate * factors[self._updates[0].start]}
 
     def _run_all(
-        self, batch: Batch, due: tuple[str, ...], factor: float | Tensor
+        self, batch: Batch, due: tuple[str, ...], factors: Mapping[int, float | Tensor], ema_rate: float
     ) -> dict[str, Tensor | float]:
-        several = len(self._updates) > 1
         metrics: dict[str, Tensor | float] = {"loss": 0.0}
         for update in (update for update in self._updates if update.name in due):
-            own = self._run(update, batch, (update.learning_rate or self._config.learning_rate) * factor)
+            rate = (update.learning_rate or self._config.learning_rate) * factors[update.start]
+            own = self._run(update, batch, rate)
             metrics["loss"] += own["loss"]
-            metrics |= {f"{update.name}/{name}" if several else name: value for name, value in own.items()}
-        if self._config.ema_decay:
-            _move(list(self._averages.values()), list(self._trained.values()), 1 - self._config.ema_decay)
+            metrics |= {self._logged_as(update, name): value for name, value in own.items()}
+        if self._averages:
+            _move(list(self._averages.values()), list(self._trained.values()), ema_rate)
         return metrics
+
+    def _logged_as(self, update: Update, metric: str) -> str:
+        return f"{update.name}/{metric}" if len(self._updates) > 1 else metric
 
     def _run(self, update: Update, batch: Batch, rate: float | Tensor) -> dict[str, Tensor]:
         metrics = self._gradients[update.name](batch)

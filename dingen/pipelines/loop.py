@@ -1,4 +1,4 @@
-"""The one training loop: a batch from the source, a step of the learner, then the hooks."""
+"""The one training loop: batches from the source, the learner's steps on them, then the hooks."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +15,11 @@ from dingen.errors import TrainingError, UserError
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.learner import Learner
-from dingen.pipelines.sources import Source
 from dingen.policies.updates import Stage
 from dingen.run.checkpoint import save_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
+from dingen.sources.base import Source
 from dingen.utils.devices import seed_torch
 from dingen.utils.seeds import derive_seed
 from dingen.utils.signals import StopSignals
@@ -245,12 +245,13 @@ class Training:
         # Seeding each iteration leaves no generator state for evaluation to disturb or a checkpoint to keep.
         seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
         with self._saving_on_failure():
-            batch = self.source.next_batch(progress.train_iter)
+            batches = self.source.batches(progress.train_iter)
         if progress.train_iter == 0 and self.policy.online and self._world.size > 1:
             # Each rank has just fitted its statistics to the steps of its own environments.
             weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
             self.policy.load_state_dict(self._world.leaders(weights))
-        self.step_metrics = self._learner.step(batch, progress.train_iter - self._stage_start())
+        self.step_metrics = self._learner.learn(batches, progress.train_iter - self._stage_start())
+        self.source.after_updates()
         progress.train_iter += 1
         self.evaluation = None
         for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):

@@ -18,14 +18,15 @@ from dingen.pipelines.assembly import Assembly, assemble, build_feed
 from dingen.pipelines.base import Job, Pipeline
 from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
+from dingen.pipelines.pretraining import starting_checkpoint
 from dingen.pipelines.resume import check_same_run, checkpoint_to_resume, resumed_progress
-from dingen.pipelines.sources import Source
 from dingen.registry import PIPELINE_REGISTRY
-from dingen.run.checkpoint import Checkpoint, open_checkpoint, set_aside_after
+from dingen.run.checkpoint import Checkpoint, set_aside_after
 from dingen.run.folder import RunFolder
 from dingen.run.report import write_report
 from dingen.run.restore import load_weights
 from dingen.run.result import Result, Status
+from dingen.sources.base import Source
 from dingen.utils.files import write_json
 
 _log = logging.getLogger(__name__)
@@ -75,8 +76,7 @@ class SerialPipeline(Pipeline):
                 checkpoint = checkpoint_to_resume(folder)
             elif job.resume:
                 _log.info("There is no run to resume, so a new one starts.")
-            init_from = config.policy.init_from
-            start = checkpoint or (open_checkpoint(init_from) if init_from else None)
+            start = checkpoint or starting_checkpoint(config)
             trained_for = start.spec if start else None
             assembly = assemble(config, True, trained_for, world, device)
             source, progress = self._prepare(assembly, start, checkpoint)

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from dingen.config.base import AbsolutePath, Component
+from dingen.config.base import Component, PathOrZooName
 from dingen.data.dataset import TrainingData, check_shapes
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.windows import Batch, Sampler, Windows
@@ -37,13 +37,22 @@ class Policy(nn.Module, Component):
     class Config(Component.Config):
         """Settings of every policy."""
 
-        init_from: AbsolutePath | None = None
-        """A run folder or checkpoint whose weights and statistics to start from."""
+        init_from: PathOrZooName | None = None
+        """A run folder or checkpoint whose weights and statistics to start from, or a zoo config, which is
+        then trained once and cached."""
         learn: LearnConfig = Field(default_factory=LearnConfig)
         """How it is optimised."""
 
     online: ClassVar[bool] = False
     """Whether it learns from a collector and not from a dataset."""
+    default_collector: ClassVar[str] = "replay"
+    """The kind of collector that an online policy learns from."""
+    starts_from: ClassVar[tuple[str, ...]] = ()
+    """Other policies whose checkpoints `init_from` may name. `inherit` takes over their weights."""
+    needs_pretraining: ClassVar[bool] = False
+    """Whether a run without `init_from` is refused."""
+    settings_of_weights: ClassVar[tuple[str, ...]] = ()
+    """Keys of its config that a checkpoint must share, even where the shapes would fit."""
     takes_discrete_actions: ClassVar[bool] = False
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
     exemptions: ClassVar[Mapping[str, str]] = {}
@@ -61,7 +70,7 @@ class Policy(nn.Module, Component):
         if spec.discrete and not self.takes_discrete_actions:
             raise UserError(
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
-                "Choose bc, dt or prompt_dt."
+                "Choose bc, dt, prompt_dt or ppo."
             )
         self.config = config
         self.spec = spec
@@ -82,6 +91,10 @@ class Policy(nn.Module, Component):
     def fit_statistics(self, data: TrainingData) -> None:
         """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""
         self.observation_scaler.fit(data.episodes.observations)
+
+    def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""
+        return {**self.state_dict(), **pretrained}
 
     def fit_first_steps(self, steps: Batch) -> None:
         """Do what `fit_statistics` does for an online policy, from the steps collected before training."""

@@ -149,7 +149,7 @@ class DiffusionPlanner(Policy):
         """Return an actor with a receding horizon. `plan` gets noise as `best_plans` takes it."""
         noise_shape = self.diffusion.sampling_steps + 1, self.config.candidates, *self.plan_shape
 
-        def planner(observations: Tensor, which: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        def planner(observations: Tensor, which: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
             return plan(observations, which, noise.transpose(0, 1))
 
         replayed = Graphed(planner, "Planning") if self.uses_cuda_graphs else planner

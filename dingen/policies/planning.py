@@ -11,8 +11,8 @@ from dingen.policies.actor import Actor
 from dingen.utils.seeds import derive_seed
 
 # (observations [M, ...], their environments' indices [M], noise [M, ...])
-# -> actions [M, H, A], observations [M, H, ...]
-Planner: TypeAlias = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+# -> actions [M, H, A], observations [M, H, ...] if it plans those too
+Planner: TypeAlias = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor | None]]
 
 
 class PlanningActor(Actor):
@@ -36,11 +36,13 @@ class PlanningActor(Actor):
         self._replan_every = replan_every
         self._generators = [_generator(seed) for seed in seeds]
         self._executed = np.full(len(seeds), replan_every)
-        self._plans: tuple[Tensor, Tensor] | None = None
+        self._actions: Tensor | None = None
+        self._new_states: Tensor | None = None
 
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Plan for the environments that are due, and return each one's next action."""
         due = np.flatnonzero(self._executed >= self._replan_every)
+        self._new_states = None
         if len(due):
             noise = np.stack(
                 [self._generators[index].standard_normal(self._noise_shape, np.float32) for index in due]
@@ -49,21 +51,19 @@ class PlanningActor(Actor):
             actions, states = self._planner(
                 observations[which], which, torch.as_tensor(noise, device=self.device)
             )
-            if self._plans is not None and len(due) < len(observations):
-                actions, states = (
-                    self._plans[0].index_copy(0, which, actions),
-                    self._plans[1].index_copy(0, which, states),
-                )
-            self._plans = actions, states
+            if self._actions is None or len(due) == len(observations):
+                self._actions, self._new_states = actions, states
+            else:
+                self._actions = self._actions.index_copy(0, which, actions)
             self._executed[due] = 0
-        assert self._plans is not None
+        assert self._actions is not None
         places = torch.tensor(self._executed, device=self.device)
         self._executed += 1
-        return self._plans[0].take_along_dim(places[:, None, None], dim=1)[:, 0]
+        return self._actions.take_along_dim(places[:, None, None], dim=1)[:, 0]
 
     def new_plans(self) -> Tensor | None:
         """Return the planned observations, if the last `act` made a plan for every environment."""
-        return self._plans[1] if self._plans is not None and (self._executed == 1).all() else None
+        return self._new_states
 
     def reset(self, which: Tensor) -> None:
         """Drop those environments' plans, and start their noise afresh."""

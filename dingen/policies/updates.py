@@ -49,6 +49,10 @@ class Update:
     learning_rate: float | None = None
     """Replaces `learn.learning_rate` for this update."""
     targets: Sequence[Target] = ()
+    start: int = 0
+    """It sits out this many iterations of its stage, and its learning-rate schedule begins after them."""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """Once one of its metrics is above its limit here, the iteration's further minibatches are left out."""
 
 
 @dataclass(frozen=True)
@@ -80,3 +84,5 @@ class LearnConfig(Section):
     """Longer gradients are scaled down to this norm."""
     ema_decay: float | None = Field(None, gt=0, lt=1)
     """If set, a moving average of the weights with this decay is what is evaluated and saved for acting."""
+    ema_warmup_iter: int = Field(0, ge=0)
+    """Iterations in which that average is a plain copy, so that it keeps nothing of the random start."""

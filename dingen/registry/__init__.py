@@ -6,6 +6,7 @@ POLICY_REGISTRY = Registry("policy")
 MODEL_REGISTRY = Registry("model")
 PROCESS_REGISTRY = Registry("process")
 SAMPLER_REGISTRY = Registry("sampler")
+ADVANTAGE_REGISTRY = Registry("advantage")
 DATASET_REGISTRY = Registry("dataset")
 FORMAT_REGISTRY = Registry("format")
 COLLECTOR_REGISTRY = Registry("collector")
@@ -24,6 +25,7 @@ REGISTRIES = {
         MODEL_REGISTRY,
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
+        ADVANTAGE_REGISTRY,
         DATASET_REGISTRY,
         FORMAT_REGISTRY,
         COLLECTOR_REGISTRY,

@@ -5,7 +5,19 @@ from dingen.registry import REGISTRIES
 MODULES = {
     "policy": {
         name: f"policies.{name}"
-        for name in ("bc", "diffuser", "dt", "iql", "metadiffuser", "prompt_dt", "sac", "td3bc")
+        for name in (
+            "bc",
+            "diffuser",
+            "diffusion_bc",
+            "dppo",
+            "dt",
+            "iql",
+            "metadiffuser",
+            "ppo",
+            "prompt_dt",
+            "sac",
+            "td3bc",
+        )
     },
     "model": {
         "denoising_transformer": "models.denoising_transformer",
@@ -17,6 +29,7 @@ MODULES = {
     },
     "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
     "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
+    "advantage": {"gae": "rl.advantages"},
     "dataset": {"meta_traj": "data.meta_traj"},
     "format": {
         **{
@@ -27,7 +40,7 @@ MODULES = {
         "dingen": "data.formats.native",
         "pickle": "data.formats.pickles",
     },
-    "collector": {"replay": "pipelines.replay_collector"},
+    "collector": {"on_policy": "sources.on_policy", "replay": "sources.replay"},
     "env": {"d4rl": "envs.d4rl", "gym": "envs.single", "logs": "data.logs"},
     "evaluator": {
         "action_error": "evaluators.action_error",

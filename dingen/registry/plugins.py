@@ -13,6 +13,8 @@ ENTRY_POINT_GROUP = "dingen.plugins"
 
 _log = logging.getLogger(__name__)
 _loaded = False
+# A child process imports these again, to register what this one has.
+imported_by_name: dict[str, None] = {}
 
 
 def load_plugins() -> None:
@@ -48,6 +50,7 @@ def import_modules(names: Iterable[str], key: str) -> None:
                 f"{key}: cannot import '{name}' ({type(error).__name__}: {error}). Name a working "
                 "module that is installed, beside the config file, or in the working folder."
             ) from error
+        imported_by_name[name] = None
 
 
 def search_also(folder: Path) -> None:

@@ -13,7 +13,7 @@ from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
 from dingen.utils.files import write_text
 
-_NOT_CURVES = ("train_iter", "stage", "score", "env_step")
+_NOT_CURVES = ("train_iter", "stage", "score", "env_step", "wall_seconds")
 _MOST_POINTS = 2000
 
 

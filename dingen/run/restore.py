@@ -10,6 +10,7 @@ import torch
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.overrides import flatten
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_section, without_imports
+from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.policies.base import Policy
 from dingen.registry import POLICY_REGISTRY
@@ -44,22 +45,45 @@ def load_policy(
 def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
     """Copy the checkpoint's weights and statistics into `policy`, or say why they do not fit."""
     stored, own = checkpoint.tensors("policy"), policy.state_dict()
+    trained_as, name = checkpoint.config["policy"].get("type"), policy.config.type
     changed = differences(
         {"policy": checkpoint.config["policy"]},
         {"policy": policy.config.model_dump(mode="json")},
-        ignore=("policy.learn.", "policy.init_from"),
+        ignore=("policy.learn.", "policy.init_from", *["policy.type"] * (trained_as in policy.starts_from)),
     )
-    for name in sorted(stored.keys() | own.keys()):
-        there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, own))
+    if trained_as in policy.starts_from:
+        stored = policy.inherit(stored)
+    elif policy.starts_from and trained_as != name:
+        raise UserError(
+            f"The checkpoint {checkpoint.path} holds a '{trained_as}' policy, which '{name}' cannot start "
+            f"from. Name a run of {' or '.join([*policy.starts_from, name])}."
+        )
+    fixed = tuple(f"policy.{key}{ending}" for key in policy.settings_of_weights for ending in ". ")
+    if unfit := [change for change in changed if change.startswith(fixed)]:
+        raise UserError(
+            f"The checkpoint {checkpoint.path} does not fit this policy: {'; '.join(unfit)}. "
+            "Use the settings "
+            "that it was trained with."
+        )
+    for key in sorted(stored.keys() | own.keys()):
+        there, here = (tuple(side[key].shape) if key in side else "absent" for side in (stored, own))
         if there != here:
-            cause = "; ".join(changed) or f"it was built for {checkpoint.spec}"
+            cause = "; ".join([*changed, *_other_shapes(checkpoint.spec, policy.spec)]) or "other weights"
             raise UserError(
-                f"The checkpoint {checkpoint.path} does not fit this policy: {name} is {there} there and "
+                f"The checkpoint {checkpoint.path} does not fit this policy: {key} is {there} there and "
                 f"{here} here ({cause}). Use the settings and the env that it was trained with."
             )
     if changed:
         _log.warning("The policy differs from that of %s: %s.", checkpoint.path, "; ".join(changed))
     policy.load_state_dict(stored)
+
+
+def _other_shapes(stored: Spec, own: Spec) -> list[str]:
+    return [
+        f"it was built for {key} {getattr(stored, key)}, and the env has {getattr(own, key)}"
+        for key in ("observation_shape", "action_size", "discrete", "task_size", "episode_length")
+        if getattr(stored, key) != getattr(own, key)
+    ]
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...]) -> list[str]:

@@ -6,6 +6,7 @@ from easydict import EasyDict
 
 from dizoo.recipes import changed
 
+MEDIUM_DATA = dict(quality="medium", episodes_per_task=200, prompt_episodes_per_task=0)
 _POLICIES: dict[str, dict[str, Any]] = dict(
     bc=dict(learn=dict(batch_size=256, schedule="cosine")),
     td3bc=dict(target_rate=0.02, reward_scale=0.1, learn=dict(batch_size=256, schedule="cosine")),
@@ -32,7 +33,7 @@ def runner(method: str) -> EasyDict:
     """Return a method's config, on 200 episodes of the zoo's medium data unless `dataset.path` is set."""
     return changed(
         dict(policy=_POLICIES[method]),
-        dataset=dict(quality="medium", episodes_per_task=200, prompt_episodes_per_task=0),
+        dataset=MEDIUM_DATA,
         pipeline=dict(
             train_iter=_ITERATIONS[method], log_freq=200, eval_freq=_ITERATIONS[method] // 4, save_freq=2000
         ),

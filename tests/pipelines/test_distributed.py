@@ -6,8 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,9 @@ import torch
 import dingen
 from dingen.cluster.place import find_place, first_host
 from dingen.cluster.world import World
-from tests.support.files import metrics, stored_result
+from tests.support.files import metrics, stored_result, untimed_metrics
+from tests.support.online import SMALL_DIFFUSION
+from tests.support.processes import children_of, is_running, wait_for
 from tests.support.toy import toy_config
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
@@ -51,7 +52,7 @@ def assert_as_one_process(train_iter=12):
     torch.testing.assert_close(
         *(dingen.load_policy(run).state_dict() for run in ("many", "one")), rtol=1e-3, atol=1e-4
     )
-    for ours, theirs in zip(metrics(Path("many")), metrics(one.run_dir), strict=True):
+    for ours, theirs in zip(untimed_metrics(Path("many")), untimed_metrics(one.run_dir), strict=True):
         assert ours.pop("stage", None) == theirs.pop("stage", None)
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
     assert stored_result(Path("many"))["per_task"] == pytest.approx(
@@ -60,26 +61,9 @@ def assert_as_one_process(train_iter=12):
 
 
 def ranks_of(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
+    children = children_of(pid)
     environments = {child: Path(f"/proc/{child}/environ").read_bytes().split(b"\0") for child in children}
     return [child for rank in (0, 1) for child in children if f"RANK={rank}".encode() in environments[child]]
-
-
-def is_running(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @contextmanager
@@ -262,3 +246,12 @@ def test_the_launchers_variables(monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "job")
     with pytest.raises(dingen.UserError, match="Use -m distributed_pipeline"):
         dingen.serial_pipeline(toy_config())
+
+
+def test_dppo_on_two_processes_with_a_share_of_the_envs_each_equals_one(python):
+    start = dingen.serial_pipeline(toy_config() | {"policy": {"type": "diffusion_bc", **SMALL_DIFFUSION}})
+    policy = {"type": "dppo", "init_from": str(start.run_dir), "target_kl": 1e-4, "learn": {"batch_size": 5}}
+    words = config_of(policy=policy | SMALL_DIFFUSION, collector={"env_num": 3, "rollout_length": 5})
+    outcome = python(*MODE, "--nproc", 2, *words, "--train-iter", 3)
+    assert outcome.returncode == 0, outcome.stderr
+    assert_as_one_process(3)

@@ -26,6 +26,10 @@ def run(name, hooks=None, **pipeline):
         "policy": {"type": name, "learn": {"ema_decay": 0.9, "schedule": "cosine"}},
         "hooks": hooks,
     }
+    if name == "dppo":
+        config["policy"]["init_from"] = dingen.serial_pipeline(
+            toy_config() | {"policy": {"type": "diffusion_bc"}}
+        ).run_dir
     config["pipeline"] |= PLAIN | pipeline
     result = dingen.serial_pipeline(config)
     return [line["loss"] for line in metrics(result.run_dir)], result.score

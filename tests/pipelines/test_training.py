@@ -134,6 +134,7 @@ def test_every_option_of_prompt_dt_has_an_effect(train, monkeypatch):
         "model.type",
         "model.import_names",
         "learn.micro_batch_size",
+        "learn.ema_warmup_iter",
     }
     keys = {setting.key for setting in settings(dingen.POLICY_REGISTRY.get("prompt_dt").Config)}
     assert keys - tested_elsewhere == CHANGES.keys()

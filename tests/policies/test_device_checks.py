@@ -7,7 +7,8 @@ import dingen
 from dingen.pipelines.execution import Execution
 from dingen.pipelines.gradients import Gradients
 from dingen.pipelines.learner import Learner
-from dingen.pipelines.replay_collector import ReplayCollector
+from dingen.sources.replay import ReplayCollector
+from tests.support.online import collector_for
 from tests.support.toy import build_policy, marked_store, toy_family
 
 # Settings that switch on code which the defaults leave out.
@@ -24,6 +25,7 @@ FURTHER = [
     ),
     ("diffuser", {"model": {"type": "temporal_unet", "width": 8, "multipliers": [1, 2]}}),
     ("diffuser", {"model": {"type": "denoising_transformer"}, "diffusion": {"process": {"type": "flow"}}}),
+    ("dppo", {"loss_form": "pairs", "value_clip": 0.2, "diffusion": {"sampler": {"type": "ddim"}}}),
 ]
 every_policy = pytest.mark.parametrize(
     ("name", "settings"), [*((name, {}) for name in dingen.POLICY_REGISTRY.names()), *FURTHER]
@@ -34,6 +36,8 @@ def prepared(name, settings, check):
     policy = build_policy(name, **settings, learn={"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9})
     if reason := policy.exemptions.get(check):
         pytest.skip(reason)
+    if isinstance(policy, dingen.OnPolicy):
+        return policy, next(iter(collector_for(policy, env_num=2, rollout_length=3).batches(0)))
     if policy.online:
         collector = ReplayCollector(ReplayCollector.Config(random_steps=16), toy_family(), [0, 1], policy, 0)
         return policy, collector.next_batch(0)

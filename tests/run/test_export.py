@@ -25,9 +25,8 @@ print(json.dumps(policy(*(torch.ones(1, *shape[1:]) for shape in shapes))[0].tol
 def trained(name, **settings):
     policy = toy_config()["policy"] if name == "prompt_dt" else {"type": name}
     config = toy_config() | {"policy": policy | settings}
-    return dingen.serial_pipeline(
-        config | ({"collector": {"random_steps": 40}} if name == "sac" else {})
-    ).run_dir
+    collectors = {"sac": {"random_steps": 40}, "ppo": {"env_num": 2, "rollout_length": 8}}
+    return dingen.serial_pipeline(config | {"collector": collectors.get(name)}).run_dir
 
 
 def exported(run_dir, suffix, cli):
@@ -51,7 +50,7 @@ def exported(run_dir, suffix, cli):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
-@pytest.mark.parametrize("name", ["bc", "iql", "td3bc", "sac"])
+@pytest.mark.parametrize("name", ["bc", "iql", "td3bc", "sac", "ppo"])
 def test_a_policy_with_no_memory_gives_the_same_raw_actions(name, suffix, cli):
     policy = dingen.load_policy(run_dir := trained(name))
     run, _ = exported(run_dir, suffix, cli)
@@ -113,3 +112,15 @@ def test_what_cannot_be_done_is_refused(name, out, words, cli):
         {"runs", "mine.pt2"},
         "mine",
     )
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
+def test_a_diffusion_policy_takes_its_noise_and_gives_a_chunk(suffix, cli):
+    small = {"model": {"width": 8, "layers": 1}, "diffusion": {"process": {"steps": 2}}, "replan_every": 3}
+    policy = dingen.load_policy(run_dir := trained("diffusion_bc", **small))
+    run, notes = exported(run_dir, suffix, cli)
+    assert notes["inputs"] == {"observations": [None, 2], "noise": [None, 3, 4, 1]}
+    seen, noise = torch.randn(5, 2), torch.randn(5, 3, 4, 1)
+    (actions,) = run({"observations": seen.numpy(), "noise": noise.numpy()})
+    assert actions.shape == (5, 3, 1)
+    np.testing.assert_allclose(actions, policy.generate(seen, noise).detach(), atol=1e-4)

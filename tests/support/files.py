@@ -38,6 +38,10 @@ def metrics(run_dir):
     return [json.loads(line) for line in (run_dir / "metrics.jsonl").read_text().splitlines()]
 
 
+def untimed_metrics(run_dir):
+    return [{key: line[key] for key in line if "second" not in key} for line in metrics(run_dir)]
+
+
 def stored_result(run_dir):
     return json.loads((run_dir / "result.json").read_text())
 

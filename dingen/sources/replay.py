@@ -14,10 +14,10 @@ from dingen.data.windows import Batch
 from dingen.envs.family import TaskFamily
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
-from dingen.pipelines.sources import Collector
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import COLLECTOR_REGISTRY
+from dingen.sources.base import Collector
 from dingen.utils.seeds import derive_seed
 
 _INFO = "info/"

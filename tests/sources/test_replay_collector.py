@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 
 import dingen
-from dingen.pipelines.replay_collector import ReplayCollector
+from dingen.sources.replay import ReplayCollector
 from tests.support.files import metrics
 from tests.support.toy import build_policy, toy_family
 

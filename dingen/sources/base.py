@@ -1,11 +1,12 @@
-"""Where the loop's batches come from."""
+"""The base classes of sources, and the source of logged data."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from dingen.cluster.world import ALONE, World
 from dingen.config.base import Component
 from dingen.data.dataset import TrainingData
 from dingen.data.windows import Batch, Sampler
@@ -15,7 +16,7 @@ from dingen.policies.base import Policy
 
 
 class Source:
-    """Gives the loop one batch for each training iteration."""
+    """Gives the loop the batches of each training iteration. Most give one, and write `next_batch`."""
 
     env_step = 0
     """Environment steps taken for training so far."""
@@ -23,6 +24,13 @@ class Source:
     def next_batch(self, done: int) -> Batch:
         """Return the batch that follows `done` iterations."""
         raise NotImplementedError
+
+    def batches(self, done: int) -> Iterable[Batch]:
+        """Return all batches of that iteration. Whatever may fail must happen before this returns."""
+        return (self.next_batch(done),)
+
+    def after_updates(self) -> None:
+        """Run once the learner is done with those batches."""
 
     def iterations_for(self, env_step: int) -> int:
         """Return the number of iterations by which that many environment steps have been taken."""
@@ -86,6 +94,7 @@ class Collector(Source, Component):
     """A source that gathers its batches from live environments of the training tasks."""
 
     kind = "collector"
+    world: World = ALONE
 
     class Config(Component.Config):
         """Settings of every collector."""
@@ -101,3 +110,7 @@ class Collector(Source, Component):
         self.tasks = list(tasks)
         self.policy = policy
         self.seed = seed
+
+    def join(self, world: World) -> None:
+        """Become one rank's collector, before the first batch. All ranks must give the same batches."""
+        self.world = world

@@ -1,0 +1,53 @@
+"""Distributions over actions, given a network's outputs [..., A].
+
+A draw takes standard normal noise [..., A], and with zeros it is the likeliest action.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dingen.utils.densities import gaussian_log_density
+
+_NEARLY_NONE = 1e-7
+
+
+class Categorical(nn.Module):
+    """The outputs are logits, and a draw is one-hot."""
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Sample by the Gumbel trick."""
+        uniform = (0.5 + 0.5 * (noise / math.sqrt(2)).erf()).clamp(_NEARLY_NONE, 1 - _NEARLY_NONE)
+        gumbel = -(-uniform.log()).log()
+        places = torch.arange(outputs.shape[-1], device=outputs.device)
+        return ((outputs + gumbel).argmax(-1, keepdim=True) == places).float()
+
+    def log_prob(self, outputs: Tensor, drawn: Tensor) -> Tensor:
+        """Return the log-probability [...] of draws."""
+        return (outputs.log_softmax(-1) * drawn).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Return the entropy [...]."""
+        log_probs = outputs.log_softmax(-1)
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+
+class Gaussian(nn.Module):
+    """The mean is tanh of the outputs, as in `bc`, and the spread is learned. Draws may leave [-1, 1]."""
+
+    def __init__(self, size: int, initial_std: float) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((size,), math.log(initial_std)))
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Sample."""
+        return torch.addcmul(outputs.tanh(), self.log_std.exp(), noise)
+
+    def log_prob(self, outputs: Tensor, drawn: Tensor) -> Tensor:
+        """Return the log-density [...] of draws."""
+        return gaussian_log_density((drawn - outputs.tanh()) / self.log_std.exp(), self.log_std).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Return the entropy [...]."""
+        return -gaussian_log_density(torch.ones_like(outputs), self.log_std).sum(-1)

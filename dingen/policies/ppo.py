@@ -1,0 +1,58 @@
+"""Proximal Policy Optimisation (Schulman et al., 2017)."""
+
+from pydantic import Field
+from torch import Tensor
+
+from dingen.config.base import ComponentConfig, part
+from dingen.data.windows import Batch
+from dingen.envs.spec import Spec
+from dingen.models.base import VectorModel
+from dingen.models.distributions import Categorical, Gaussian
+from dingen.policies.on_policy import ActorCritic, Choice
+from dingen.policies.updates import Loss
+from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
+from dingen.rl.surrogate import clipped_surrogate
+
+
+@POLICY_REGISTRY.register("ppo")
+class PPO(ActorCritic):
+    """PPO with a Gaussian or a categorical policy, from scratch or from a `bc` run."""
+
+    class Config(ActorCritic.Config):
+        """Settings of `ppo`."""
+
+        model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
+        """The actor's network."""
+        clip: float = Field(0.2, gt=0)
+        """How far the ratio of probabilities may leave 1 before a sample stops counting."""
+        entropy_weight: float = Field(0.0, ge=0)
+        """The bonus for entropy. Higher explores for longer."""
+        initial_std: float = Field(0.5, gt=0)
+        """The spread of continuous actions at the start, where their bounds are 1. It is then learned."""
+
+    config: Config
+    takes_discrete_actions = True
+    starts_from = ("bc",)
+    settings_of_weights = ("model",)
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.network = MODEL_REGISTRY.build(config.model, spec.observation_size, spec.action_size)
+        self.distribution = Categorical() if spec.discrete else Gaussian(spec.action_size, config.initial_std)
+        self.noise_shape = (spec.action_size,)
+
+    def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
+        """Sample an action, and keep it with its log-probability."""
+        outputs = self.network(self.states(observations))
+        drawn = self.distribution.draw(outputs, noise)
+        kept = {"drawn": drawn, "log_probs": self.distribution.log_prob(outputs, drawn)}
+        return Choice(self.action_scaler.restore(drawn)[:, None], self.values(observations), kept, memory)
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Return the clipped surrogate, less the entropy bonus."""
+        outputs = self.network(self.states(batch["observations"]))
+        log_probs = self.distribution.log_prob(outputs, batch["drawn"])
+        surrogate = clipped_surrogate(log_probs, batch["log_probs"], batch["advantages"], self.config.clip)
+        entropy = self.distribution.entropy(outputs)
+        terms = surrogate.terms - self.config.entropy_weight * entropy
+        return Loss.mean(terms, None, entropy=entropy.mean(), **surrogate.means())

@@ -1,0 +1,40 @@
+"""The clipped objectives of PPO (Schulman et al., 2017), which every policy gradient here uses."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Surrogate(NamedTuple):
+    """A loss for each action, and how far the policy has moved from the one that took them."""
+
+    terms: Tensor
+    kl: Tensor
+    """For each action, ratio - 1 - log ratio. Its mean estimates the divergence, and has no gradient."""
+    clipped: Tensor
+    """For each action, 1 if its ratio is outside the clip range."""
+
+    def means(self) -> dict[str, Tensor]:
+        """Return the two measures as metrics."""
+        return {"kl": self.kl.mean(), "clip_fraction": self.clipped.mean()}
+
+
+def clipped_surrogate(
+    log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: Tensor | float
+) -> Surrogate:
+    """Return -min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A). The arguments broadcast."""
+    log_ratio = log_probs - old_log_probs
+    ratio = log_ratio.exp()
+    held = ratio.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]
+    terms = -torch.minimum(ratio * advantages, held * advantages)
+    log_ratio = log_ratio.detach()
+    return Surrogate(terms, log_ratio.expm1() - log_ratio, (held != ratio).float())
+
+
+def value_errors(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
+    """Return half the squared errors. With `clip`, nothing is gained that far from `old_values`."""
+    errors = (values - returns).square()
+    if clip is not None:
+        errors = errors.maximum((old_values + (values - old_values).clamp(-clip, clip) - returns).square())
+    return errors / 2

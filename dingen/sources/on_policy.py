@@ -1,0 +1,135 @@
+"""The `on_policy` collector: rollouts of the present policy, with their advantages."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from dingen.cluster.world import World
+from dingen.data.windows import Batch
+from dingen.envs.endless import Endless, EndlessEnvs
+from dingen.envs.family import TaskFamily
+from dingen.errors import TrainingError, UserError
+from dingen.policies.on_policy import OnPolicy
+from dingen.registry import COLLECTOR_REGISTRY
+from dingen.rl.advantages import standardised
+from dingen.sources.env_workers import WorkerEnvs
+from dingen.sources.player import Player
+from dingen.sources.rollouts import Played, RolloutCollector
+from dingen.utils.seeds import derive_seed
+
+_LARGEST_SCALED_REWARD = 10.0
+_FOR_ADVANTAGES_ONLY = ("rewards", "discounted_so_far", "terminated", "ended", "next_values")
+
+
+@COLLECTOR_REGISTRY.register("on_policy")
+class OnPolicyCollector(RolloutCollector):
+    """Plays a rollout in a vector of environments each iteration, and goes over it for a few epochs."""
+
+    class Config(RolloutCollector.Config):
+        """Settings of `on_policy`."""
+
+        env_num: int = Field(16, ge=1)
+        """Environments stepped together, over all ranks. Each episode is on a task drawn at random."""
+        rollout_length: int = Field(128, ge=1)
+        """Decisions in each environment in one iteration. A chunk of actions is one decision, and counts as
+        all its steps even where an episode's end cuts it short."""
+        epochs: int = Field(4, ge=1)
+        """Passes over each rollout, in minibatches of policy.learn.batch_size."""
+        workers: int = Field(0, ge=0)
+        """Subprocesses that share the environments. With 0 they are stepped in this process. The steps are
+        the same either way."""
+        worker_timeout: float = Field(120.0, gt=0)
+        """Seconds that a worker may take over one decision's steps before it counts as hung."""
+
+    config: Config
+    policy: OnPolicy
+
+    def __init__(
+        self, config: Config, family: TaskFamily, tasks: Sequence[int], policy: OnPolicy, seed: int
+    ) -> None:
+        super().__init__(config, family, tasks, policy, seed)
+        self.steps_per_rollout = config.env_num * config.rollout_length * policy.actions_per_decision
+        self._envs: Endless | None = None
+        self._player: Player | None = None
+        self._rollout: Batch = {}
+
+    def join(self, world: World) -> None:
+        """Take a share of the environments."""
+        if self.config.env_num < world.size:
+            raise UserError(
+                f"collector.env_num is {self.config.env_num}, "
+                f"which leaves some of the {world.size} processes "
+                f"no environment. It counts those of all together, so raise it to {world.size} or more."
+            )
+        super().join(world)
+
+    def play(self, done: int) -> Played:
+        """Each environment has seeds and noise of its own, so no step depends on how they are divided."""
+        config, own = self.config, range(self.config.env_num)[self.world.share(self.config.env_num)]
+        if self._player is None:
+            episodes = self.family, self.tasks, [derive_seed(self.seed, "env", done, index) for index in own]
+            self._envs = (
+                WorkerEnvs(*episodes, config.workers, config.worker_timeout)
+                if config.workers
+                else EndlessEnvs(*episodes)
+            )
+            self._player = Player(self._envs, self.policy)
+        generators = (np.random.default_rng(derive_seed(self.seed, "noise", done, index)) for index in own)
+        shape = config.rollout_length, *self.policy.noise_shape
+        noise = np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
+        return self._player.play(torch.from_numpy(noise).to(self.policy.device))
+
+    def minibatches(self, rollout: Batch, done: int) -> Iterator[Batch]:
+        """Work out the advantages, and return the shuffled minibatches of every epoch."""
+        for name in ("observations", "rewards"):
+            if not rollout[name].isfinite().all():
+                raise TrainingError(
+                    f"The env '{self.family.config.type}' gave {name} that are NaN or infinite in iteration "
+                    f"{done + 1}. Nothing was learned from them. Correct the env, then add --resume."
+                )
+        self._rollout, values = rollout, rollout["values"]
+        rewards, terminated, ended = (
+            column.view(*column.shape, *[1] * (values.dim() - 2))
+            for column in (self._scaled_rewards(rollout), rollout["terminated"], rollout["ended"])
+        )
+        advantages = self.policy.advantage(rewards, values, rollout["next_values"], terminated, ended)
+        rows = {name: column for name, column in rollout.items() if name not in _FOR_ADVANTAGES_ONLY}
+        rows |= {"advantages": advantages, "returns": advantages + values}
+        if not self.policy.memory_size:
+            rows = {name: rows[name].flatten(0, 1) for name in rows if name not in ("memory", "starts")}
+        return self._shuffled(
+            rows, torch.Generator().manual_seed(derive_seed(self.seed, "minibatches", done))
+        )
+
+    def _scaled_rewards(self, rollout: Batch) -> Tensor:
+        if not self.policy.config.scale_rewards:
+            return rollout["rewards"]
+        moments = self.policy.return_moments
+        moments.add(rollout["discounted_so_far"].flatten())
+        return (rollout["rewards"] / moments.std()).clamp(-_LARGEST_SCALED_REWARD, _LARGEST_SCALED_REWARD)
+
+    def _shuffled(self, rows: Batch, generator: torch.Generator) -> Iterator[Batch]:
+        policy, config = self.policy, self.config
+        count = len(rows["returns"]) * policy.samples_per_decision
+        samples = config.env_num * config.rollout_length * policy.samples_per_decision
+        # Every rank needs a row of each minibatch, and with a memory a row is a whole sequence.
+        parts = max(min(samples // policy.config.learn.batch_size, count // self.world.size), 1)
+        for _ in range(config.epochs):
+            for chosen in torch.randperm(count, generator=generator).to(policy.device).tensor_split(parts):
+                batch = policy.minibatch(rows, chosen)
+                if policy.config.standardise_advantages:
+                    batch["advantages"] = standardised(batch["advantages"])
+                yield batch
+
+    def after_updates(self) -> None:
+        """Let the policy's statistics follow the rollout."""
+        self.policy.fit_rollout(self._rollout)
+        self._rollout = {}
+
+    def close(self) -> None:
+        """Close the environments."""
+        if self._envs is not None:
+            self._envs.close()

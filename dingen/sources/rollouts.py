@@ -1,0 +1,72 @@
+"""The base class of collectors whose every iteration learns from one fresh rollout."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dingen.data.windows import Batch
+from dingen.sources.base import Collector
+
+
+class Played(NamedTuple):
+    """A rollout, and the values to log that came up in it."""
+
+    columns: Batch
+    """The first axis of each counts environments. All rollouts of a collector have the same shapes."""
+    metrics: list[tuple[str, float]]
+
+
+class RolloutCollector(Collector):
+    """Plays a rollout, and cuts it into minibatches.
+
+    Of several ranks, each plays its share of the environments, and all then learn from the whole.
+    """
+
+    steps_per_rollout: int
+    """The environment steps of one iteration, over all ranks."""
+    _metrics: tuple[tuple[str, float], ...] = ()
+    _learning_since = 0.0
+
+    def play(self, done: int) -> Played:
+        """Act in this rank's environments. `done`, the iterations so far, seeds the rollout."""
+        raise self.not_written("play")
+
+    def minibatches(self, rollout: Batch, done: int) -> Iterable[Batch]:
+        """Return what to learn from, in order. It must be the same on every rank."""
+        raise self.not_written("minibatches")
+
+    def batches(self, done: int) -> Iterable[Batch]:
+        """Play a rollout, and return its minibatches."""
+        return self.learn_from(self.play(done), done)
+
+    def learn_from(self, played: Played, done: int) -> Iterable[Batch]:
+        """Join all ranks' rollouts, and return the minibatches."""
+        if self.world.size > 1:
+            own = Played({name: column.cpu() for name, column in played.columns.items()}, played.metrics)
+            shares = self.world.share_out(range(self.world.size), lambda _: own)
+            columns = {name: torch.cat([share.columns[name] for share in shares]) for name in own.columns}
+            played = Played(columns, [metric for share in shares for metric in share.metrics])
+        self._metrics, self._learning_since = tuple(played.metrics), time.perf_counter()
+        rollout = {name: column.to(self.policy.device) for name, column in played.columns.items()}
+        minibatches = self.minibatches(rollout, done)
+        self.env_step += self.steps_per_rollout
+        return minibatches
+
+    def iterations_for(self, env_step: int) -> int:
+        """Return the number of rollouts that hold that many steps."""
+        return -(-env_step // self.steps_per_rollout)
+
+    def take_metrics(self) -> list[tuple[str, float]]:
+        """Return the last rollout's metrics, and the time that its updates took."""
+        return [*self._metrics, ("seconds/update", time.perf_counter() - self._learning_since)]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the step count. Episodes under way are not kept."""
+        return {"env_step": torch.tensor(self.env_step)}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `state_dict`."""
+        self.env_step = int(state["env_step"])
