@@ -29,6 +29,7 @@ EXTRAS = {
     "d4rl": ["d4rl>=1.1"],
     "metaworld": ["metaworld>=3.1"],
     "minari": ["minari>=0.5", "pyarrow>=15"],
+    "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
     "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.3"],
     "parquet": ["pyarrow>=15"],
     "ray": ["ray>=2.40"],

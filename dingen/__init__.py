@@ -21,6 +21,8 @@ _NAMES_BY_MODULE = {
     "diffusion.samplers": ["DiffusionSampler"],
     "envs.episode": ["Episode"],
     "envs.family": ["Gauge", "TaskFamily"],
+    "envs.multi_agent": ["MultiAgentEnv", "TeamStep"],
+    "envs.petting_zoo": ["PettingZooTask"],
     "envs.spec": ["Spec"],
     "errors": ["TrainingError", "UserError"],
     "evaluators.base": ["Evaluator"],
@@ -74,6 +76,8 @@ if TYPE_CHECKING:
     from dingen.diffusion.samplers import DiffusionSampler
     from dingen.envs.episode import Episode
     from dingen.envs.family import Gauge, TaskFamily
+    from dingen.envs.multi_agent import MultiAgentEnv, TeamStep
+    from dingen.envs.petting_zoo import PettingZooTask
     from dingen.envs.spec import Spec
     from dingen.errors import TrainingError, UserError
     from dingen.evaluators.base import Evaluator

@@ -22,9 +22,23 @@ _FAMILIES = {
         ("control", "envs", (*_OFFLINE, *_FINE_TUNING, "diffuser", "diffusion_bc_paper", "dppo_paper")),
     ),
 }
+_MULTI_AGENT = (
+    "lbf_5x5_sable",
+    "lbf_5x5_ppo",
+    "lbf_8x8_sable",
+    "lbf_8x8_sable_memory",
+    "lbf_8x8_ppo",
+    "rware_tiny_sable",
+    "spread_sable",
+)
 
 for family, (suite, module, recipes) in _FAMILIES.items():
     ENV_REGISTRY.declare(family, f"dizoo.{suite}.{module}")
     for recipe in recipes:
         name = f"{family.removeprefix('gym_')}_{recipe}"
         CONFIG_REGISTRY.declare(name, f"dizoo.{suite}.config.{name}")
+
+for family in ("lbf", "rware"):
+    ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")
+for name in _MULTI_AGENT:
+    CONFIG_REGISTRY.declare(name, f"dizoo.multi_agent.config.{name}")

@@ -63,7 +63,7 @@ _debug_option = click.option("--debug", is_flag=True, help="Show the traceback o
     "-m",
     "--mode",
     metavar="MODE",
-    help="serial_pipeline, distributed_pipeline, benchmark, collect, eval, or a plugin's.",
+    help="serial_pipeline, distributed_pipeline, sebulba_pipeline, benchmark, collect, eval, or a plugin's.",
 )
 @click.option("-c", "--config", metavar="CONFIG", help="A .py, .yaml or .json file, or a zoo name.")
 @click.option(
@@ -75,7 +75,9 @@ _debug_option = click.option("--debug", is_flag=True, help="Show the traceback o
 @click.option("--env-step", type=_Count(), help="End an online run after this many environment steps.")
 @click.option("--resume", is_flag=True, help="Continue a stopped run.")
 @click.option(
-    "--nproc", type=_Count(), help="Processes to start for distributed_pipeline. By default one a GPU."
+    "--nproc",
+    type=_Count(),
+    help="Processes of distributed_pipeline (by default one a GPU), or learners of sebulba_pipeline.",
 )
 @click.option("-q", "--query", metavar="KIND [NAME]", help="List a registry, or show one entry's settings.")
 @click.option("--entry", hidden=True)

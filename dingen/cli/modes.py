@@ -13,6 +13,7 @@ from dingen.config.overrides import parse_overrides
 from dingen.errors import TrainingError, UserError
 from dingen.pipelines.base import Job
 from dingen.pipelines.launch import length_overrides, plan, run_job
+from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
@@ -31,11 +32,12 @@ def run_mode(
 ) -> None:
     """Run the mode once for each seed, and after several print their mean and spread."""
     overrides = parse_overrides(assignments) | length_overrides(train_iter, env_step)
-    is_distributed = mode == "distributed_pipeline"
+    is_distributed = mode in ("distributed_pipeline", "sebulba_pipeline")
     place = find_place() if is_distributed else None
     if nproc and not is_distributed:
         raise UserError(
-            f"--nproc is for -m distributed_pipeline, not {mode}. Change the mode, or leave it out."
+            f"--nproc is for -m distributed_pipeline and sebulba_pipeline, not {mode}. Change the mode, "
+            "or leave it out."
         )
     if nproc and place and nproc != place.size:
         raise UserError(
@@ -73,14 +75,12 @@ def run_mode(
 
 def _start_ranks(job: Job, count: int | None, words: list[str]) -> None:
     """Run this command again as each rank, and exit as they do. For one process, just return."""
-    import torch
-
     from dingen.cluster.launcher import run_ranks
-    from dingen.pipelines.distributed import check_size
 
-    count = count or (torch.cuda.device_count() if job.config.pipeline.device in ("auto", "cuda") else 0)
+    pipeline = PIPELINE_REGISTRY.build(job.config.pipeline)
+    count = count or pipeline.usual_processes()
     if count > 1:
-        check_size(job.config, count, count)
+        pipeline.check_size(job.config, count, count)
         sys.exit(run_ranks([sys.executable, "-m", "dingen", *words], count))
 
 

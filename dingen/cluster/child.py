@@ -79,22 +79,21 @@ class Child:
     def receive(self, timeout: float, setting: str) -> Any:
         """Return the next message. Raises the child's error, or names the `setting` of the timeout."""
         if not wait([self.connection], timeout):
-            raise self.silence(timeout, setting)
+            raise TrainingError(
+                f"{self.name} (pid {self._process.pid}) has not answered for {timeout:g} s. "
+                "If it is only slow, "
+                f"raise {setting}."
+            )
         try:
             message = self.connection.recv()
         except (EOFError, OSError):
-            raise TrainingError(f"{self.name} {self._manner_of_death()}. Add --resume to go on.") from None
+            raise TrainingError(f"{self.name} {self._manner_of_death()}.") from None
         if isinstance(message, _Failure):
             kind = UserError if message.is_users else TrainingError
-            raise kind(f"{self.name} failed: {message.message}") from ChildTracebackError(message.trace)
+            raise kind(f"{self.name} failed: {message.message.rstrip('.')}.") from ChildTracebackError(
+                message.trace
+            )
         return message
-
-    def silence(self, seconds: float, setting: str) -> TrainingError:
-        """Return the error for a child that has hung."""
-        return TrainingError(
-            f"{self.name} (pid {self._process.pid}) has not answered for {seconds:g} s. If it is only slow, "
-            f"raise {setting}. Add --resume to go on."
-        )
 
     def _manner_of_death(self) -> str:
         try:

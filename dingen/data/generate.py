@@ -38,6 +38,10 @@ class Order:
 
 def generate(family: TaskFamily, order: Order, make_controller: MakeController, label: str) -> EpisodeStore:
     """Play every task of the family. A task's episodes do not depend on the other tasks."""
+    if family.spec.agents:
+        raise UserError(
+            f"The env '{family.config.type}' has several agents, and no format stores those. Train online."
+        )
     count = order.episodes + order.prompt_episodes
     episodes = []
     with TaskEnvs(family, count) as envs, progress_bar(f"Making {label}", count * len(family.tasks)) as bar:

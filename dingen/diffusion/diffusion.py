@@ -181,7 +181,7 @@ class Diffusion(nn.Module):
     def _transition(
         self, denoise: Denoise, noised: Tensor, level: Level, weights: StepWeights, request: Request
     ) -> Transition:
-        prediction = self._predict(denoise, noised, level.time.reshape(-1).expand(len(noised)), request)
+        prediction = self._predict(denoise, noised, level.time.reshape(-1).expand(noised.shape[0]), request)
         clean = self.process.clean_from(prediction, noised, level)
         if request.guide:
             clean = request.guide.steer(pinned(clean, request.fixed), level, request.fixed)

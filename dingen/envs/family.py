@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from dingen.config.base import Component
+from dingen.envs.multi_agent import MultiAgentEnv
 from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -145,6 +146,15 @@ class TaskFamily(Component):
             raise UserError(f"`make_env` of the env '{name}' returned {env!r}. Return a gymnasium.Env.")
         with env:
             observations, actions = env.observation_space, env.action_space
+        agents = 0
+        if isinstance(team := env.unwrapped, MultiAgentEnv):
+            agents, actions = team.agents, team.agent_actions
+        elif isinstance(actions, Tuple):
+            raise UserError(
+                f"The env '{name}' acts in {actions}. If those are several agents, set env.type to lbf, "
+                "rware "
+                "or pettingzoo, or write a dingen.MultiAgentEnv."
+            )
         if not _is_numeric(observations):
             raise UserError(
                 f"The env '{name}' observes {observations}. Wrap it in gymnasium's FlattenObservation."
@@ -166,6 +176,7 @@ class TaskFamily(Component):
             self.parameters.shape[1],
             discrete=isinstance(actions, Discrete),
             observation_parts=parts_of(example),
+            agents=agents,
         )
 
     def split(self, name: SplitName) -> Split:

@@ -21,6 +21,13 @@ class Spec:
     """Whether an action is one whole number, from `action_low[0]` to `action_high[0]`."""
     observation_parts: Parts = ()
     """For dict or tuple observations: what was joined into the vector, in order."""
+    agents: int = 0
+    """The size of a multi-agent env's team, and otherwise 0. The bounds are those of one agent's action."""
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """The shape of what one agent observes."""
+        return dict(self.observation_parts)["observations"][1:] if self.agents else self.observation_shape
 
     @property
     def observation_size(self) -> int:
@@ -30,7 +37,7 @@ class Spec:
     @property
     def action_shape(self) -> tuple[int, ...]:
         """The shape of a raw action in stores and batches. A discrete one is a row of one number."""
-        return (len(self.action_low),)
+        return (self.agents, len(self.action_low)) if self.agents else (len(self.action_low),)
 
     @property
     def action_size(self) -> int:

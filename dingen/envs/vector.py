@@ -49,7 +49,7 @@ class TaskEnvs:
         count = len(self.running)
         steps = Steps(np.zeros(count), np.zeros(count, dtype=bool), [{}] * count)
         spec = self.family.spec
-        given = actions[:, 0].astype(int).tolist() if spec.discrete else actions
+        given = actions[..., 0].astype(int).tolist() if spec.discrete else actions
         for index in np.flatnonzero(self.running).tolist():
             observation, reward, terminated, truncated, info = self._envs[index].step(given[index])
             self.observations[index] = (

@@ -8,9 +8,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dingen.utils.densities import gaussian_log_density
+from dingen.utils.densities import gaussian_log_density, tanh_log_slope
 
 _NEARLY_NONE = 1e-7
+_LEAST_STD = 1e-3
 
 
 class Categorical(nn.Module):
@@ -51,3 +52,29 @@ class Gaussian(nn.Module):
     def entropy(self, outputs: Tensor) -> Tensor:
         """Return the entropy [...]."""
         return -gaussian_log_density(torch.ones_like(outputs), self.log_std).sum(-1)
+
+
+class SquashedGaussian(nn.Module):
+    """The action is tanh of a draw around the outputs. The draw is what is kept, so no atanh is needed."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.spread = nn.Parameter(torch.zeros(size))
+
+    def std(self) -> Tensor:
+        """Return the spread of the draws."""
+        return nn.functional.softplus(self.spread) + _LEAST_STD
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Sample."""
+        return torch.addcmul(outputs, self.std(), noise)
+
+    def log_prob(self, outputs: Tensor, drawn: Tensor) -> Tensor:
+        """Return the log-density [...] of the draws' actions."""
+        std = self.std()
+        return (gaussian_log_density((drawn - outputs) / std, std.log()) - tanh_log_slope(drawn)).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Estimate the actions' entropy [...] from one fresh draw."""
+        unsquashed = -gaussian_log_density(torch.ones_like(outputs), self.std().log())
+        return (unsquashed + tanh_log_slope(self.draw(outputs, torch.randn_like(outputs)))).sum(-1)

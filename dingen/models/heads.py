@@ -1,12 +1,10 @@
 """From a network's features to actions in [-1, 1], or to the scores of discrete ones."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dingen.utils.densities import gaussian_log_density
+from dingen.utils.densities import gaussian_log_density, tanh_log_slope
 
 
 class SquaredErrorHead(nn.Module):
@@ -84,6 +82,4 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     mean, log_std = outputs.chunk(2, dim=-1)
     log_std = log_std.clamp(-5.0, 2.0)
     unsquashed = torch.addcmul(mean, log_std.exp(), noise)
-    # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
-    log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
-    return unsquashed.tanh(), (gaussian_log_density(noise, log_std) - log_slope).sum(-1)
+    return unsquashed.tanh(), (gaussian_log_density(noise, log_std) - tanh_log_slope(unsquashed)).sum(-1)

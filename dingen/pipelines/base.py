@@ -6,7 +6,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from dingen.config.base import Component
+from dingen.config.base import Component, Section
 from dingen.config.schema import RunConfig
 from dingen.run.result import Result
 
@@ -21,6 +21,24 @@ class Job:
     config: RunConfig
     run_dir: Path | None = None
     resume: bool = False
+
+
+class SebulbaConfig(Section):
+    """How `sebulba_pipeline` divides its work. Other modes ignore it."""
+
+    actors: int = Field(2, ge=1)
+    """Actor processes for each learner. They take turns, and each has all of that learner's env_num."""
+    max_lag: int | None = Field(None, ge=0)
+    """The most iterations by which a rollout's weights are behind the learner's, and so the most rollouts
+    that wait in the queue. By default `actors`, the least that keeps all busy. 0 is lock-step."""
+    actor_devices: list[str] = Field(default_factory=lambda: ["cpu"], min_length=1)
+    """The devices that the actors take in turn."""
+    learner_devices: list[str] | None = Field(None, min_length=1)
+    """A device for each learner on this machine. By default there is one learner, on pipeline.device."""
+    actor_timeout: float = Field(300.0, gt=0)
+    """Seconds that the learner waits for a rollout before its actor counts as hung."""
+    actor_restarts: int = Field(0, ge=0)
+    """How many times in all a dead or hung actor is replaced before one ends the run."""
 
 
 class Pipeline(Component):
@@ -66,6 +84,8 @@ class Pipeline(Component):
         """Iterations between checkpoints. With 0, only when the run ends."""
         keep_checkpoints: int = Field(3, ge=1)
         """How many of the newest checkpoints stay on disk."""
+        sebulba: SebulbaConfig = Field(default_factory=SebulbaConfig)
+        """The actors and learners of sebulba_pipeline."""
 
         @model_validator(mode="after")
         def _default_length(self) -> Self:

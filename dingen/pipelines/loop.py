@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -165,11 +165,7 @@ class Training:
         if self.evaluation is None and self.signals.received is None:
             self._check_finite()
             self._exchange(_EVALUATE)
-            # A rank that left an evaluation early would leave the others waiting in it.
-            with (
-                self._learner.averaged(),
-                self.signals.abandonable() if self._world.size == 1 else nullcontext(),
-            ):
+            with self._learner.averaged(), self._abandonable():
                 self.evaluation = self._assembly.evaluate()
             for hook in self._hooks.values() if self.evaluation else ():
                 hook.on_evaluation(self, self.evaluation)
@@ -210,19 +206,21 @@ class Training:
         """Train until the end, a hook's `stop`, or a signal."""
         with self.signals, ExitStack() as cleanup:
             cleanup.callback(self.source.close)
+            self.source.open(self.train_iter, self.total_iter)
             for hook in self._hooks.values():
                 cleanup.callback(hook.close)
                 hook.on_start(self)
             while not self.finished and self.signals.received is None:
                 self._exchange(_STEP)
-                self._step()
-                self._call_hooks("after_step")
+                if self._step():
+                    self._call_hooks("after_step")
             self._call_hooks("on_end")
             self._exchange(_END)
 
     def follow(self) -> None:
         """Take the steps and the shares of evaluations that rank 0 calls for, until it ends."""
         with self.signals, closing(self.source):
+            self.source.open(self.train_iter, self.total_iter)
             while (order := self._exchange(0)) != _END:
                 if order == _STEP:
                     self._step()
@@ -236,7 +234,12 @@ class Training:
         self.signals.received = self.signals.received or signal_number or None
         return order
 
-    def _step(self) -> None:
+    def _abandonable(self) -> AbstractContextManager[None]:
+        """A rank that left its work early would leave the others waiting for it."""
+        return self.signals.abandonable() if self._world.size == 1 else nullcontext()
+
+    def _step(self) -> bool:
+        """Do one iteration, unless a signal comes while its batches are awaited."""
         progress = self.progress
         if progress.train_iter == progress.stage_ends[progress.stage]:
             self._learner.finish()
@@ -245,6 +248,10 @@ class Training:
         # Seeding each iteration leaves no generator state for evaluation to disturb or a checkpoint to keep.
         seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
         with self._saving_on_failure():
+            with self._abandonable():
+                self.source.gather(progress.train_iter)
+            if self.signals.received and self._world.size == 1:
+                return False
             batches = self.source.batches(progress.train_iter)
         if progress.train_iter == 0 and self.policy.online and self._world.size > 1:
             # Each rank has just fitted its statistics to the steps of its own environments.
@@ -257,6 +264,7 @@ class Training:
         for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):
             if self._world.leads:
                 self.log(name, value)
+        return True
 
     def _call_hooks(self, event: str) -> None:
         with self._saving_on_failure():

@@ -14,7 +14,7 @@ import torch
 from dingen.cluster.world import ALONE, World
 from dingen.envs.spec import Spec
 from dingen.errors import Interrupted, UserError
-from dingen.pipelines.assembly import Assembly, assemble, build_feed
+from dingen.pipelines.assembly import Assembly, Feed, assemble, build_feed
 from dingen.pipelines.base import Job, Pipeline
 from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
@@ -98,13 +98,17 @@ class SerialPipeline(Pipeline):
                 world.leaders(Opening(folder.path, trained_for, progress, training.parts()))
             return _train(training, assembly)
 
+    def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:
+        """Build what the run learns from."""
+        return build_feed(assembly, fit_statistics)
+
     def _prepare(
         self, assembly: Assembly, start: Checkpoint | None, checkpoint: Checkpoint | None
     ) -> tuple[Source, Progress]:
         """Give the policy its starting weights, and work out the run's length."""
         if start:
             load_weights(assembly.policy, start)
-        feed = build_feed(assembly, fit_statistics=start is None)
+        feed = self.feed(assembly, fit_statistics=start is None)
         limits = [
             self.config.train_iter,
             self.config.env_step and feed.source.iterations_for(self.config.env_step),

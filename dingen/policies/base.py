@@ -55,6 +55,8 @@ class Policy(nn.Module, Component):
     """Keys of its config that a checkpoint must share, even where the shapes would fit."""
     takes_discrete_actions: ClassVar[bool] = False
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
+    takes_agents: ClassVar[bool] = False
+    """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
     exemptions: ClassVar[Mapping[str, str]] = {}
     """What its loss cannot do, as when it wraps another library's model, each with the reason: run with no
     host synchronisation ("meta"), trace as one graph ("fullgraph"), or stay finite in "bf16"."""
@@ -67,6 +69,11 @@ class Policy(nn.Module, Component):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__()
+        if spec.agents and not self.takes_agents:
+            raise UserError(
+                f"The policy '{config.type}' is for one agent, but the env has {spec.agents}. "
+                "Choose sable or ppo."
+            )
         if spec.discrete and not self.takes_discrete_actions:
             raise UserError(
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
@@ -74,7 +81,7 @@ class Policy(nn.Module, Component):
             )
         self.config = config
         self.spec = spec
-        self.observation_scaler = Standardizer(spec.observation_shape)
+        self.observation_scaler = Standardizer(spec.feature_shape)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
         self._episode_begun = False
@@ -170,7 +177,7 @@ class Policy(nn.Module, Component):
         self._episode_begun = False
 
     def act(self, observation: Any, reward: Any = None) -> Any:
-        """Return the action for one raw observation: an array, or an int if actions are discrete.
+        """Return the action for one raw observation: an array, or an int for one agent's discrete action.
 
         `reward` is what the previous action earned.
         """
@@ -200,7 +207,9 @@ class Policy(nn.Module, Component):
             )
         self._episode_begun = True
         action = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
-        return int(action[0]) if self.spec.discrete else action
+        if not self.spec.discrete:
+            return action
+        return action[:, 0].astype(int) if self.spec.agents else int(action[0])
 
 
 def _as_store(demonstration: Demonstration) -> EpisodeStore | None:

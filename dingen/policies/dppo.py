@@ -20,7 +20,6 @@ from dingen.policies.diffusion_bc import DiffusionPolicy
 from dingen.policies.on_policy import ActorCritic, Choice
 from dingen.policies.updates import Loss
 from dingen.registry import POLICY_REGISTRY
-from dingen.rl.surrogate import clipped_surrogate
 
 _LARGEST_NOISE = 3.0
 _LOG_DENSITY_RANGE = -5.0, 2.0
@@ -103,10 +102,10 @@ class DPPO(DiffusionPolicy, ActorCritic):
         latents = torch.stack([tuned[0].before, *(step.after for step in tuned)], dim=1)
         means = torch.stack([step.transition.mean for step in tuned], dim=1)
         stds = torch.stack([step.transition.std for step in tuned])[:, None, None]
-        kept = {"latents": latents, "log_probs": self.log_probs(Transition(means, stds), latents[:, 1:])}
+        kept = {"latents": latents, "log_probs": self.step_log_probs(Transition(means, stds), latents[:, 1:])}
         return Choice(self.executed(latents[:, -1]), self.values(observations), kept, memory)
 
-    def log_probs(self, transition: Transition, following: Tensor) -> Tensor:
+    def step_log_probs(self, transition: Transition, following: Tensor) -> Tensor:
         """Return the mean log-density [...] of the executed coordinates of `following` [..., H, A]."""
         densities = transition.floored(self.config.log_prob_std_floor).log_prob(following)
         return densities.clamp(*_LOG_DENSITY_RANGE)[..., : self.actions_per_decision, :].mean((-2, -1))
@@ -121,16 +120,17 @@ class DPPO(DiffusionPolicy, ActorCritic):
             decisions, steps = samples // tuned_steps, samples[:, None] % tuned_steps
         else:
             decisions, steps = samples, torch.arange(tuned_steps).to(samples).expand(len(samples), -1)
-        whole = {name: column for name, column in rollout.items() if name not in ("latents", "log_probs")}
+        by_step = [name for name in rollout if name.endswith("log_probs")]
+        whole = {name: column for name, column in rollout.items() if name not in ("latents", *by_step)}
         return super().minibatch(whole, decisions) | {
             "steps": steps.contiguous(),
             "before": rollout["latents"][decisions[:, None], steps],
             "after": rollout["latents"][decisions[:, None], steps + 1],
-            "log_probs": rollout["log_probs"][decisions[:, None], steps],
+            **{name: rollout[name][decisions[:, None], steps] for name in by_step},
         }
 
-    def actor_loss(self, batch: Batch) -> Loss:
-        """Return the clipped surrogate, summed over each row's denoising steps and averaged over rows."""
+    def log_probs(self, batch: Batch) -> Tensor:
+        """Score all kept steps [B, J] in one pass."""
         steps = batch["steps"]
         # Only the network sees flat rows, in which row b * J + j is step j of decision b.
         states = self.states(batch["observations"]).repeat_interleave(steps.shape[1], dim=0)
@@ -140,7 +140,11 @@ class DPPO(DiffusionPolicy, ActorCritic):
             self.frozen_steps + steps.flatten(),
             Request(states),
         )
-        log_probs = self.log_probs(transition, batch["after"].flatten(0, 1)).view_as(steps)
+        return self.step_log_probs(transition, batch["after"].flatten(0, 1)).view_as(steps)
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Return the clipped surrogate, summed over each row's denoising steps and averaged over rows."""
+        steps = batch["steps"]
         advantages = self.step_discounts[steps] * batch["advantages"][:, None]
-        surrogate = clipped_surrogate(log_probs, batch["log_probs"], advantages, self.step_clips[steps])
+        surrogate = self.surrogate(batch, self.log_probs(batch), advantages, self.step_clips[steps])
         return Loss.mean(surrogate.terms.sum(1), None, **surrogate.means())

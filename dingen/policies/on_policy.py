@@ -1,5 +1,6 @@
 """The base class of policies that learn by policy gradient from their own latest actions."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -13,12 +14,13 @@ from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.scalers import RunningMoments
+from dingen.models.team import Team
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.base import Policy
 from dingen.policies.updates import LearnConfig, Loss, Update
 from dingen.registry import ADVANTAGE_REGISTRY, MODEL_REGISTRY
 from dingen.rl.advantages import StepAdvantage
-from dingen.rl.surrogate import value_errors
+from dingen.rl.surrogate import Surrogate, clipped_surrogate, value_errors
 from dingen.utils.seeds import derive_seed
 
 
@@ -87,7 +89,28 @@ class OnPolicy(Policy):
         super().__init__(config, spec)
         self.advantage: StepAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.return_moments = RunningMoments(())
-        self.observation_moments = RunningMoments(spec.observation_shape)
+        self.observation_moments = RunningMoments(spec.feature_shape)
+        self.team = Team(spec)
+        self.state_size = math.prod(spec.feature_shape) + spec.agents
+        """The length of what `states` gives."""
+
+    def agent_states(self, observations: Tensor) -> Tensor:
+        """Return what each agent observes, standardised and flattened, as [..., N, O]."""
+        return self.observation_scaler(self.team.features(observations)).flatten(
+            -len(self.spec.feature_shape)
+        )
+
+    def states(self, observations: Tensor) -> Tensor:
+        """Return [..., S], or for a team [..., N, S], in which each agent's row ends in its one-hot id."""
+        if not self.spec.agents:
+            return super().states(observations)
+        states = self.agent_states(observations)
+        ids = torch.eye(self.spec.agents, device=states.device).expand(*states.shape[:-1], -1)
+        return torch.cat([states, ids], dim=-1)
+
+    def rollout_noise(self, generator: np.random.Generator, length: int) -> np.ndarray:
+        """Return the noise [length, *noise_shape] of one environment's decisions in a rollout."""
+        return generator.standard_normal((length, *self.noise_shape), np.float32)
 
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
@@ -104,6 +127,22 @@ class OnPolicy(Policy):
         """Return the critic's values [N, ...] of raw observations."""
         raise self.not_written("values")
 
+    def log_probs(self, batch: Batch) -> Tensor | None:
+        """Return what the present weights give for a minibatch's `log_probs`, if the policy can say.
+
+        A rollout of older weights is then scored again before its updates, and what `explore` kept
+        becomes `behaviour_log_probs`.
+        """
+        return None
+
+    def surrogate(
+        self, batch: Batch, log_probs: Tensor, advantages: Tensor, clip: Tensor | float
+    ) -> Surrogate:
+        """Return the clipped surrogate of a minibatch, which is decoupled if its rollout was stale."""
+        return clipped_surrogate(
+            log_probs, batch["log_probs"], advantages, clip, batch.get("behaviour_log_probs")
+        )
+
     def minibatch(self, rollout: Batch, samples: Tensor) -> Batch:
         """Return the rows with these numbers, which run up to decisions * `samples_per_decision`."""
         return {name: column.index_select(0, samples) for name, column in rollout.items()}
@@ -111,7 +150,7 @@ class OnPolicy(Policy):
     def fit_rollout(self, rollout: Batch) -> None:
         """Move any running statistics. It follows the rollout's updates, whose first ratio must be 1."""
         if self.config.track_observations and not self.config.init_from:
-            self.observation_moments.add(rollout["observations"].flatten(0, 1))
+            self.observation_moments.add(self.team.features(rollout["observations"]).flatten(0, 2))
             self.observation_scaler.mean.copy_(self.observation_moments.mean)
             self.observation_scaler.std.copy_(self.observation_moments.std())
 
@@ -180,7 +219,7 @@ class ActorCritic(OnPolicy):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.critic = MODEL_REGISTRY.build(config.critic_model, spec.observation_size, 1)
+        self.critic = MODEL_REGISTRY.build(config.critic_model, self.state_size, 1)
 
     def values(self, observations: Tensor, memory: Tensor | None = None) -> Tensor:
         """Return the critic's values."""

@@ -8,15 +8,15 @@ from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.distributions import Categorical, Gaussian
+from dingen.models.team import masked
 from dingen.policies.on_policy import ActorCritic, Choice
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.rl.surrogate import clipped_surrogate
 
 
 @POLICY_REGISTRY.register("ppo")
 class PPO(ActorCritic):
-    """PPO with a Gaussian or a categorical policy, from scratch or from a `bc` run."""
+    """PPO, Gaussian or categorical, from scratch or a `bc` run. A team's agents share it, each on its own."""
 
     class Config(ActorCritic.Config):
         """Settings of `ppo`."""
@@ -31,28 +31,36 @@ class PPO(ActorCritic):
         """The spread of continuous actions at the start, where their bounds are 1. It is then learned."""
 
     config: Config
-    takes_discrete_actions = True
+    takes_discrete_actions = takes_agents = True
     starts_from = ("bc",)
     settings_of_weights = ("model",)
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.network = MODEL_REGISTRY.build(config.model, spec.observation_size, spec.action_size)
+        self.network = MODEL_REGISTRY.build(config.model, self.state_size, spec.action_size)
         self.distribution = Categorical() if spec.discrete else Gaussian(spec.action_size, config.initial_std)
-        self.noise_shape = (spec.action_size,)
+        self.noise_shape = *spec.action_shape[:-1], spec.action_size
+
+    def outputs(self, observations: Tensor) -> Tensor:
+        """Return the logits, or what gives the means."""
+        return masked(self.network(self.states(observations)), self.team.legal(observations))
 
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Sample an action, and keep it with its log-probability."""
-        outputs = self.network(self.states(observations))
+        outputs = self.outputs(observations)
         drawn = self.distribution.draw(outputs, noise)
         kept = {"drawn": drawn, "log_probs": self.distribution.log_prob(outputs, drawn)}
         return Choice(self.action_scaler.restore(drawn)[:, None], self.values(observations), kept, memory)
 
+    def log_probs(self, batch: Batch) -> Tensor:
+        """Score the kept actions."""
+        return self.distribution.log_prob(self.outputs(batch["observations"]), batch["drawn"])
+
     def actor_loss(self, batch: Batch) -> Loss:
         """Return the clipped surrogate, less the entropy bonus."""
-        outputs = self.network(self.states(batch["observations"]))
+        outputs = self.outputs(batch["observations"])
         log_probs = self.distribution.log_prob(outputs, batch["drawn"])
-        surrogate = clipped_surrogate(log_probs, batch["log_probs"], batch["advantages"], self.config.clip)
+        surrogate = self.surrogate(batch, log_probs, batch["advantages"], self.config.clip)
         entropy = self.distribution.entropy(outputs)
         terms = surrogate.terms - self.config.entropy_weight * entropy
         return Loss.mean(terms, None, entropy=entropy.mean(), **surrogate.means())

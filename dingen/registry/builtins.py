@@ -15,6 +15,7 @@ MODULES = {
             "metadiffuser",
             "ppo",
             "prompt_dt",
+            "sable",
             "sac",
             "td3bc",
         )
@@ -23,6 +24,7 @@ MODULES = {
         "denoising_transformer": "models.denoising_transformer",
         "mlp": "models.mlp",
         "residual_mlp": "models.residual_mlp",
+        "sable_network": "models.sable_network",
         "task_context": "models.task_context",
         "temporal_unet": "models.temporal_unet",
         "prompt_transformer": "models.prompt_transformer",
@@ -41,7 +43,7 @@ MODULES = {
         "pickle": "data.formats.pickles",
     },
     "collector": {"on_policy": "sources.on_policy", "replay": "sources.replay"},
-    "env": {"d4rl": "envs.d4rl", "gym": "envs.single", "logs": "data.logs"},
+    "env": {"d4rl": "envs.d4rl", "gym": "envs.single", "logs": "data.logs", "pettingzoo": "envs.petting_zoo"},
     "evaluator": {
         "action_error": "evaluators.action_error",
         "episodes": "evaluators.episodes",
@@ -51,6 +53,7 @@ MODULES = {
     "pipeline": {
         "serial_pipeline": "pipelines.serial",
         "distributed_pipeline": "pipelines.distributed",
+        "sebulba_pipeline": "pipelines.sebulba",
         "benchmark": "pipelines.benchmark",
         "collect": "pipelines.collect",
         "eval": "pipelines.evaluate",

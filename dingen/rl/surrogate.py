@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_LARGEST_WEIGHT = 2.0
+
 
 class Surrogate(NamedTuple):
     """A loss for each action, and how far the policy has moved from the one that took them."""
@@ -21,9 +23,19 @@ class Surrogate(NamedTuple):
 
 
 def clipped_surrogate(
-    log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: Tensor | float
+    log_probs: Tensor,
+    old_log_probs: Tensor,
+    advantages: Tensor,
+    clip: Tensor | float,
+    behaviour_log_probs: Tensor | None = None,
 ) -> Surrogate:
-    """Return -min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A). The arguments broadcast."""
+    """Return -min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A). The arguments broadcast.
+
+    Where a policy staler than the old one took the actions, pass its `behaviour_log_probs`. That gives
+    the decoupled objective (Hilton et al., 2022): each term is weighted by old / behaviour, up to 2.
+    """
+    if behaviour_log_probs is not None:
+        advantages = advantages * (old_log_probs - behaviour_log_probs).exp().clamp(max=_LARGEST_WEIGHT)
     log_ratio = log_probs - old_log_probs
     ratio = log_ratio.exp()
     held = ratio.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]

@@ -32,7 +32,7 @@ class _Exported(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         outputs = self._step(*inputs)
         actions, *others = outputs if isinstance(outputs, tuple) else (outputs,)
-        actions = actions[:, 0].long() if self.policy.spec.discrete else actions
+        actions = actions[..., 0].long() if self.policy.spec.discrete else actions
         return (actions, *others) if others else actions
 
 

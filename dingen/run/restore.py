@@ -81,7 +81,7 @@ def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
 def _other_shapes(stored: Spec, own: Spec) -> list[str]:
     return [
         f"it was built for {key} {getattr(stored, key)}, and the env has {getattr(own, key)}"
-        for key in ("observation_shape", "action_size", "discrete", "task_size", "episode_length")
+        for key in ("observation_shape", "agents", "action_size", "discrete", "task_size", "episode_length")
         if getattr(stored, key) != getattr(own, key)
     ]
 

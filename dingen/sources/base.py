@@ -21,6 +21,12 @@ class Source:
     env_step = 0
     """Environment steps taken for training so far."""
 
+    def open(self, done: int, total: int) -> None:
+        """Run once before a run's iterations, of which `done` of `total` lie behind it."""
+
+    def gather(self, done: int) -> None:
+        """Do any long wait for the next batches. A signal may cut it short, so it changes nothing saved."""
+
     def next_batch(self, done: int) -> Batch:
         """Return the batch that follows `done` iterations."""
         raise NotImplementedError

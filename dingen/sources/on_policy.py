@@ -78,11 +78,12 @@ class OnPolicyCollector(RolloutCollector):
             )
             self._player = Player(self._envs, self.policy)
         generators = (np.random.default_rng(derive_seed(self.seed, "noise", done, index)) for index in own)
-        shape = config.rollout_length, *self.policy.noise_shape
-        noise = np.stack([generator.standard_normal(shape, np.float32) for generator in generators])
+        noise = np.stack(
+            [self.policy.rollout_noise(generator, config.rollout_length) for generator in generators]
+        )
         return self._player.play(torch.from_numpy(noise).to(self.policy.device))
 
-    def minibatches(self, rollout: Batch, done: int) -> Iterator[Batch]:
+    def minibatches(self, rollout: Batch, done: int, is_stale: bool) -> Iterator[Batch]:
         """Work out the advantages, and return the shuffled minibatches of every epoch."""
         for name in ("observations", "rewards"):
             if not rollout[name].isfinite().all():
@@ -100,6 +101,8 @@ class OnPolicyCollector(RolloutCollector):
         rows |= {"advantages": advantages, "returns": advantages + values}
         if not self.policy.memory_size:
             rows = {name: rows[name].flatten(0, 1) for name in rows if name not in ("memory", "starts")}
+        if is_stale:
+            rows |= self._rescored(rows)
         return self._shuffled(
             rows, torch.Generator().manual_seed(derive_seed(self.seed, "minibatches", done))
         )
@@ -111,12 +114,30 @@ class OnPolicyCollector(RolloutCollector):
         moments.add(rollout["discounted_so_far"].flatten())
         return (rollout["rewards"] / moments.std()).clamp(-_LARGEST_SCALED_REWARD, _LARGEST_SCALED_REWARD)
 
-    def _shuffled(self, rows: Batch, generator: torch.Generator) -> Iterator[Batch]:
+    def _sizes(self, rows: Batch) -> tuple[int, int]:
+        """Return the number of rows that minibatches are drawn from, and of minibatches in an epoch."""
         policy, config = self.policy, self.config
         count = len(rows["returns"]) * policy.samples_per_decision
         samples = config.env_num * config.rollout_length * policy.samples_per_decision
         # Every rank needs a row of each minibatch, and with a memory a row is a whole sequence.
-        parts = max(min(samples // policy.config.learn.batch_size, count // self.world.size), 1)
+        return count, max(min(samples // policy.config.learn.batch_size, count // self.world.size), 1)
+
+    @torch.no_grad()
+    def _rescored(self, rows: Batch) -> Batch:
+        """Centre the clip range on the present weights. Around older ones it would undo recent updates."""
+        policy, (count, parts), found = self.policy, self._sizes(rows), []
+        for piece in torch.arange(count, device=policy.device).tensor_split(parts):
+            for chosen in piece.split(policy.config.learn.micro_batch_size or count):
+                if (log_probs := policy.log_probs(policy.minibatch(rows, chosen))) is None:
+                    return {}
+                found.append(log_probs)
+        return {
+            "behaviour_log_probs": rows["log_probs"],
+            "log_probs": torch.cat(found).view_as(rows["log_probs"]),
+        }
+
+    def _shuffled(self, rows: Batch, generator: torch.Generator) -> Iterator[Batch]:
+        policy, config, (count, parts) = self.policy, self.config, self._sizes(rows)
         for _ in range(config.epochs):
             for chosen in torch.randperm(count, generator=generator).to(policy.device).tensor_split(parts):
                 batch = policy.minibatch(rows, chosen)

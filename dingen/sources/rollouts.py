@@ -17,6 +17,8 @@ class Played(NamedTuple):
     columns: Batch
     """The first axis of each counts environments. All rollouts of a collector have the same shapes."""
     metrics: list[tuple[str, float]]
+    is_stale: bool = False
+    """Whether the weights have moved since it was played."""
 
 
 class RolloutCollector(Collector):
@@ -27,6 +29,8 @@ class RolloutCollector(Collector):
 
     steps_per_rollout: int
     """The environment steps of one iteration, over all ranks."""
+    played: Played | None = None
+    """This rank's share of the rollout that is next to be learned from."""
     _metrics: tuple[tuple[str, float], ...] = ()
     _learning_since = 0.0
 
@@ -34,24 +38,26 @@ class RolloutCollector(Collector):
         """Act in this rank's environments. `done`, the iterations so far, seeds the rollout."""
         raise self.not_written("play")
 
-    def minibatches(self, rollout: Batch, done: int) -> Iterable[Batch]:
+    def minibatches(self, rollout: Batch, done: int, is_stale: bool) -> Iterable[Batch]:
         """Return what to learn from, in order. It must be the same on every rank."""
         raise self.not_written("minibatches")
 
-    def batches(self, done: int) -> Iterable[Batch]:
-        """Play a rollout, and return its minibatches."""
-        return self.learn_from(self.play(done), done)
+    def gather(self, done: int) -> None:
+        """Play the rollout."""
+        self.played = self.play(done)
 
-    def learn_from(self, played: Played, done: int) -> Iterable[Batch]:
+    def batches(self, done: int) -> Iterable[Batch]:
         """Join all ranks' rollouts, and return the minibatches."""
+        played, self.played = self.played or self.play(done), None
         if self.world.size > 1:
-            own = Played({name: column.cpu() for name, column in played.columns.items()}, played.metrics)
+            own = played._replace(columns={name: column.cpu() for name, column in played.columns.items()})
             shares = self.world.share_out(range(self.world.size), lambda _: own)
             columns = {name: torch.cat([share.columns[name] for share in shares]) for name in own.columns}
-            played = Played(columns, [metric for share in shares for metric in share.metrics])
+            metrics = [metric for share in shares for metric in share.metrics]
+            played = Played(columns, metrics, any(share.is_stale for share in shares))
         self._metrics, self._learning_since = tuple(played.metrics), time.perf_counter()
         rollout = {name: column.to(self.policy.device) for name, column in played.columns.items()}
-        minibatches = self.minibatches(rollout, done)
+        minibatches = self.minibatches(rollout, done, played.is_stale)
         self.env_step += self.steps_per_rollout
         return minibatches
 

@@ -3,6 +3,7 @@
 import math
 
 from torch import Tensor
+from torch.nn import functional
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -10,3 +11,8 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 def gaussian_log_density(z: Tensor, log_std: Tensor) -> Tensor:
     """Return the log-density of a value that lies `z` standard deviations from the mean."""
     return -0.5 * z.square() - log_std - _HALF_LOG_TWO_PI
+
+
+def tanh_log_slope(unsquashed: Tensor) -> Tensor:
+    """Return log(1 - tanh(u)^2), in a form that stays finite where tanh saturates."""
+    return 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))

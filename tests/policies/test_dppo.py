@@ -161,7 +161,7 @@ def test_ddim_explores_with_an_eta_of_one_and_is_scored_with_none():
 def test_a_log_prob_is_floored_clamped_and_averaged_over_executed_actions():
     mean = torch.zeros(4, 1, requires_grad=True)
     following = torch.tensor([[0.0], [0.1], [9.0], [0.1]])
-    log_prob = dppo(replan_every=3).log_probs(Transition(mean, torch.zeros(())), following)
+    log_prob = dppo(replan_every=3).step_log_probs(Transition(mean, torch.zeros(())), following)
     assert log_prob.item() == pytest.approx((1.38365 + 0.88365 - 5) / 3, abs=1e-5)
     assert torch.autograd.grad(log_prob, mean)[0].flatten().tolist() == pytest.approx([0, 10 / 3, 0, 0])
 

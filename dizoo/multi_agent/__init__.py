@@ -1,0 +1,1 @@
+"""Cooperative tasks for several agents."""

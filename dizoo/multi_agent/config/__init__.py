@@ -1,0 +1,1 @@
+"""Sable and its baseline on the multi-agent tasks."""

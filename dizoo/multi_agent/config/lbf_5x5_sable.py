@@ -1,0 +1,8 @@
+"""Sable on Level-Based Foraging: two agents must load one food together."""
+
+from easydict import EasyDict
+
+from dizoo.multi_agent.recipes import sable
+
+main_config = sable(200_000)
+create_config = EasyDict(env=dict(type="lbf"), policy=dict(type="sable"))
