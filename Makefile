@@ -30,6 +30,9 @@ bench: install
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/distributed.py
+	$(BIN)/python benchmarks/dppo.py
+	$(BIN)/python benchmarks/sable.py
+	$(BIN)/python benchmarks/sebulba.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -58,6 +58,13 @@ def isolated(tmp_path, cache, monkeypatch):
             registry._entries.pop(name, None)
 
 
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Drawing takes longer than most tests' training, so only the tests of reports do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("dingen.run.page.draw", lambda chart: b"")
+
+
 @pytest.fixture
 def repository():
     return ROOT

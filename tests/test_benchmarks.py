@@ -35,3 +35,17 @@ def test_the_offline_benchmark_installs_its_peer_and_ends_with_its_ratios(python
     outcome = python(repository / "benchmarks" / "offline.py", "--json", "--updates", 20, "--episodes", 1)
     assert outcome.returncode == 0, outcome.stderr
     assert list(json.loads(outcome.stdout.splitlines()[-1])) == ["bc", "td3bc", "iql", "dt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "measures"),
+    [
+        ("dppo", ["--rounds", 1, "-o", "collector={env_num: 2, rollout_length: 4}"], ["update"]),
+        ("sable", ["--rounds", 1, "--most-agents", 32, "--plot", "agents.png"], ["update", "memory"]),
+        pytest.param("sebulba", ["--seeds", 1, "--env-step", 5000], ["env_steps"], marks=pytest.mark.slow),
+    ],
+)
+def test_an_on_policy_benchmark_ends_with_its_ratios(name, words, measures, python, repository):
+    outcome = python(repository / "benchmarks" / f"{name}.py", "--json", *words)
+    assert outcome.returncode == 0, outcome.stderr
+    assert list(json.loads(outcome.stdout.splitlines()[-1])) == measures

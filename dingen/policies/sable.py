@@ -83,7 +83,7 @@ class Sable(OnPolicy):
 
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Encode once, then decode agent by agent in the recurrent form."""
-        retain, states = self._recurrent(memory)
+        retain, states = self.recurrent_form(memory)
         encoded, values, positions = self._encode(observations[:, None], retain)
         keys = noise[..., -1] if self.config.agent_order == "rollout" else torch.zeros_like(values)
         order, legal = keys.argsort(dim=1, stable=True), self.team.legal(observations)
@@ -104,7 +104,7 @@ class Sable(OnPolicy):
 
     def values(self, observations: Tensor, memory: Tensor) -> Tensor:
         """Return each agent's value, [B, N]."""
-        return self._encode(observations[:, None], self._recurrent(memory)[0])[1]
+        return self._encode(observations[:, None], self.recurrent_form(memory)[0])[1]
 
     def replay(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the logits or means [..., N, A] and values [..., N] of stored steps, in the chunkwise form.
@@ -115,12 +115,12 @@ class Sable(OnPolicy):
             batch[key] if self.memory_size else batch[key][:, None]
             for key in ("observations", "drawn", "order")
         )
-        encoded, values, positions = self._encode(observations, self._chunkwise(batch, causal=False))
+        encoded, values, positions = self._encode(observations, self.chunkwise_form(batch, causal=False))
         encoded = _in_order(encoded.unflatten(1, order.shape[1:]), order).flatten(1, 2)
         earlier = functional.pad(_in_order(self._action(drawn), order)[:, :, :-1], (1, 0, 1, 0))
         earlier[:, :, 0, 0] = 1.0
         outputs = self.network.decode(
-            earlier.flatten(1, 2), encoded, positions, self._chunkwise(batch, causal=True)
+            earlier.flatten(1, 2), encoded, positions, self.chunkwise_form(batch, causal=True)
         )
         outputs = masked(
             _in_order(outputs.view_as(drawn), order.argsort(dim=-1)), self.team.legal(observations)
@@ -163,7 +163,7 @@ class Sable(OnPolicy):
             positions = positions.repeat_interleave(self.team.size, dim=1)
         return *self.network.encode(self.agent_states(observations), positions, retain), positions
 
-    def _recurrent(self, memory: Tensor) -> tuple[Retain, dict[int, Tensor]]:
+    def recurrent_form(self, memory: Tensor) -> tuple[Retain, dict[int, Tensor]]:
         """Return the form for acting, and the states that it updates in one step."""
         states: dict[int, Tensor] = {}
         if self.memory_size:
@@ -176,7 +176,8 @@ class Sable(OnPolicy):
 
         return retain, states
 
-    def _chunkwise(self, batch: Batch, causal: bool) -> Retain:
+    def chunkwise_form(self, batch: Batch, causal: bool) -> Retain:
+        """Return the form for training on this minibatch."""
         past = Past(self.network.decays, batch["starts"]) if self.memory_size else None
 
         def retain(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ import pytest
 from dingen.compare.comparison import Summary
 from dingen.compare.statistics import bootstrap_interval, interquartile_mean, share_above
 
+pytestmark = pytest.mark.draws
+
 
 def make_run(name, env, seed, score, normalised=None, status="finished", root="runs", **policy):
     folder = Path(root, str(len(list(Path(root).glob("*")))))

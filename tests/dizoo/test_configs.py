@@ -29,12 +29,13 @@ def test_every_zoo_config_runs(name, monkeypatch):
     overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}
     overrides |= {"evaluator.steps": 2} if name.endswith("_finetune") else {}
     overrides |= {"dataset.path": None, "dataset.quality": "random"} if "diffusion_bc_paper" in name else {}
+    if issubclass(dingen.POLICY_REGISTRY.get(load_config(name)["policy"]["type"]), dingen.OnPolicy):
+        overrides |= {"collector": {"env_num": 2, "rollout_length": 4, "workers": 0}}
     if pretraining := load_config(name)["policy"].get("init_from"):
         little = overrides | {"dataset.path": None, "dataset.quality": "random"}
         overrides |= {
             "policy.init_from": dingen.serial_pipeline(pretraining, overrides=little, train_iter=1).run_dir,
             "policy.critic_warmup_iter": 1,
-            "collector": {"env_num": 2, "rollout_length": 4, "workers": 0},
         }
     result = dingen.serial_pipeline(name, overrides=overrides, train_iter=2)
     assert result.status == "finished"

@@ -9,6 +9,7 @@ from dingen.pipelines.gradients import Gradients
 from dingen.pipelines.learner import Learner
 from dingen.sources.replay import ReplayCollector
 from tests.support.online import collector_for
+from tests.support.team import relay_family
 from tests.support.toy import build_policy, marked_store, toy_family
 
 # Settings that switch on code which the defaults leave out.
@@ -25,6 +26,9 @@ FURTHER = [
     ),
     ("diffuser", {"model": {"type": "temporal_unet", "width": 8, "multipliers": [1, 2]}}),
     ("diffuser", {"model": {"type": "denoising_transformer"}, "diffusion": {"process": {"type": "flow"}}}),
+    ("sable", {"memory": True, "use_step_count": True, "chunk_size": 6, "env": {}}),
+    ("sable", {"chunk_size": 2, "env": {"continuous": True}}),
+    ("ppo", {"env": {}}),
     ("dppo", {"loss_form": "pairs", "value_clip": 0.2, "diffusion": {"sampler": {"type": "ddim"}}}),
 ]
 every_policy = pytest.mark.parametrize(
@@ -33,11 +37,13 @@ every_policy = pytest.mark.parametrize(
 
 
 def prepared(name, settings, check):
-    policy = build_policy(name, **settings, learn={"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9})
+    settings = settings | {"learn": {"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9}}
+    family = relay_family(**settings.pop("env")) if "env" in settings else toy_family()
+    policy = build_policy(name, family.spec, **settings)
     if reason := policy.exemptions.get(check):
         pytest.skip(reason)
     if isinstance(policy, dingen.OnPolicy):
-        return policy, next(iter(collector_for(policy, env_num=2, rollout_length=3).batches(0)))
+        return policy, next(iter(collector_for(policy, family, env_num=2, rollout_length=3).batches(0)))
     if policy.online:
         collector = ReplayCollector(ReplayCollector.Config(random_steps=16), toy_family(), [0, 1], policy, 0)
         return policy, collector.next_batch(0)

@@ -318,6 +318,7 @@ def test_what_cannot_work_is_refused_before_training(train_planner, tmp_path, ov
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.draws
 def test_it_solves_held_out_tasks_through_its_context(train_planner, cli):
     settings = {"policy.learn.schedule": "cosine", "policy.diffusion.temperature": 0.5}
     result = train_planner(overrides=settings, train_iter=1200)

@@ -67,3 +67,9 @@ def test_a_clipped_value_gains_nothing_beyond_its_range():
 )
 def test_standardising_is_finite_for_equal_advantages_and_for_one(given_, expected):
     assert standardised(torch.tensor(given_)).tolist() == pytest.approx(expected)
+
+
+def test_the_decoupled_surrogate_clips_around_the_old_policy_and_weighs_by_the_stale_one():
+    new, old, behaviour = torch.tensor([[0.3, 0.22, 0.2], [0.2, 0.2, 0.2], [0.4, 0.16, 0.01]]).log()
+    surrogate = dingen.clipped_surrogate(new, old, torch.ones(3), 0.2, behaviour)
+    assert surrogate.terms.tolist() == pytest.approx([-1.2 * 0.5, -1.1 * 1.25, -2.0])

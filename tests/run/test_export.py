@@ -9,7 +9,9 @@ import pytest
 import torch
 
 import dingen
+from dingen.envs.nested import flat_observation
 from tests.support.single import reach_config
+from tests.support.team import relay_config, relay_family
 from tests.support.toy import marked_store, toy_config
 
 ALONE = """
@@ -124,3 +126,16 @@ def test_a_diffusion_policy_takes_its_noise_and_gives_a_chunk(suffix, cli):
     (actions,) = run({"observations": seen.numpy(), "noise": noise.numpy()})
     assert actions.shape == (5, 3, 1)
     np.testing.assert_allclose(actions, policy.generate(seen, noise).detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("suffix", "memory"), [(".pt2", True), (".onnx", False)])
+def test_sable_gives_the_teams_actions(suffix, memory, cli):
+    run_dir = dingen.serial_pipeline(relay_config({"memory": memory}, agents=2), train_iter=10).run_dir
+    policy, env = dingen.load_policy(run_dir), relay_family(agents=2).make_env(())
+    run, notes = exported(run_dir, suffix, cli)
+    observation, carried = env.reset(seed=0)[0], [np.zeros((1, policy.memory_size), np.float32)] * memory
+    for _ in range(4):
+        inputs = [flat_observation(observation)[None], *carried]
+        actions, *carried = run(dict(zip(notes["inputs"], inputs, strict=True)))
+        assert actions[0].tolist() == policy.act(observation).tolist()
+        observation = env.step(actions[0])[0]

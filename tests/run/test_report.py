@@ -4,6 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+pytestmark = pytest.mark.draws
+
 
 class Page(HTMLParser):
     def __init__(self, run_dir):

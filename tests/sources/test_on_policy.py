@@ -162,3 +162,22 @@ def test_a_reward_that_is_nan_ends_the_run_before_it_is_learned():
 def test_parts_that_do_not_go_together_are_named(changes, message):
     with pytest.raises(dingen.UserError, match=message):
         dingen.serial_pipeline(counting_config() | changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("ppo", {}), ("sable", {"memory": True}), ("dppo", SMALL_DIFFUSION), ("dppo", {"loss_form": "pairs"})],
+)
+def test_a_stale_rollout_is_clipped_around_the_present_weights(name, settings):
+    policy = build_policy(name, **settings, learn={"batch_size": 4, "micro_batch_size": 3})
+    collector = collector_for(policy, env_num=2, rollout_length=4, epochs=1)
+    played = collector.play(0)
+    for parameter in policy.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    collector.played = played._replace(is_stale=True)
+    batches = list(collector.batches(0))
+    for batch in batches:
+        torch.testing.assert_close(policy.log_probs(batch), batch["log_probs"], rtol=1e-4, atol=1e-4)
+        assert not torch.allclose(batch["behaviour_log_probs"], batch["log_probs"])
+    behaviour = torch.cat([batch["behaviour_log_probs"].flatten() for batch in batches])
+    assert sorted(behaviour.tolist()) == sorted(played.columns["log_probs"].flatten().tolist())

@@ -5,7 +5,9 @@ def _of_the_zoo(registry):
     return [name for name in registry.names() if registry.package_of(name) == "dizoo"]
 
 
-FAMILIES = [name for name in _of_the_zoo(dingen.ENV_REGISTRY) if not name.startswith("gym_")]
+FAMILIES = [
+    name for name in _of_the_zoo(dingen.ENV_REGISTRY) if not name.startswith(("gym_", "lbf", "rware"))
+]
 CONFIGS = _of_the_zoo(dingen.CONFIG_REGISTRY)
 
 
