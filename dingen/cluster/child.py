@@ -105,11 +105,12 @@ class Child:
         )
 
     def close(self, deadline: float) -> None:
-        """Wait for it to end until `deadline` on the monotonic clock, and then kill it."""
+        """Wait for it to end until `deadline` on the monotonic clock, then kill it and its own children."""
         self.connection.close()
-        with suppress(subprocess.TimeoutExpired):
+        try:
             self._process.wait(max(deadline - time.monotonic(), 0.0))
-        self._process.kill()
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
 
 
@@ -125,14 +126,15 @@ def close_all(children: Sequence[Child]) -> None:
 def _exit_with_parent() -> None:
     """The parent holds the other end of stdin, so this returns when it dies, even by SIGKILL."""
     os.read(0, 1)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def serve(descriptor: int) -> None:
     """Be the child, at the other end of its connection."""
     connection = Connection(descriptor)
     # A scheduler signals every process of a job, and the parent needs this one until it has saved.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A handler, unlike SIG_IGN, is not inherited by a simulator that an env starts.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         modules, files, task = connection.recv()

@@ -1,6 +1,7 @@
 """Building a run's components from its config. Every check on them happens here, before any work."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from dingen.pipelines.execution import Execution, choose_execution, data_fits
 from dingen.policies.base import Policy
 from dingen.registry import (
     COLLECTOR_REGISTRY,
+    CONFIG_REGISTRY,
     DATASET_REGISTRY,
     ENV_REGISTRY,
     EVALUATOR_REGISTRY,
@@ -34,6 +36,8 @@ from dingen.sources.base import DatasetSource, Source
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,12 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     """Build the source of batches, which is given the training tasks alone."""
     config, policy = assembly.config, assembly.policy
     if policy.online:
+        if getattr(config.dataset, "path", None) and config.policy.init_from not in CONFIG_REGISTRY.names():
+            _log.warning(
+                "dataset.path is not learned from, since '%s' learns online. To pre-train on it, name a zoo "
+                "config in policy.init_from.",
+                config.policy.type,
+            )
         settings: Any = config.collector or validate_section("collector", {"type": policy.default_collector})
         tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
         collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)

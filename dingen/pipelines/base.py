@@ -28,7 +28,7 @@ class SebulbaConfig(Section):
 
     actors: int = Field(2, ge=1)
     """Actor processes for each learner. They take turns, and each has all of that learner's env_num."""
-    max_lag: int | None = Field(None, ge=0)
+    max_lag: int | None = Field(None, ge=0, le=100)
     """The most iterations by which a rollout's weights are behind the learner's, and so the most rollouts
     that wait in the queue. By default `actors`, the least that keeps all busy. 0 is lock-step."""
     actor_devices: list[str] = Field(default_factory=lambda: ["cpu"], min_length=1)

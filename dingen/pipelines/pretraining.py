@@ -96,7 +96,7 @@ def _config_for(name: str, config: RunConfig) -> dict[str, Any]:
     changes = {f"pipeline.{key}": own["pipeline"][key] for key in _HARDWARE if own["pipeline"][key]}
     changes["evaluator.split"] = config.evaluator.split
     if policy.online:
-        values["env"] = own["env"]
+        values["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
         changes["dataset"] = config.dataset.model_dump(mode="json", exclude_defaults=True)
         if config.dataset.type != (values.get("dataset") or {}).get("type", "meta_traj"):
             values["dataset"] = {}

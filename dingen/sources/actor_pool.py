@@ -20,21 +20,23 @@ from dingen.cluster.child import LEAST_STARTING_SECONDS, Child, close_all
 from dingen.cluster.world import World
 from dingen.data.windows import Batch
 from dingen.errors import TrainingError
+from dingen.policies.base import Policy
 from dingen.sources.base import Source
 from dingen.sources.rollouts import Played, RolloutCollector
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import seed_torch
 from dingen.utils.seeds import derive_seed
-from dingen.utils.shared_tensors import Layout, Slot
+from dingen.utils.shared_tensors import Layout, Slot, layout_of
 
 _log = logging.getLogger(__name__)
 
 
 class _Order(NamedTuple):
+    """It is small, so that sending one never waits for a busy actor."""
+
     number: int
     version: int
     """The iterations that the weights have been through."""
-    weights: Layout
 
 
 class _Delivery(NamedTuple):
@@ -92,12 +94,8 @@ class ActorPool(Source):
             self._next_order += 1
 
     def _order(self, number: int, version: int) -> None:
-        policy = self._collector.policy
-        frozen = {name for name, parameter in policy.named_parameters() if not parameter.requires_grad}
-        weights = {name: tensor for name, tensor in policy.state_dict().items() if name not in frozen}
-        self._actors[number % len(self._actors)].send(
-            _Order(number, version, self._slot(number).write(weights))
-        )
+        self._slot(number).write(_moving_weights(self._collector.policy))
+        self._actors[number % len(self._actors)].send(_Order(number, version))
 
     def _slot(self, number: int) -> Slot:
         return self._slots[number % len(self._slots)]
@@ -164,6 +162,11 @@ class ActorPool(Source):
             self._slots.pop().close()
 
 
+def _moving_weights(policy: Policy) -> dict[str, Tensor]:
+    frozen = {name for name, parameter in policy.named_parameters() if not parameter.requires_grad}
+    return {name: tensor for name, tensor in policy.state_dict().items() if name not in frozen}
+
+
 def _act(
     connection: Connection, collector: RolloutCollector, device: torch.device, descriptors: list[int]
 ) -> None:
@@ -174,12 +177,13 @@ def _act(
         torch.cuda.set_device(device)
     policy, slots = collector.policy.to(device).eval(), [Slot(descriptor) for descriptor in descriptors]
     policy.uses_cuda_graphs &= device.type == "cuda"
+    layout = layout_of(_moving_weights(policy))
     with closing(collector):
         while True:
             began = time.perf_counter()
             order: _Order = connection.recv()
             waited, slot = time.perf_counter() - began, slots[order.number % len(slots)]
-            policy.load_state_dict(slot.read(order.weights), strict=False)
+            policy.load_state_dict(slot.read(layout), strict=False)
             seed_torch(derive_seed(collector.seed, "actor", collector.world.rank, order.number), device)
             columns, metrics, _ = collector.play(order.number)
             connection.send(

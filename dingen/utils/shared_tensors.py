@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import TypeAlias
 
 import torch
@@ -13,6 +14,16 @@ from torch import Tensor
 Layout: TypeAlias = list[tuple[str, torch.dtype, tuple[int, ...], int]]
 
 _ALIGNMENT = 64
+
+
+def layout_of(tensors: Mapping[str, Tensor]) -> Layout:
+    """Return where a slot puts these tensors."""
+    starts = accumulate(map(_padded_size, tensors.values()), initial=0)
+    return [(name, own.dtype, tuple(own.shape), next(starts)) for name, own in tensors.items()]
+
+
+def _padded_size(tensor: Tensor) -> int:
+    return -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
 
 
 class Slot:
@@ -27,10 +38,7 @@ class Slot:
 
     def write(self, tensors: Mapping[str, Tensor]) -> Layout:
         """Copy the tensors in, and return what `read` needs."""
-        layout, size = [], 0
-        for name, tensor in tensors.items():
-            layout.append((name, tensor.dtype, tuple(tensor.shape), size))
-            size += -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+        layout, size = layout_of(tensors), sum(map(_padded_size, tensors.values()))
         if size > os.fstat(self.descriptor).st_size:
             os.ftruncate(self.descriptor, size)
         for name, view in self._views(layout).items():

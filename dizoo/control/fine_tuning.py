@@ -5,7 +5,7 @@ from easydict import EasyDict
 from dizoo.control.recipes import MEDIUM_DATA
 from dizoo.recipes import changed
 
-_NETWORK = dict(model=dict(width=128, layers=2), diffusion=dict(process=dict(steps=10)))
+_NETWORK = dict(model=dict(width=128, layers=2), diffusion=dict(process=dict(steps=10, prediction="noise")))
 # A hopper's returns spread by more than half their mean.
 _EVALUATOR = dict(episodes_per_task=50)
 _PAPER_NETWORK = dict(
@@ -26,28 +26,28 @@ def diffusion_bc() -> EasyDict:
 
 def dppo(pretraining: str) -> EasyDict:
     """Return DPPO, starting from that zoo config."""
-    return changed(
-        dict(policy=_NETWORK),
-        policy=dict(
-            init_from=pretraining, critic_warmup_iter=2, learn=dict(batch_size=1024, learning_rate=1e-4)
-        ),
-        collector=dict(env_num=32, rollout_length=128, epochs=5),
-        evaluator=_EVALUATOR,
-        pipeline=dict(env_step=800_000, log_freq=1, eval_freq=10, save_freq=10),
-    )
+    policy = dict(clip=0.03, advantage=dict(trace_decay=0.8), learn=dict(batch_size=256))
+    return changed(_fine_tuning(pretraining), policy=_NETWORK | policy, collector=dict(rollout_length=64))
 
 
 def gaussian_ppo(pretraining: str) -> EasyDict:
-    """Return the baseline, with DPPO's number of steps in a rollout and in all."""
-    return changed(
-        dict(evaluator=_EVALUATOR, pipeline=dppo(pretraining).pipeline),
+    """Return the baseline. Its decisions are single steps, so it takes four for each of DPPO's."""
+    policy = dict(initial_std=0.2, learn=dict(batch_size=1024))
+    return changed(_fine_tuning(pretraining), policy=policy, collector=dict(rollout_length=256))
+
+
+def _fine_tuning(pretraining: str) -> EasyDict:
+    return EasyDict(
         policy=dict(
             init_from=pretraining,
-            critic_warmup_iter=2,
-            initial_std=0.2,
-            learn=dict(batch_size=1024, learning_rate=1e-4),
+            # Until the critic knows what a fall costs, the policy trades balance for speed.
+            critic_model=dict(hidden_sizes=[256, 256]),
+            critic_warmup_iter=3,
+            learn=dict(learning_rate=3e-4, schedule="linear"),
         ),
-        collector=dict(env_num=32, rollout_length=512, epochs=5),
+        collector=dict(env_num=64, epochs=5),
+        evaluator=_EVALUATOR,
+        pipeline=dict(env_step=980_000, threads=1, log_freq=1, eval_freq=10, save_freq=5),
     )
 
 

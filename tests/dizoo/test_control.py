@@ -1,12 +1,14 @@
 """The single tasks of the zoo, and the offline methods on them."""
 
 import statistics
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dingen
 from dingen.data.generate import behaviour_rollouts
+from tests.support.files import stored_result
 from tests.support.zoo import family
 
 
@@ -40,3 +42,22 @@ def test_iql_learns_from_random_swings_and_cloning_does_not(real_data):
 def test_the_hopper_ends_above_its_datas_mean(method):
     results = [dingen.serial_pipeline(f"hopper_{method}", seed) for seed in range(3)]
     assert statistics.mean(result.score for result in results) > results[0].table[0]["mean of the data"]
+
+
+def test_the_pendulum_pair_pre_trains_and_then_improves(cli):
+    outcome = cli("-m", "serial_pipeline", "-c", "pendulum_dppo", "--run-dir", "run", "--train-iter", 10)
+    assert "Pre-training pendulum_diffusion_bc first" in outcome.stderr
+    result = stored_result(Path("run"))
+    assert -900 < result["initial_score"] < -550 < -350 < result["score"]
+
+
+@pytest.mark.slow
+def test_dppo_passes_its_pre_trained_hopper_by_half():
+    results = [dingen.serial_pipeline("hopper_dppo", seed) for seed in range(3)]
+    assert sum(own.score for own in results) >= 1.5 * sum(own.initial_score for own in results)
+
+
+@pytest.mark.slow
+def test_dppo_hops_like_an_expert_from_two_episodes(real_data):
+    overrides = {"dataset.path": real_data / "cs285" / "expert_data_Hopper-v4.pkl"}
+    assert dingen.serial_pipeline("hopper_dppo", overrides=overrides).score >= 3300

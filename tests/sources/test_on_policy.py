@@ -181,3 +181,8 @@ def test_a_stale_rollout_is_clipped_around_the_present_weights(name, settings):
         assert not torch.allclose(batch["behaviour_log_probs"], batch["log_probs"])
     behaviour = torch.cat([batch["behaviour_log_probs"].flatten() for batch in batches])
     assert sorted(behaviour.tolist()) == sorted(played.columns["log_probs"].flatten().tolist())
+
+
+def test_a_dataset_that_an_online_run_would_not_learn_from_gets_a_warning(caplog):
+    dingen.serial_pipeline(counting_config() | {"dataset": {"path": "logs.csv"}}, train_iter=1)
+    assert "dataset.path is not learned from" in caplog.text

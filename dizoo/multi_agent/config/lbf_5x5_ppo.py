@@ -4,5 +4,5 @@ from easydict import EasyDict
 
 from dizoo.multi_agent.recipes import independent_ppo
 
-main_config = independent_ppo(100_000)
+main_config = independent_ppo(120_000)
 create_config = EasyDict(env=dict(type="lbf"), policy=dict(type="ppo"))

@@ -4,5 +4,5 @@ from easydict import EasyDict
 
 from dizoo.multi_agent.recipes import sable
 
-main_config = sable(100_000)
+main_config = sable(120_000)
 create_config = EasyDict(env=dict(type="lbf"), policy=dict(type="sable"))

@@ -3,6 +3,12 @@
 from easydict import EasyDict
 
 from dizoo.multi_agent.recipes import sable
+from dizoo.recipes import changed
 
-main_config = sable(1_000_000)
+main_config = changed(
+    sable(1_000_000),
+    policy=dict(advantage=dict(discount=0.99), entropy_weight=0.01, track_observations=False),
+    collector=dict(env_num=32, rollout_length=64),
+    evaluator=dict(episodes_per_task=20),
+)
 create_config = EasyDict(env=dict(type="rware"), policy=dict(type="sable"))
