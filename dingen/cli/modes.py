@@ -12,7 +12,7 @@ from dingen.cluster.place import find_place
 from dingen.config.overrides import parse_overrides
 from dingen.errors import TrainingError, UserError
 from dingen.pipelines.base import Job
-from dingen.pipelines.launch import length_overrides, plan, run_job
+from dingen.pipelines.launch import plan, run_job, with_length
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
@@ -31,7 +31,7 @@ def run_mode(
     nproc: int | None,
 ) -> None:
     """Run the mode once for each seed, and after several print their mean and spread."""
-    overrides = parse_overrides(assignments) | length_overrides(train_iter, env_step)
+    overrides = with_length(parse_overrides(assignments), train_iter, env_step)
     is_distributed = mode in ("distributed_pipeline", "sebulba_pipeline")
     place = find_place() if is_distributed else None
     if nproc and not is_distributed:

@@ -32,7 +32,7 @@ def serial_pipeline(
     `config` is a zoo name, a path, a dict or `(main_config, create_config)`; a resumed run can do
     without. `overrides` maps dotted keys to values. Raises `UserError` on bad input.
     """
-    overrides = {**(overrides or {}), **length_overrides(train_iter, env_step)}
+    overrides = with_length(overrides or {}, train_iter, env_step)
     jobs = plan("serial_pipeline", config, [] if seed is None else [seed], overrides, run_dir, resume)
     if len(jobs) > 1:
         raise UserError(
@@ -41,10 +41,11 @@ def serial_pipeline(
     return run_job(jobs[0])
 
 
-def length_overrides(train_iter: int | None, env_step: int | None) -> dict[str, int]:
-    """Return the overrides that --train-iter and --env-step stand for."""
-    given = {"pipeline.train_iter": train_iter, "pipeline.env_step": env_step}
-    return {key: value for key, value in given.items() if value is not None}
+def with_length(overrides: Mapping[str, Any], train_iter: int | None, env_step: int | None) -> dict[str, Any]:
+    """Add the overrides that --train-iter and --env-step stand for. Either replaces the config's length."""
+    limits = {"pipeline.train_iter": train_iter, "pipeline.env_step": env_step}
+    given = {key: value for key, value in limits.items() if value is not None}
+    return {**{key: None for key in limits if given and key not in given}, **overrides, **given}
 
 
 def plan(

@@ -18,10 +18,10 @@ from dingen.config.overrides import apply_overrides
 from dingen.config.schema import RunConfig
 from dingen.config.validate import without_imports
 from dingen.data.store import STEP_COLUMNS
-from dingen.errors import Interrupted, UserError
+from dingen.errors import Interrupted, UserError, nearest
 from dingen.pipelines.base import Job
 from dingen.pipelines.launch import resolve, run_job
-from dingen.registry import DATASET_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
+from dingen.registry import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
 from dingen.run.checkpoint import Checkpoint, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
@@ -47,7 +47,13 @@ def starting_checkpoint(config: RunConfig) -> Checkpoint | None:
 def starting_point(config: RunConfig) -> Path:
     """Return the run folder or checkpoint that `policy.init_from` stands for."""
     source = config.policy.init_from
-    return Path(source) if Path(source).is_absolute() else _pretrained(source, config)
+    if not (path := Path(source)).is_absolute():
+        return _pretrained(source, config)
+    if not path.exists() and (match := nearest(path.name, CONFIG_REGISTRY.names())):
+        raise UserError(
+            f"policy.init_from: there is no folder {path}. Did you mean the zoo config '{match}'?"
+        )
+    return path
 
 
 def _pretrained(name: str, config: RunConfig) -> Path:

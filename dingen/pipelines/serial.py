@@ -5,8 +5,10 @@ import os
 import shlex
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -20,6 +22,7 @@ from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
 from dingen.pipelines.pretraining import starting_checkpoint
 from dingen.pipelines.resume import check_same_run, checkpoint_to_resume, resumed_progress
+from dingen.policies.updates import Stage
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.checkpoint import Checkpoint, set_aside_after
 from dingen.run.folder import RunFolder
@@ -114,9 +117,21 @@ class SerialPipeline(Pipeline):
             self.config.env_step and feed.source.iterations_for(self.config.env_step),
         ]
         ends = stage_ends(assembly.policy.stages(), min(limit for limit in limits if limit))
+        _warn_of_idle_updates(assembly.policy.stages(), ends)
         trained_tasks = sorted({*feed.tasks, *(start.progress["trained_tasks"] if start else ())})
         progress = Progress(ends, trained_tasks, feed.fingerprint)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
+
+
+def _warn_of_idle_updates(stages: Sequence[Stage], ends: Sequence[int]) -> None:
+    for stage, (start, end) in zip(stages, pairwise([0, *ends]), strict=True):
+        for update in (update for update in stage.updates if update.start >= end - start):
+            _log.warning(
+                "The update '%s' sits out the first %d iterations, and the run has %d, so it never trains.",
+                update.name,
+                update.start,
+                end - start,
+            )
 
 
 def _given_folder(job: Job) -> RunFolder | None:

@@ -146,13 +146,20 @@ class Policy(nn.Module, Component):
         """Return what it infers [N, Z] from these tasks' demonstrations, if anything, for the report."""
         return None
 
-    def reset(self, demonstration: Demonstration | None = None, *, task: Any = None, seed: int = 0) -> None:
+    def reset(
+        self,
+        demonstration: Demonstration | None = None,
+        *,
+        task: Any = None,
+        seed: int = 0,
+        explore: bool = False,
+    ) -> None:
         """Begin an episode in your own environment loop.
 
         `demonstration` is one or more episodes of the task, each an `Episode` or a dict of raw
         `observations`, `actions` and `rewards`; with `[]` the policy acts without one. `task` gives
-        the task's parameters to a policy that
-        is conditioned on them. `seed` decides which steps of the demonstration are used.
+        the task's parameters to a policy that is conditioned on them. `seed` decides which steps of the
+        demonstration are used, and a diffusion policy's noise. With `explore`, a stochastic policy samples.
         """
         name = f"The policy '{self.config.type}'"
         store = parameters = None
@@ -173,7 +180,7 @@ class Policy(nn.Module, Component):
             parameters = np.reshape(task, (1, self.spec.task_size))
         self.eval()
         with torch.no_grad():
-            self._episode_actor = self.actor(Briefing([0], [seed], store, parameters))
+            self._episode_actor = self.actor(Briefing([0], [seed], store, parameters, explore))
         self._episode_begun = False
 
     def act(self, observation: Any, reward: Any = None) -> Any:

@@ -127,13 +127,12 @@ class OnPolicy(Policy):
         """Return the critic's values [N, ...] of raw observations."""
         raise self.not_written("values")
 
-    def log_probs(self, batch: Batch) -> Tensor | None:
-        """Return what the present weights give for a minibatch's `log_probs`, if the policy can say.
+    def rescore(self, batch: Batch) -> Batch:
+        """Return a minibatch's `log_probs` and `values` under the present weights, or those that it can.
 
-        A rollout of older weights is then scored again before its updates, and what `explore` kept
-        becomes `behaviour_log_probs`.
+        They replace those of a stale rollout, whose own log-probabilities become `behaviour_log_probs`.
         """
-        return None
+        return {}
 
     def surrogate(
         self, batch: Batch, log_probs: Tensor, advantages: Tensor, clip: Tensor | float
@@ -224,6 +223,15 @@ class ActorCritic(OnPolicy):
     def values(self, observations: Tensor, memory: Tensor | None = None) -> Tensor:
         """Return the critic's values."""
         return self.critic(self.states(observations)).squeeze(-1)
+
+    def log_probs(self, batch: Batch) -> Tensor | None:
+        """Return what the present weights give for a minibatch's `log_probs`, if the policy can say."""
+        return None
+
+    def rescore(self, batch: Batch) -> Batch:
+        """Ask the critic, and `log_probs`."""
+        found = {"values": self.values(batch["observations"]), "log_probs": self.log_probs(batch)}
+        return {name: column for name, column in found.items() if column is not None}
 
     def actor_parameters(self) -> Iterable[nn.Parameter]:
         """Return what `actor_loss` trains: by default all that takes a gradient, except the critic."""

@@ -134,9 +134,10 @@ class Sable(OnPolicy):
             batch["order"] = batch["order"][..., torch.randperm(self.team.size, device=samples.device)]
         return batch
 
-    def log_probs(self, batch: Batch) -> Tensor:
-        """Score each agent's kept action."""
-        return self.distribution.log_prob(self.replay(batch)[0], batch["drawn"])
+    def rescore(self, batch: Batch) -> Batch:
+        """Return each agent's value, and the log-probability of its kept action."""
+        outputs, values = self.replay(batch)
+        return {"log_probs": self.distribution.log_prob(outputs, batch["drawn"]), "values": values}
 
     def loss(self, batch: Batch) -> Loss:
         """Return PPO's loss, with a ratio, an advantage and a value for each agent."""

@@ -91,18 +91,14 @@ class OnPolicyCollector(RolloutCollector):
                     f"The env '{self.family.config.type}' gave {name} that are NaN or infinite in iteration "
                     f"{done + 1}. Nothing was learned from them. Correct the env, then add --resume."
                 )
-        self._rollout, values = rollout, rollout["values"]
+        self._rollout = rollout = rollout | (self._rescored(rollout) if is_stale else {})
+        values = rollout["values"]
         rewards, terminated, ended = (
-            column.view(*column.shape, *[1] * (values.dim() - 2))
+            _for_each_agent(column, values)
             for column in (self._scaled_rewards(rollout), rollout["terminated"], rollout["ended"])
         )
         advantages = self.policy.advantage(rewards, values, rollout["next_values"], terminated, ended)
-        rows = {name: column for name, column in rollout.items() if name not in _FOR_ADVANTAGES_ONLY}
-        rows |= {"advantages": advantages, "returns": advantages + values}
-        if not self.policy.memory_size:
-            rows = {name: rows[name].flatten(0, 1) for name in rows if name not in ("memory", "starts")}
-        if is_stale:
-            rows |= self._rescored(rows)
+        rows = self._rows(rollout | {"advantages": advantages, "returns": advantages + values})
         return self._shuffled(
             rows, torch.Generator().manual_seed(derive_seed(self.seed, "minibatches", done))
         )
@@ -114,27 +110,48 @@ class OnPolicyCollector(RolloutCollector):
         moments.add(rollout["discounted_so_far"].flatten())
         return (rollout["rewards"] / moments.std()).clamp(-_LARGEST_SCALED_REWARD, _LARGEST_SCALED_REWARD)
 
+    def _rows(self, rollout: Batch) -> Batch:
+        """Return what minibatches are drawn from: decisions, or with a memory whole sequences."""
+        rows = {name: column for name, column in rollout.items() if name not in _FOR_ADVANTAGES_ONLY}
+        if self.policy.memory_size:
+            return rows
+        return {name: rows[name].flatten(0, 1) for name in rows if name not in ("memory", "starts")}
+
     def _sizes(self, rows: Batch) -> tuple[int, int]:
         """Return the number of rows that minibatches are drawn from, and of minibatches in an epoch."""
         policy, config = self.policy, self.config
-        count = len(rows["returns"]) * policy.samples_per_decision
+        count = len(rows["values"]) * policy.samples_per_decision
         samples = config.env_num * config.rollout_length * policy.samples_per_decision
         # Every rank needs a row of each minibatch, and with a memory a row is a whole sequence.
         return count, max(min(samples // policy.config.learn.batch_size, count // self.world.size), 1)
 
     @torch.no_grad()
-    def _rescored(self, rows: Batch) -> Batch:
-        """Centre the clip range on the present weights. Around older ones it would undo recent updates."""
-        policy, (count, parts), found = self.policy, self._sizes(rows), []
-        for piece in torch.arange(count, device=policy.device).tensor_split(parts):
-            for chosen in piece.split(policy.config.learn.micro_batch_size or count):
-                if (log_probs := policy.log_probs(policy.minibatch(rows, chosen))) is None:
-                    return {}
-                found.append(log_probs)
-        return {
-            "behaviour_log_probs": rows["log_probs"],
-            "log_probs": torch.cat(found).view_as(rows["log_probs"]),
-        }
+    def _rescored(self, rollout: Batch) -> Batch:
+        """Return the columns that change under the present weights.
+
+        Clipping around older log-probabilities would undo the updates since, and older values would lose
+        what the critic has learned in them.
+        """
+        policy, rows = self.policy, self._rows(rollout)
+        count, parts = self._sizes(rows)
+        size = min(-(-count // parts), policy.config.learn.micro_batch_size or count)
+        pieces = [
+            policy.rescore(policy.minibatch(rows, own))
+            for own in torch.arange(count, device=policy.device).split(size)
+        ]
+        found = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+        changed = {}
+        if "log_probs" in found:
+            changed["behaviour_log_probs"] = rollout["log_probs"]
+            changed["log_probs"] = found["log_probs"].view_as(rollout["log_probs"])
+        if "values" in found:
+            values = found["values"][:: policy.samples_per_decision].reshape(rollout["values"].shape)
+            shifts = values - rollout["values"]
+            # A successor that the rollout does not hold moves as far as the state before it.
+            following = torch.cat([shifts[:, 1:], shifts[:, -1:]], dim=1)
+            following = torch.where(_for_each_agent(rollout["ended"], values), shifts, following)
+            changed |= {"values": values, "next_values": rollout["next_values"] + following}
+        return changed
 
     def _shuffled(self, rows: Batch, generator: torch.Generator) -> Iterator[Batch]:
         policy, config, (count, parts) = self.policy, self.config, self._sizes(rows)
@@ -154,3 +171,8 @@ class OnPolicyCollector(RolloutCollector):
         """Close the environments."""
         if self._envs is not None:
             self._envs.close()
+
+
+def _for_each_agent(column: Tensor, values: Tensor) -> Tensor:
+    """Let a team's column [N, T] broadcast against its agents' values [N, T, ...]."""
+    return column.view(*column.shape, *[1] * (values.dim() - 2))

@@ -245,6 +245,7 @@ def test_fine_tuning_passes_mediocre_demonstrations(changes, cloned):
         ({"policy.tuned_steps": 6}, "policy.tuned_steps: is 6, but a chunk is denoised in 5"),
         ({"policy.replan_every": 3}, "policy.replan_every: is 3, but a chunk has 2"),
         ({"policy.init_from": None}, "Set policy.init_from to the run folder or the zoo config"),
+        ({"policy.init_from": "hopper_difusion_bc"}, "Did you mean the zoo config 'hopper_diffusion_bc'"),
         ({"policy.init_from": "hopper_iql"}, "no pre-training for 'dppo'"),
     ],
 )

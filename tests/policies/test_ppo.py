@@ -103,3 +103,11 @@ def test_it_starts_where_behaviour_cloning_has_ended():
     torch.testing.assert_close(
         *(dingen.load_policy(r.run_dir).observation_scaler.std for r in (cloned, tuned))
     )
+
+
+def test_a_users_loop_gets_the_mean_unless_it_asks_to_explore():
+    policy, actions = build_policy("ppo"), {}
+    for explore in (False, True):
+        policy.reset(explore=explore)
+        actions[explore] = {policy.act([0.0, 0.0]).item() for _ in range(3)}
+    assert (len(actions[False]), len(actions[True])) == (1, 3)

@@ -48,8 +48,8 @@ def test_training_gives_the_log_probs_and_values_of_acting_in_every_epoch(memory
     batches = second_rollout(policy, family, epochs=2)
     assert len(batches) == 4
     for batch in batches:
-        found = policy.log_probs(batch), policy.replay(batch)[1]
-        torch.testing.assert_close(found, (batch["log_probs"], batch["values"]), rtol=1e-3, atol=1e-3)
+        expected = {name: batch[name] for name in ("log_probs", "values")}
+        torch.testing.assert_close(policy.rescore(batch), expected, rtol=1e-3, atol=1e-3)
     assert not memory or any(batch["memory"].any() for batch in batches)
 
 

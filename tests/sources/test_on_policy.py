@@ -13,6 +13,7 @@ from dingen.envs.endless import EndlessEnvs
 from dingen.models.scalers import RunningMoments
 from tests.support.files import metrics, same_weights, untimed_metrics
 from tests.support.online import SMALL_DIFFUSION, collector_for, counting_config, counting_family
+from tests.support.team import relay_family
 from tests.support.toy import build_policy, toy_family
 
 
@@ -177,10 +178,44 @@ def test_a_stale_rollout_is_clipped_around_the_present_weights(name, settings):
     collector.played = played._replace(is_stale=True)
     batches = list(collector.batches(0))
     for batch in batches:
-        torch.testing.assert_close(policy.log_probs(batch), batch["log_probs"], rtol=1e-4, atol=1e-4)
+        expected = {name: batch[name] for name in ("log_probs", "values")}
+        torch.testing.assert_close(policy.rescore(batch), expected, rtol=1e-4, atol=1e-4)
         assert not torch.allclose(batch["behaviour_log_probs"], batch["log_probs"])
     behaviour = torch.cat([batch["behaviour_log_probs"].flatten() for batch in batches])
     assert sorted(behaviour.tolist()) == sorted(played.columns["log_probs"].flatten().tolist())
+
+
+def test_a_stale_rollout_bootstraps_from_the_present_critic():
+    settings = {"advantage": {"discount": 1.0, "trace_decay": 0.0}, "scale_rewards": False}
+    collector = counting(policy=settings, collector={"epochs": 1})
+    collector.played = collector.play(0)._replace(is_stale=True)
+    collector.policy.values = lambda observations: 110 * observations[:, 0]
+    (batch,) = collector.batches(0)
+    # Steps 1 to 4 and 6 see their successors. Steps 5 and 7 move the old 50 and 20 by 400 and 100.
+    assert sorted(batch["returns"].tolist()) == sorted([111, 222, 333, 444, 5 + 450, 111, 2 + 120])
+
+
+def test_each_agent_has_the_teams_reward_and_its_own_value():
+    family = relay_family(agents=2)
+    policy = build_policy("ppo", family.spec, advantage={"discount": 0.5}, scale_rewards=False)
+    policy.values = lambda observations, memory=None: torch.tensor([[2.0, 10.0]])
+    collector = collector_for(policy, family, env_num=1, rollout_length=1, epochs=1)
+    collector.gather(0)
+    reward = collector.played.columns["rewards"].item()
+    assert next(collector.batches(0))["returns"].tolist() == [[reward + 1, reward + 5]]
+
+
+def test_a_warm_up_that_fills_the_run_gets_a_warning(caplog):
+    dingen.serial_pipeline(counting_config(), overrides={"policy.critic_warmup_iter": 5})
+    assert "'actor' sits out the first 5 iterations, and the run has 5" in caplog.text
+
+
+def test_a_length_on_the_command_line_replaces_the_configs_and_workers_may_change_on_resuming():
+    assert dingen.serial_pipeline(counting_config(), env_step=100, run_dir="run").train_iter == 7
+    overrides = {"collector.worker_timeout": 500}
+    assert (
+        dingen.serial_pipeline(run_dir="run", resume=True, train_iter=9, overrides=overrides).train_iter == 9
+    )
 
 
 def test_a_dataset_that_an_online_run_would_not_learn_from_gets_a_warning(caplog):
