@@ -42,7 +42,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,metaworld,minari,multiagent,onnx,ray]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,llm,metaworld,minari,multiagent,onnx,ray]'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

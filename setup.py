@@ -27,6 +27,7 @@ CORE = [
 EXTRAS = {
     "bench": ["transformers>=4.50"],
     "d4rl": ["d4rl>=1.1"],
+    "llm": ["peft>=0.18", "transformers>=5"],
     "metaworld": ["metaworld>=3.1"],
     "minari": ["minari>=0.5", "pyarrow>=15"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],

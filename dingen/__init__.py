@@ -13,6 +13,7 @@ _NAMES_BY_MODULE = {
     "data.dataset": ["Dataset", "TrainingData"],
     "data.formats.base": ["Format", "ReadOptions"],
     "data.load": ["load_dataset"],
+    "data.prompts": ["Prompt", "PromptDataset"],
     "data.store": ["EpisodeStore"],
     "data.windows": ["Batch", "Windows"],
     "diffusion.diffusion": ["Diffusion", "DiffusionConfig", "Request"],
@@ -51,9 +52,12 @@ _NAMES_BY_MODULE = {
         "PIPELINE_REGISTRY",
         "POLICY_REGISTRY",
         "PROCESS_REGISTRY",
+        "REWARD_REGISTRY",
         "SAMPLER_REGISTRY",
     ],
+    "rewards.base": ["Responses", "Reward", "Scores"],
     "rl.advantages": ["StepAdvantage"],
+    "rl.group_advantages": ["GroupAdvantage"],
     "rl.surrogate": ["clipped_surrogate"],
     "run.loggers": ["Logger"],
     "run.restore": ["load_policy"],
@@ -68,6 +72,7 @@ if TYPE_CHECKING:
     from dingen.data.dataset import Dataset, TrainingData
     from dingen.data.formats.base import Format, ReadOptions
     from dingen.data.load import load_dataset
+    from dingen.data.prompts import Prompt, PromptDataset
     from dingen.data.store import EpisodeStore
     from dingen.data.windows import Batch, Windows
     from dingen.diffusion.diffusion import Diffusion, DiffusionConfig, Request
@@ -105,9 +110,12 @@ if TYPE_CHECKING:
         PIPELINE_REGISTRY,
         POLICY_REGISTRY,
         PROCESS_REGISTRY,
+        REWARD_REGISTRY,
         SAMPLER_REGISTRY,
     )
+    from dingen.rewards.base import Responses, Reward, Scores
     from dingen.rl.advantages import StepAdvantage
+    from dingen.rl.group_advantages import GroupAdvantage
     from dingen.rl.surrogate import clipped_surrogate
     from dingen.run.loggers import Logger
     from dingen.run.restore import load_policy

@@ -1,6 +1,6 @@
 """The zoo's entry point. It only says where each name lives, so that loading it costs nothing."""
 
-from dingen import CONFIG_REGISTRY, ENV_REGISTRY
+from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY
 
 _METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
 _BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
@@ -42,3 +42,7 @@ for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")
 for name in _MULTI_AGENT:
     CONFIG_REGISTRY.declare(name, f"dizoo.multi_agent.config.{name}")
+
+DATASET_REGISTRY.declare("addition", "dizoo.language.addition")
+for name in ("addition_grpo", "addition_mapo", "gsm8k_mapo"):
+    CONFIG_REGISTRY.declare(name, f"dizoo.language.config.{name}")

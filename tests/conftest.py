@@ -15,6 +15,7 @@ from dingen.cli.main import main
 from dingen.config.load import executed_files
 from dingen.registry import REGISTRIES
 from dingen.registry.plugins import imported_by_name
+from tests.support.language import write_tiny_model
 from tests.support.toy import toy_config
 
 ROOT = Path(__file__).parent.parent
@@ -76,6 +77,11 @@ def real_data():
     if not folder:
         pytest.skip("DINGEN_TEST_DATA is not set")
     return ROOT / folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from dingen.run.export import check_destination, export_policy
+from dingen.run.export import SUFFIXES, check_destination, export_folder, export_policy
 from dingen.run.restore import load_policy
 
 
@@ -12,7 +12,11 @@ def export_run(run_dir: str, out: str, config: str | None) -> None:
     """Export a run's newest checkpoint, and say how to call the file."""
     path = Path(out).expanduser()
     check_destination(path)
-    notes = export_policy(load_policy(run_dir, config), path)
+    policy = load_policy(run_dir, config)
+    if path.suffix.lower() not in SUFFIXES:
+        export_folder(policy, path)
+        return click.echo(f"Wrote {path}, which from_pretrained loads")
+    notes = export_policy(policy, path)
     inputs = ", ".join(
         f"{name} [{', '.join(['N', *map(str, shape[1:])])}]" for name, shape in notes["inputs"].items()
     )

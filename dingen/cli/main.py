@@ -178,14 +178,19 @@ def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 
 @main.command()
 @click.argument("run_dir")
-@click.option("--out", metavar="PATH", required=True, help="A .onnx file, or a .pt2 file for torch.export.")
+@click.option(
+    "--out",
+    metavar="PATH",
+    required=True,
+    help="A .onnx file, a .pt2 file for torch.export, or for a language model a folder.",
+)
 @click.option(
     "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
 )
 @_debug_option
 @click.pass_obj
 def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
-    """Write the trained policy of RUN_DIR as one file that acts without dingen."""
+    """Write the trained policy of RUN_DIR in a form that acts without dingen."""
     with _errors_as_messages(debug or root_debug):
         from dingen.cli.export import export_run
 

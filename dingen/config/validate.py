@@ -41,7 +41,8 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
         raise UserError(_explain_own((), error)) from error
     import_named_modules(values)
     _check_type_names(values)
-    _default_evaluator(values)
+    for key in ("evaluator", "dataset"):
+        _default_for_env(values, key)
     _default_collector(values)
     return validate_settings(RunConfig, values)
 
@@ -116,12 +117,12 @@ def _check_type_names(values: Mapping[str, Any]) -> None:
             raise UnknownTypeError(_explain_own((key,), error)) from error
 
 
-def _default_evaluator(values: dict[str, Any]) -> None:
-    """Where the config names no evaluator, take the one that suits its env."""
-    env, evaluator = values.get("env"), values.get("evaluator", {})
-    if isinstance(env, Mapping) and isinstance(evaluator, Mapping) and not evaluator.get("type"):
-        suited = getattr(ENV_REGISTRY.get(str(env["type"])), "default_evaluator", None)
-        values["evaluator"] = {**evaluator, "type": suited}
+def _default_for_env(values: dict[str, Any], key: str) -> None:
+    """Where a section names no type, take the one that suits the env."""
+    env, section = values.get("env"), values.get(key, {})
+    if isinstance(env, Mapping) and isinstance(section, Mapping) and not section.get("type"):
+        suited = getattr(ENV_REGISTRY.get(str(env["type"])), f"default_{key}", None)
+        values[key] = {**section, "type": suited}
 
 
 def _default_collector(values: dict[str, Any]) -> None:

@@ -78,6 +78,7 @@ class TaskFamily(Component):
     success_key: ClassVar[str | None] = None
     """An `info` entry that is true while the task is solved. An episode succeeds if it ever is."""
     default_evaluator: ClassVar[str] = "meta"
+    default_dataset: ClassVar[str] = "meta_traj"
     reward_keys: ClassVar[tuple[str, ...]] = ()
     """Where tasks differ in reward alone: the `info` entries that `reward` needs."""
 

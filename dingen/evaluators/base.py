@@ -28,6 +28,8 @@ class Evaluator(Component):
 
     needs_episodes: ClassVar[bool] = False
     """Whether it needs the scored tasks' episodes even for a policy that is shown none."""
+    scores_prompts: ClassVar[bool] = False
+    """Whether it is for a policy that answers prompts, and plays no episodes."""
     world: World = ALONE
     """Every rank calls `evaluate`, and rank 0's answer counts. `world.share_out` divides the work."""
 

@@ -39,6 +39,8 @@ class Evaluation:
     charts: list[Chart] = field(default_factory=list)
     normalised_score: float | None = None
     """The score on a scale that compares across tasks, where 0 is poor play and 100 an expert's."""
+    examples: list[dict[str, str]] = field(default_factory=list)
+    """Rows of text for the report. It shows each one's `answer` beside that from before training."""
 
     def __post_init__(self) -> None:
         self.score = float(self.score)

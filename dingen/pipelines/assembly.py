@@ -15,6 +15,7 @@ from dingen.config.schema import RunConfig
 from dingen.config.validate import validate_section
 from dingen.data.dataset import Dataset, TrainingData, load_checked, load_logs
 from dingen.data.logs import LoggedTasks
+from dingen.data.prompts import Prompt
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Split, TaskFamily
 from dingen.envs.spec import Spec
@@ -24,6 +25,7 @@ from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.execution import Execution, choose_execution, data_fits
 from dingen.policies.base import Policy
+from dingen.policies.group_policy import GroupPolicy
 from dingen.registry import (
     COLLECTOR_REGISTRY,
     CONFIG_REGISTRY,
@@ -32,6 +34,7 @@ from dingen.registry import (
     EVALUATOR_REGISTRY,
     POLICY_REGISTRY,
 )
+from dingen.rewards.prompt_task import PromptTask
 from dingen.sources.base import DatasetSource, Source
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
@@ -80,6 +83,8 @@ class Assembly:
 
     def scored_on(self, trained_tasks: Iterable[int]) -> str:
         """Say what the score is measured on, given every task that the weights have learned from."""
+        if isinstance(self.family, PromptTask):
+            return self.family.scored_on(self.config.evaluator.split)
         if len(self.family.task_ids) == 1:
             return "fresh episodes"
         unit = (
@@ -107,6 +112,7 @@ def assemble(
     family: TaskFamily = ENV_REGISTRY.build(config.env)
     dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
     store = None
+    _read_prompts(config, family, dataset)
     if isinstance(family, LoggedTasks):
         if POLICY_REGISTRY.get(config.policy.type).online:
             raise family.no_simulator(f"'{config.policy.type}' cannot collect. Choose an offline policy.")
@@ -115,6 +121,8 @@ def assemble(
     # Weights are drawn on the CPU, so that a seed gives the same start on every device.
     torch.manual_seed(derive_seed(config.seed, "weights"))
     policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
+    if isinstance(policy, GroupPolicy) and isinstance(family, PromptTask):
+        policy.check([*family.training_prompts, *family.scored_prompts])
     if policy.needs_task_parameters and not spec.task_size and len(family.task_ids) > 1:
         raise UserError(
             f"The policy '{config.policy.type}' is told its task, but the tasks of the env "
@@ -138,6 +146,17 @@ def assemble(
     return Assembly(config, family, split, policy, evaluator, dataset, store, contexts, execution)
 
 
+def _read_prompts(config: RunConfig, family: TaskFamily, dataset: Dataset) -> None:
+    answers_prompts = issubclass(POLICY_REGISTRY.get(config.policy.type), GroupPolicy)
+    if answers_prompts != isinstance(family, PromptTask):
+        fix = "Set env.type to prompts." if answers_prompts else "Set policy.type to grpo."
+        raise UserError(f"The policy '{config.policy.type}' does not suit the env '{config.env.type}'. {fix}")
+    if answers_prompts and not EVALUATOR_REGISTRY.get(config.evaluator.type).scores_prompts:
+        raise UserError(f"The evaluator '{config.evaluator.type}' scores episodes. Leave evaluator.type out.")
+    if isinstance(family, PromptTask):
+        family.read(dataset, config.evaluator.split)
+
+
 def _set_up_torch(config: RunConfig, device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -156,11 +175,22 @@ class Feed:
     """Changes when the training data does."""
 
 
+def _fingerprint_of(prompts: Iterable[Prompt]) -> str:
+    return hashlib.sha256(
+        ascii([(own.identity, own.answer, own.prefill) for own in prompts]).encode()
+    ).hexdigest()
+
+
 def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     """Build the source of batches, which is given the training tasks alone."""
     config, policy = assembly.config, assembly.policy
     if policy.online:
-        if getattr(config.dataset, "path", None) and config.policy.init_from not in CONFIG_REGISTRY.names():
+        prompts = assembly.family.training_prompts if isinstance(assembly.family, PromptTask) else []
+        if (
+            not prompts
+            and getattr(config.dataset, "path", None)
+            and config.policy.init_from not in CONFIG_REGISTRY.names()
+        ):
             _log.warning(
                 "dataset.path is not learned from, since '%s' learns online. To pre-train on it, name a zoo "
                 "config in policy.init_from.",
@@ -170,7 +200,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
         tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
         collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)
         collector.join(assembly.execution.world)
-        return Feed(collector, tasks, "")
+        return Feed(collector, tasks, _fingerprint_of(prompts) if prompts else "")
     if config.collector is not None:
         raise UserError(
             f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."

@@ -37,6 +37,7 @@ class EvaluateHook(Hook):
         """Score the untrained policy."""
         if training.train_iter == 0 and (evaluation := training.evaluate()):
             training.progress.initial_score = evaluation.score
+            training.progress.initial_examples = evaluation.examples
 
     def after_step(self, training: Training) -> None:
         """Add a point to the learning curve."""

@@ -61,8 +61,8 @@ class Learner:
             steps.append(metrics := self.step(batch, done))
             if any(metrics.get(name, limit) > limit for name, limit in self._limits.items()):
                 break
-        if len(steps) == 1:
-            return steps[0]
+        if len(steps) < 2:
+            return steps[0] if steps else {"loss": 0.0}
         return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
 
     def step(self, batch: Batch, done: int) -> dict[str, Tensor | float]:

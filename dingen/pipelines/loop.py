@@ -40,6 +40,7 @@ class Progress:
     train_iter: int = 0
     stage: int = 0
     initial_score: float | None = None
+    initial_examples: list[dict[str, str]] = field(default_factory=list)
     stop_reason: str | None = None
     wall_seconds: float = 0.0
     meter: dict[str, list[float]] = field(default_factory=dict)

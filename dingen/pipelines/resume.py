@@ -17,6 +17,7 @@ _MAY_CHANGE = (
     "loggers.",
     "evaluator.",
     "dataset.path",
+    "dataset.test_path",
     "collector.worker",
     "policy.learn.micro_batch_size",
 )

@@ -33,7 +33,7 @@ class SebulbaPipeline(DistributedPipeline):
         )
         if not (policy.online and issubclass(collector, RolloutCollector)):
             raise UserError(
-                f"sebulba_pipeline is for on-policy algorithms such as ppo, dppo and sable, and "
+                f"sebulba_pipeline is for on-policy algorithms such as ppo, dppo, sable and grpo, and "
                 f"'{config.policy.type}' is none. Use -m serial_pipeline or -m distributed_pipeline."
             )
         for key in ("actor_devices", "learner_devices"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -139,6 +140,12 @@ class Policy(nn.Module, Component):
                 "`portable` method, or act through dingen.load_policy."
             )
         return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})
+
+    def save_folder(self, folder: Path) -> None:
+        """Write itself into a folder in another library's format, for `dingen export`, if it has one."""
+        raise UserError(
+            f"--out names no format for '{self.config.type}'. End it in .onnx, or in .pt2 for torch.export."
+        )
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]

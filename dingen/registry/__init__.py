@@ -7,6 +7,7 @@ MODEL_REGISTRY = Registry("model")
 PROCESS_REGISTRY = Registry("process")
 SAMPLER_REGISTRY = Registry("sampler")
 ADVANTAGE_REGISTRY = Registry("advantage")
+REWARD_REGISTRY = Registry("reward", function_adapter=("dingen.rewards.base", "FunctionReward"))
 DATASET_REGISTRY = Registry("dataset")
 FORMAT_REGISTRY = Registry("format")
 COLLECTOR_REGISTRY = Registry("collector")
@@ -26,6 +27,7 @@ REGISTRIES = {
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
         ADVANTAGE_REGISTRY,
+        REWARD_REGISTRY,
         DATASET_REGISTRY,
         FORMAT_REGISTRY,
         COLLECTOR_REGISTRY,

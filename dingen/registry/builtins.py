@@ -11,6 +11,7 @@ MODULES = {
             "diffusion_bc",
             "dppo",
             "dt",
+            "grpo",
             "iql",
             "metadiffuser",
             "ppo",
@@ -21,6 +22,7 @@ MODULES = {
         )
     },
     "model": {
+        "causal_lm": "models.causal_lm",
         "denoising_transformer": "models.denoising_transformer",
         "mlp": "models.mlp",
         "residual_mlp": "models.residual_mlp",
@@ -31,8 +33,12 @@ MODULES = {
     },
     "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
     "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
-    "advantage": {"gae": "rl.advantages"},
-    "dataset": {"meta_traj": "data.meta_traj"},
+    "advantage": {
+        "gae": "rl.advantages",
+        **dict.fromkeys(("dr_grpo", "grpo", "leave_one_out", "mapo"), "rl.group_advantages"),
+    },
+    "reward": dict.fromkeys(("exact_match", "format", "length", "numeric_answer"), "rewards.text"),
+    "dataset": {"meta_traj": "data.meta_traj", "prompts": "data.prompts"},
     "format": {
         **{
             name: f"data.formats.{name}"
@@ -42,10 +48,17 @@ MODULES = {
         "dingen": "data.formats.native",
         "pickle": "data.formats.pickles",
     },
-    "collector": {"on_policy": "sources.on_policy", "replay": "sources.replay"},
-    "env": {"d4rl": "envs.d4rl", "gym": "envs.single", "logs": "data.logs", "pettingzoo": "envs.petting_zoo"},
+    "collector": {"groups": "sources.groups", "on_policy": "sources.on_policy", "replay": "sources.replay"},
+    "env": {
+        "d4rl": "envs.d4rl",
+        "gym": "envs.single",
+        "logs": "data.logs",
+        "pettingzoo": "envs.petting_zoo",
+        "prompts": "rewards.prompt_task",
+    },
     "evaluator": {
         "action_error": "evaluators.action_error",
+        "answers": "evaluators.answers",
         "episodes": "evaluators.episodes",
         "finetune": "pipelines.finetune_evaluator",
         "meta": "evaluators.meta",

@@ -11,10 +11,15 @@ Entry = TypeVar("Entry")
 
 
 class Registry:
-    """The components of one kind, by name."""
+    """The components of one kind, by name.
 
-    def __init__(self, kind: str) -> None:
+    With a `function_adapter`, the module and name of a class, it also takes functions: that class's `of`
+    makes a component of one.
+    """
+
+    def __init__(self, kind: str, function_adapter: tuple[str, str] | None = None) -> None:
         self.kind = kind
+        self._function_adapter = function_adapter
         self._modules: dict[str, str] = {}
         self._entries: dict[str, Any] = {}
         self._clashes: dict[str, str] = {}
@@ -24,8 +29,12 @@ class Registry:
         if not isinstance(name, str):
             raise UserError(f'register needs a name, as in @{self.kind.upper()}_REGISTRY.register("name").')
 
-        def add(entry: Entry) -> Entry:
+        def add(given: Entry) -> Entry:
             load_plugins()
+            entry: Any = given
+            if self._function_adapter and not isinstance(given, type):
+                module, adapter = self._function_adapter
+                entry = getattr(importlib.import_module(module), adapter).of(given)
             owner = _owner(entry)
             held = _owner(self._entries[name]) if name in self._entries else self._modules.get(name, owner)
             # The same owner comes twice when a config file is read twice.
@@ -33,7 +42,7 @@ class Registry:
                 raise UserError(self._clash(name, held, owner))
             self._modules[name] = entry.__module__
             self._entries[name] = entry
-            return entry
+            return given
 
         return add
 

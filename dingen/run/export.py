@@ -16,7 +16,7 @@ from dingen.errors import UserError
 from dingen.policies.actor import Portable
 from dingen.policies.base import Policy
 from dingen.utils.extras import import_extra
-from dingen.utils.files import new_file
+from dingen.utils.files import new_file, new_folder
 
 SUFFIXES = (".onnx", ".pt2")
 NOTES = "dingen.json"
@@ -38,12 +38,19 @@ class _Exported(nn.Module):
 
 def check_destination(path: Path) -> None:
     """Raise UserError unless a policy can be exported to `path`, and nothing would be lost."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise UserError(f"--out {path} names no format. End it in .onnx, or in .pt2 for torch.export.")
     if path.exists():
         raise UserError(f"{path} already exists. Delete it, or choose another --out.")
     for module in ("onnx", "onnxscript", "onnxruntime") if path.suffix.lower() == ".onnx" else ():
         import_extra(module, "onnx", "Exporting to ONNX")
+
+
+def export_folder(policy: Policy, path: Path) -> None:
+    """Let the policy write a folder, which appears whole or not at all."""
+    try:
+        with new_folder(path) as partial:
+            policy.save_folder(partial)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
 
 def export_policy(policy: Policy, path: Path) -> dict[str, Any]:

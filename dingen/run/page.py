@@ -18,6 +18,7 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
 img { width: 100%; }
 table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
+.texts td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top; }
 .wide { overflow-x: auto; white-space: nowrap; }
 pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
 """

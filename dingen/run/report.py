@@ -23,10 +23,11 @@ def write_report(folder: RunFolder, result: Result) -> None:
     name = str(config["exp_name"])
     body = [f"<h1>{escape(name)}</h1>", _headline(result, config)]
     if result.score is not None:
-        charts = json.loads(folder.evaluation.read_bytes())["charts"]
+        evaluation = json.loads(folder.evaluation.read_bytes())
         rows = result.rows()
         table = tabulate(rows, headers="keys", tablefmt="html", floatfmt=column_formats(rows))
-        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, gallery(charts)]
+        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, gallery(evaluation["charts"])]
+        body += _examples(evaluation.get("initial_examples", []), evaluation.get("examples", []))
     body += ["<h2>Learning curves</h2>", gallery(list(_curves(folder.read_metrics(), result)))]
     body += ["<h2>Config</h2>", f"<pre>{escape(json.dumps(config, indent=2, ensure_ascii=False))}</pre>"]
     write_text(folder.report, page(name, body))
@@ -47,6 +48,25 @@ def _headline(result: Result, config: Mapping[str, Any]) -> str:
         *filter(None, [result.reason]),
     ]
     return f'<p class="score">{headline}</p><p class="facts">{escape(" · ".join(facts))}</p>'
+
+
+def _examples(before: list[dict[str, str]], after: list[dict[str, str]]) -> list[str]:
+    earlier = {row.get("prompt"): row.get("answer", "") for row in before}
+    rows = [
+        {key: text for key, text in row.items() if key != "answer"}
+        | {"before training": earlier.get(row.get("prompt"), ""), "after": row.get("answer", "")}
+        for row in after
+    ]
+    if not rows:
+        return []
+    head = "".join(f"<th>{escape(key)}</th>" for key in rows[0])
+    lines = ("".join(f"<td>{escape(text)}</td>" for text in row.values()) for row in rows)
+    return [
+        "<h2>Answers</h2>",
+        '<table class="texts">',
+        *(f"<tr>{line}</tr>" for line in (head, *lines)),
+        "</table>",
+    ]
 
 
 def _curves(lines: list[dict[str, Any]], result: Result) -> Iterator[dict[str, Any]]:

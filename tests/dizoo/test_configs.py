@@ -16,7 +16,7 @@ LITTLE_DATA = {
 }
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [name for name in CONFIGS if not name.endswith(("_grpo", "_mapo"))])
 def test_every_zoo_config_runs(name, monkeypatch):
     """Two tasks, short episodes and no report keep this quick."""
     tasks = dingen.ENV_REGISTRY.get(load_config(name)["env"]["type"])

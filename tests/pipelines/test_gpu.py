@@ -1,12 +1,14 @@
 """The GPU path, for `make test-gpu`."""
 
 import statistics
+from pathlib import Path
 
 import pytest
 import torch
 
 import dingen
 from tests.support.files import metrics
+from tests.support.language import language_config, write_tiny_model
 from tests.support.toy import toy_config
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -30,6 +32,10 @@ def run(name, hooks=None, **pipeline):
         config["policy"]["init_from"] = dingen.serial_pipeline(
             toy_config() | {"policy": {"type": "diffusion_bc"}}
         ).run_dir
+    if name == "grpo":
+        config = language_config(write_tiny_model(Path("tiny"))) | {"hooks": hooks}
+        # It is exempt from these two, and would refuse them.
+        pipeline = {key: value for key, value in pipeline.items() if key not in ("compile", "cuda_graphs")}
     config["pipeline"] |= PLAIN | pipeline
     result = dingen.serial_pipeline(config)
     return [line["loss"] for line in metrics(result.run_dir)], result.score

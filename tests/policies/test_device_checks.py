@@ -1,5 +1,7 @@
 """Checks of every registered policy that stand in for a GPU."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from dingen.pipelines.execution import Execution
 from dingen.pipelines.gradients import Gradients
 from dingen.pipelines.learner import Learner
 from dingen.sources.replay import ReplayCollector
+from tests.support.language import group_collector, write_tiny_model
 from tests.support.online import collector_for
 from tests.support.team import relay_family
 from tests.support.toy import build_policy, marked_store, toy_family
@@ -37,11 +40,14 @@ every_policy = pytest.mark.parametrize(
 
 
 def prepared(name, settings, check):
+    if reason := dingen.POLICY_REGISTRY.get(name).exemptions.get(check):
+        pytest.skip(reason)
+    if name == "grpo":
+        collector = group_collector(write_tiny_model(Path("tiny")))
+        return collector.policy, next(collector.batches(0))
     settings = settings | {"learn": {"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9}}
     family = relay_family(**settings.pop("env")) if "env" in settings else toy_family()
     policy = build_policy(name, family.spec, **settings)
-    if reason := policy.exemptions.get(check):
-        pytest.skip(reason)
     if isinstance(policy, dingen.OnPolicy):
         return policy, next(iter(collector_for(policy, family, env_num=2, rollout_length=3).batches(0)))
     if policy.online:

@@ -1,0 +1,115 @@
+"""Sampling and scoring groups of responses, with each prompt and each distinct response computed once.
+
+Prompts [P, L] are padded on the left and responses [P, G, R] on the right. Masks are true on real tokens.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from dingen.models.causal_lm import CausalLM
+
+# 64 MB of float32.
+LOGITS_AT_ONCE = 1 << 24
+
+
+class Tokens(NamedTuple):
+    """Padded token ids, and which of them are real."""
+
+    ids: Tensor
+    mask: Tensor
+
+
+def left_padded(rows: Sequence[Sequence[int]], width: int, device: torch.device) -> Tokens:
+    """Return the rows as [len(rows), width]."""
+    ids = torch.tensor([[-1] * (width - len(row)) + list(row) for row in rows], device=device)
+    return Tokens(ids.clamp(min=0), ids >= 0)
+
+
+def _trimmed(prompts: Tokens) -> Tokens:
+    width = int(prompts.mask.sum(1).max())
+    return Tokens(prompts.ids[:, -width:], prompts.mask[:, -width:])
+
+
+@torch.no_grad()
+def sample_responses(
+    model: CausalLM, prompts: Tokens, uniforms: Tensor, temperature: float, stop_tokens: Tensor
+) -> tuple[Tokens, Tensor]:
+    """Return responses [P, G, R], through their first stop token, and their tokens' log-probabilities.
+
+    Each of `uniforms` [P, G, R], from [0, 1), picks a token. A negative one picks the likeliest. Responses
+    share a row of the model's batch for as long as they are the same, and leave it when they stop.
+    """
+    count, size, length = uniforms.shape
+    draws, (tokens, mask), cache = uniforms.flatten(0, 1), _trimmed(prompts), None
+    ids, log_probs = torch.full_like(draws, -1, dtype=torch.long), torch.zeros_like(draws)
+    running = torch.arange(count * size, device=draws.device)
+    rows = running // size
+    for place in range(length):
+        states, cache = model.hidden_states(tokens, mask, cache)
+        table = (model.logits(states[:, -1]) / temperature).log_softmax(-1)
+        chosen = _pick(table, rows, draws[running, place])
+        ids[running, place], log_probs[running, place] = chosen, table[rows, chosen]
+        goes_on = ~torch.isin(chosen, stop_tokens)
+        if place == length - 1 or not goes_on.any():
+            break
+        running = running[goes_on]
+        branches, rows = (rows * table.shape[1] + chosen)[goes_on].unique(return_inverse=True)
+        parents, tokens = branches // table.shape[1], branches[:, None] % table.shape[1]
+        if not torch.equal(parents, torch.arange(len(mask), device=mask.device)):
+            cache.reorder_cache(parents)
+        mask = torch.nn.functional.pad(mask[parents], (0, 1), value=True)
+    ids = ids.view_as(uniforms)
+    return Tokens(ids.clamp(min=0), ids >= 0), log_probs.view_as(uniforms)
+
+
+def _pick(log_probs: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
+    """Invert each row's distribution function. Double precision keeps the rarest tokens' chances."""
+    bounds = log_probs.exp().cumsum(-1, dtype=torch.float64)[rows]
+    drawn = torch.searchsorted(bounds, uniforms[:, None].clamp(min=0) * bounds[:, -1:], right=True)[:, 0]
+    return torch.where(uniforms < 0, log_probs.argmax(-1)[rows], drawn.clamp(max=log_probs.shape[1] - 1))
+
+
+def score_responses(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
+    """Return the log-probabilities [P, G, R] of the responses' tokens, and 0 on padding.
+
+    The prompts' keys and values stay in the graph, so the gradient is that of the plain computation.
+    """
+    prompts, (count, size, length) = _trimmed(prompts), responses.ids.shape
+    owners = torch.arange(count, device=prompts.ids.device).repeat_interleave(size)
+    marked = responses.ids.masked_fill(~responses.mask, -1).flatten(0, 1)
+    distinct, copies = torch.cat([owners[:, None], marked], dim=1).unique(dim=0, return_inverse=True)
+    width = max(int(responses.mask.sum(-1).max()), 1)
+    owners, ids, mask = (
+        distinct[:, 0],
+        distinct[:, 1 : 1 + width].clamp(min=0),
+        distinct[:, 1 : 1 + width] >= 0,
+    )
+    states, cache = model.hidden_states(*prompts, None)
+    # The state at one place scores the token at the next, so a prompt's last scores each first token.
+    states = states[owners, -1:]
+    if width > 1:
+        cache.reorder_cache(owners)
+        seen = torch.cat([prompts.mask[owners], mask[:, :-1]], dim=1)
+        states = torch.cat([states, model.hidden_states(ids[:, :-1], seen, cache)[0]], dim=1)
+    found = _token_log_probs(model, states[mask], ids[mask], temperature)
+    log_probs = found.new_zeros(mask.shape).masked_scatter(mask, found)
+    return torch.nn.functional.pad(log_probs, (0, length - width))[copies].view(count, size, length)
+
+
+def _token_log_probs(model: CausalLM, states: Tensor, ids: Tensor, temperature: float) -> Tensor:
+    """Hold the logits of a few tokens at a time, and compute them again for the gradient."""
+
+    def score(own_states: Tensor, own_ids: Tensor) -> Tensor:
+        return -torch.nn.functional.cross_entropy(
+            model.logits(own_states) / temperature, own_ids, reduction="none"
+        )
+
+    step = max(LOGITS_AT_ONCE // model.plain.get_output_embeddings().weight.shape[0], 1)
+    if len(ids) <= step:
+        return score(states, ids)
+    pieces = zip(states.split(step), ids.split(step), strict=True)
+    return torch.cat([checkpoint(score, *piece, use_reentrant=False) for piece in pieces])

@@ -1,0 +1,1 @@
+"""Rewards for what a model generates, called on whole batches."""

@@ -1,0 +1,1 @@
+"""GRPO and MAPO on the language tasks."""
