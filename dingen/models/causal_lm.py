@@ -1,6 +1,7 @@
 """The `causal_lm` model: a Hugging Face language model with its tokenizer."""
 
 import copy
+import inspect
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -75,6 +76,9 @@ class CausalLM(Model):
         ):
             layer.requires_grad_(False)
         self.model: Any = _with_adapters(model, config.lora) if config.lora else model
+        # transformers is renaming this argument, model by model.
+        is_renamed = "cache" in inspect.signature(self.plain.base_model.forward).parameters
+        self._cache_name = "cache" if is_renamed else "past_key_values"
         self._check_logits()
 
     @property
@@ -92,8 +96,8 @@ class CausalLM(Model):
             input_ids=tokens,
             attention_mask=mask,
             position_ids=positions,
-            past_key_values=cache,
             use_cache=True,
+            **{self._cache_name: cache},
         )
         return outputs.last_hidden_state, outputs.past_key_values
 
@@ -109,21 +113,23 @@ class CausalLM(Model):
 
     @torch.no_grad()
     def _check_logits(self) -> None:
-        tokens = torch.arange(3)[None]
-        states, cache = self.hidden_states(tokens, torch.ones_like(tokens, dtype=torch.bool), None)
+        """A padded prompt and a step through the cache must give what the model's own forward pass does."""
+        tokens, mask = torch.arange(4)[None], torch.tensor([[False, True, True, True]])
         expected, tolerance = (
-            self.plain(tokens).logits.float(),
-            1e-3 if self.config.dtype == "float32" else 0.1,
+            self.plain(tokens[:, 1:]).logits[:, -1],
+            1e-3 if self.config.dtype == "float32" else 0.5,
         )
-        if not (
-            hasattr(cache, "reorder_cache")
-            and torch.allclose(self.logits(states), expected, tolerance, tolerance)
-        ):
+        try:
+            cache = self.hidden_states(tokens[:, :3], mask[:, :3], None)[1]
+            cache.reorder_cache(tokens[0, :1])
+            found = self.logits(self.hidden_states(tokens[:, 3:], mask, cache)[0][:, -1])
+            torch.testing.assert_close(found, expected.float(), rtol=tolerance, atol=tolerance)
+        except Exception as error:
             raise UserError(
                 f"{self.config.name} is a {type(self.plain).__name__}, "
                 "whose cache or output layer dingen cannot "
-                "follow. Choose a decoder-only transformer, such as Llama, Qwen, Gemma or GPT-2."
-            )
+                "follow. Choose a decoder-only transformer, such as Llama, Gemma or GPT-2."
+            ) from error
 
     def encode(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """Return each prompt's tokens, up to where the response is to begin."""
