@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,23 +18,35 @@ Row: TypeAlias = tuple[str, dict[str, Any]]
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _SEPARATORS = ",;\t|"
-_BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff\x1a]*")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\ufeff\x1a]|(?://|#|```).*)*")
+_LINES_BEFORE_HEADER = 20
 _LONGEST_CELL = 1 << 30
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Return every row. The format is told from the content."""
+def read_rows(path: Path, header_names: Collection[str]) -> list[Row]:
+    """Return every row. The format is told from the content.
+
+    A table's header is its first line with one of `header_names`, which are in lower case.
+    """
     if path.is_file() and first_bytes(path, 4) == b"PAR1":
         with open_parquet(path) as file:
             return [(f"row {number}", row) for number, row in enumerate(file.read().to_pylist(), start=1)]
     text = read_text(path)
-    return list(_json_rows(text, path) if text.lstrip().startswith(("{", "[")) else _table_rows(text, path))
+    is_json = text.startswith(("{", "["), _skipped(text, 0))
+    return list(_json_rows(text, path) if is_json else _table_rows(text, path, header_names))
+
+
+def _skipped(text: str, place: int) -> int:
+    """Return where the commas, comments and code fences from `place` end."""
+    match = _BETWEEN_OBJECTS.match(text, place)
+    assert match is not None
+    return match.end()
 
 
 def _json_rows(text: str, path: Path) -> Iterator[Row]:
     """Objects may be one to a line, spread over several, or in one list."""
     decoder, place, line, counted = json.JSONDecoder(strict=False), 0, 1, 0
-    while (place := _BETWEEN_OBJECTS.match(text, place).end()) < len(text):  # type: ignore[union-attr]
+    while (place := _skipped(text, place)) < len(text):
         line, counted = line + text.count("\n", counted, place), place
         try:
             value, place = decoder.raw_decode(text, place)
@@ -50,15 +62,13 @@ def _json_rows(text: str, path: Path) -> Iterator[Row]:
             yield where, row
 
 
-def _table_rows(text: str, path: Path) -> Iterator[Row]:
-    lines = io.StringIO(text.rstrip("\x1a\n") + "\n").readlines()
-    first = next((number for number, line in enumerate(lines) if line.strip(' \n"' + _SEPARATORS)), None)
-    if first is None:
-        return
-    if hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[first]):
-        first, separator = first + 1, hint[1]
-    else:
-        separator = max(_SEPARATORS, key=lines[first].count)
+def _table_rows(text: str, path: Path, header_names: Collection[str]) -> Iterator[Row]:
+    lines = io.StringIO(text.rstrip("\x1a\n").removesuffix("\n```") + "\n").readlines()
+    starts = [re.split(f"[{_SEPARATORS}]", line.lower()) for line in lines[:_LINES_BEFORE_HEADER]]
+    names_of = [[cell.strip(' \n"\xa0') for cell in cells] for cells in starts]
+    ranks = [(any(name in header_names for name in own), any(own)) for own in names_of]
+    first = ranks.index(max(ranks))
+    separator = max(_SEPARATORS, key=lines[first].count)
     csv.field_size_limit(_LONGEST_CELL)
     reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True, strict=True)
     header: list[str] = []

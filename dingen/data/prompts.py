@@ -143,7 +143,8 @@ class PromptFiles(PromptDataset):
         return rest, test
 
     def _read(self, path: Path) -> list[Prompt]:
-        if not (rows := read_rows(path)):
+        given = self.config.columns.prompt
+        if not (rows := read_rows(path, [given.strip().lower()] if given else _USUAL_NAMES["prompt"])):
             raise UserError(
                 f"{path} holds no prompts. Give it a row for each, under a header if it is a CSV file."
             )

@@ -13,7 +13,7 @@ from dingen.registry import REWARD_REGISTRY
 from dingen.rewards.base import Responses, Reward
 
 # A minus counts unless it follows a number or a word, as in 7-3. Commas count in groups of three.
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+_DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3}(?!\d))?"
 _NUMBER = re.compile(rf"((?<![\w)])-)?({_DIGITS})(?:/(\d+))?", re.ASCII)
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _DECORATION = re.compile(r"\\?[$€£¥]|\\[,!]")
@@ -25,7 +25,7 @@ def final_number(text: str, lenient: bool) -> Fraction | None:
 
     A box with several numbers holds no answer.
     """
-    text = _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text.replace("\u2212", "-").replace("{,}", ",")))
+    text = _plain(text)
     if "\\boxed{" in text:
         found = _NUMBER.findall(_up_to_closing_brace(text.rpartition("\\boxed{")[2]))
         found = found if len(found) == 1 else []
@@ -37,6 +37,10 @@ def final_number(text: str, lenient: bool) -> Fraction | None:
         return None
     sign, digits, denominator = found[0]
     return Fraction(sign + digits.replace(",", "")) / int(denominator or 1) if int(denominator or 1) else None
+
+
+def _plain(text: str) -> str:
+    return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text.replace("\u2212", "-").replace("{,}", ",")))
 
 
 def _up_to_closing_brace(text: str) -> str:
@@ -61,12 +65,15 @@ class NumericAnswer(Reward):
     config: Config
 
     def check(self, prompts: Sequence[Prompt]) -> None:
-        """Refuse an answer that holds no number."""
+        """Refuse an answer that is not plainly one number, as 12,5 and 1 200 are not."""
         self.require_answers(prompts)
         for prompt in prompts:
-            if final_number(prompt.answer or "", lenient=True) is None:
+            answer = prompt.answer or ""
+            is_one = "\\boxed{" in answer or len(_NUMBER.findall(_plain(answer.rpartition("####")[2]))) == 1
+            if not is_one or final_number(answer, lenient=True) is None:
                 raise UserError(
-                    f"The answer to {prompt} is no number. Correct it, or use the reward exact_match."
+                    f"The answer to {prompt} is {answer!r:.80}, which is not one number. "
+                    "Write it like 1200.5 or after ####, or use the reward exact_match."
                 )
 
     def __call__(self, batch: Responses) -> list[float]:

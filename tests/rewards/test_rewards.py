@@ -35,6 +35,7 @@ def judge(rewards, responses, answers=None, lengths=None, **settings):
     [
         ("It is 1,000.", 1000),
         ("18.0", 18),
+        ("1.2e+03", 1200),
         ("\u221218", -18),
         ("10-3", 3),
         ("costs -$5.50", Fraction(-11, 2)),
@@ -125,7 +126,9 @@ def test_a_reward_that_goes_wrong_is_named_with_the_prompt(reward, message):
 @pytest.mark.parametrize(
     ("rewards", "answer", "message"),
     [
-        ({"numeric_answer": {}}, "blue", 'The answer to the prompt "question 0" .* is no number'),
+        ({"numeric_answer": {}}, "blue", 'The answer to the prompt "question 0" .* is not one number'),
+        ({"numeric_answer": {}}, "12,5", "is '12,5', which is not one number"),
+        ({"numeric_answer": {}}, "#### 1 200", "is not one number"),
         ({"exact_match": {}}, None, "needs answers.*dataset.columns.answer"),
         ({"format": {"pattern": "("}}, "1", "is no regular expression"),
         ({"numeric": {}}, "1", "Did you mean 'numeric_answer'"),
