@@ -7,7 +7,13 @@ from dizoo.recipes import changed
 
 main_config = changed(
     sable(1_000_000),
-    policy=dict(advantage=dict(discount=0.99), entropy_weight=0.01, track_observations=False),
+    policy=dict(
+        advantage=dict(discount=0.99, trace_decay=0.95),
+        # Most rollouts have no reward, and standardising would blow the critic's noise up to a signal.
+        standardise_advantages=False,
+        entropy_weight=0.002,
+        track_observations=False,
+    ),
     collector=dict(env_num=32, rollout_length=64),
     evaluator=dict(episodes_per_task=20),
 )
