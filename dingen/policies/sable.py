@@ -22,6 +22,8 @@ from dingen.policies.updates import Loss, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.rl.surrogate import value_errors
 
+_TIE_BREAKER = 1e-20
+
 
 class SableLearnConfig(PolicyGradientLearnConfig):
     """How the learner optimises Sable, whose one network gives both actions and values."""
@@ -86,7 +88,9 @@ class Sable(OnPolicy):
         retain, states = self.recurrent_form(memory)
         encoded, values, positions = self._encode(observations[:, None], retain)
         keys = noise[..., -1] if self.config.agent_order == "rollout" else torch.zeros_like(values)
-        order, legal = keys.argsort(dim=1, stable=True), self.team.legal(observations)
+        # The ramp keeps the env's order among equal keys. ONNX has no stable sort.
+        ramp = _TIE_BREAKER * torch.arange(self.team.size, device=keys.device)
+        order, legal = (keys + ramp).argsort(dim=1), self.team.legal(observations)
         encoded, legal = _in_order(encoded, order), None if legal is None else _in_order(legal, order)
         previous = functional.pad(torch.zeros_like(noise[:, :1, 1:]), (1, 0), value=1.0)
         outputs, draws = [], []

@@ -32,7 +32,7 @@ def test_every_zoo_config_runs(name, monkeypatch):
     if issubclass(dingen.POLICY_REGISTRY.get(load_config(name)["policy"]["type"]), dingen.OnPolicy):
         overrides |= {"collector": {"env_num": 2, "rollout_length": 4, "workers": 0}}
     if pretraining := load_config(name)["policy"].get("init_from"):
-        little = overrides | {"dataset.path": None, "dataset.quality": "random"}
+        little = overrides | {"dataset.path": None, "dataset.quality": "random", "collector": None}
         overrides |= {
             "policy.init_from": dingen.serial_pipeline(pretraining, overrides=little, train_iter=1).run_dir,
             "policy.critic_warmup_iter": 1,
