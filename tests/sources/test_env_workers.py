@@ -60,6 +60,7 @@ def test_a_hung_worker_does_not_outlive_a_killed_run(python):
         try:
             wait_for(Path("hung").exists)
             (worker,) = children_of(run.pid)
+            assert is_running(worker)
         finally:
             run.send_signal(signal.SIGKILL)
     wait_for(lambda: not is_running(worker), 10)
