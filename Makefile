@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python benchmarks/dppo.py
 	$(BIN)/python benchmarks/sable.py
 	$(BIN)/python benchmarks/sebulba.py
+	$(BIN)/python benchmarks/grpo.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -42,7 +43,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,llm,metaworld,minari,multiagent,onnx,ray]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,images,llm,metaworld,minari,multiagent,onnx,ray]'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

@@ -15,6 +15,7 @@ CORE = [
     "matplotlib>=3.10",
     "mujoco>=3.3",
     "numpy>=1.26",
+    "pillow>=10.1",
     "platformdirs>=4",
     "pydantic>=2.11",
     "PyYAML>=6",
@@ -27,6 +28,7 @@ CORE = [
 EXTRAS = {
     "bench": ["transformers>=4.50"],
     "d4rl": ["d4rl>=1.1"],
+    "images": ["scikit-learn>=1.4", "transformers>=5"],
     "llm": ["peft>=0.18", "transformers>=5"],
     "metaworld": ["metaworld>=3.1"],
     "minari": ["minari>=0.5", "pyarrow>=15"],

@@ -6,29 +6,25 @@ installs it in an environment of its own in dingen's cache.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import venv
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import click
 import torch
 from offline_episodes import mean_return
+from peers import BLOCKS, TakeTurns, ask, peer_python
 from tabulate import tabulate
 
 import dingen
 from dingen.data.dataset import load_checked
 from dingen.pipelines.launch import plan
-from dingen.utils.files import cache_folder
 
 _PEER = "d3rlpy==2.8.1"
-_BLOCKS = 10
 # The network and the batch are d3rlpy's defaults for its actor-critics. The rest suits the pendulum.
 _MLP: dict[str, Any] = {
     "model": {"hidden_sizes": [256, 256]},
@@ -49,51 +45,9 @@ _POLICIES = {
 }
 
 
-@dingen.HOOK_REGISTRY.register("take_turns")
-class TakeTurns(dingen.Hook):
-    """After each block of our updates, lets the peer do as many, and records both times."""
-
-    peer: ClassVar["subprocess.Popen[str]"]
-    seconds: ClassVar[list[tuple[float, float]]] = []
-    _started = 0.0
-
-    def after_step(self, training: dingen.Training) -> None:
-        """Hand over. The first block warms both up, and the clock starts after it."""
-        if training.train_iter % (training.total_iter // _BLOCKS) == 0:
-            ours, theirs = time.perf_counter() - self._started, _ask(self.peer)
-            if self._started:
-                self.seconds.append((ours, theirs))
-            self._started = time.perf_counter()
-
-
-def _ask(peer: "subprocess.Popen[str]") -> float:
-    assert peer.stdin and peer.stdout
-    print(file=peer.stdin, flush=True)
-    for line in peer.stdout:
-        if line.startswith("answer "):
-            return float(line.split()[1])
-    raise click.ClickException("d3rlpy ended early. Its error is above.")
-
-
-def peer_python() -> Path:
-    """Return the Python that has d3rlpy and our version of torch, installing them if need be."""
-    folder = cache_folder() / "peers" / f"{_PEER.replace('==', '-')}-torch-{torch.__version__}"
-    python, done = folder / ("Scripts" if os.name == "nt" else "bin") / "python", folder / "installed"
-    if not done.exists():
-        click.echo(f"Installing {_PEER} in {folder}", err=True)
-        venv.create(folder, clear=True, with_pip=True)
-        wanted = [f"torch=={torch.__version__.partition('+')[0]}", _PEER]
-        if subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=False).returncode:
-            raise click.ClickException(
-                f"pip could not install {_PEER}. Name a Python that has it with --peer."
-            )
-        done.touch()
-    return python
-
-
 def race(name: str, file: Path, python: Path, job: dict[str, Any]) -> tuple[float, float]:
     """Train both sides with one seed, and return each one's mean return on the same episodes."""
-    settings = {**job, "name": name, "file": str(file), "policy": _POLICIES[name], "blocks": _BLOCKS}
+    settings = {**job, "name": name, "file": str(file), "policy": _POLICIES[name], "blocks": BLOCKS}
     command = [str(python), str(Path(__file__).with_name("offline_d3rlpy.py")), json.dumps(settings)]
     config = {
         "env": {"type": "gym_pendulum"},
@@ -107,11 +61,11 @@ def race(name: str, file: Path, python: Path, job: dict[str, Any]) -> tuple[floa
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=file.parent
     ) as peer:
         TakeTurns.peer = peer
-        _ask(peer)
+        ask(peer)
         run_dir = file.parent / f"{name}-{job['seed']}"
         dingen.serial_pipeline(config, job["seed"], train_iter=job["updates"], run_dir=run_dir)
         policy = dingen.load_policy(run_dir)
-        return mean_return(policy.reset, policy.act, job["episodes"]), _ask(peer)
+        return mean_return(policy.reset, policy.act, job["episodes"]), ask(peer)
 
 
 def _episodes(path: str | None) -> dingen.EpisodeStore:
@@ -130,7 +84,7 @@ def _spread(values: Sequence[float]) -> str:
 @click.option("--json", "as_json", is_flag=True, help="End with a line of JSON: each method's speed-up.")
 @click.option("--file", "path", help="Pendulum-v1 episodes. By default, the zoo's medium data.")
 @click.option("--method", "names", multiple=True, default=list(_POLICIES), type=click.Choice(list(_POLICIES)))
-@click.option("--updates", default=500, type=click.IntRange(_BLOCKS), help="Updates in a run.")
+@click.option("--updates", default=500, type=click.IntRange(BLOCKS), help="Updates in a run.")
 @click.option("--seeds", default=1, type=click.IntRange(1), help="Runs of each method.")
 @click.option("--episodes", default=30, type=click.IntRange(1), help="Episodes that score a run.")
 @click.option("--threads", default=torch.get_num_threads(), type=click.IntRange(1))
@@ -140,20 +94,20 @@ def main(
     as_json: bool, path: str | None, names: Sequence[str], seeds: int, peer: str | None, **job: Any
 ) -> None:
     """Race each method."""
-    python, rows, ratios = Path(peer).absolute() if peer else peer_python(), [], {}
-    block = job["updates"] // _BLOCKS
+    python, rows, ratios = Path(peer).absolute() if peer else peer_python(_PEER), [], {}
+    block = job["updates"] // BLOCKS
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pendulum.hdf5")
         dingen.save_dataset(_episodes(path), file, "d4rl")
         for name in names:
             TakeTurns.seconds.clear()
             returns = [
-                race(name, file, python, job | {"seed": s, "updates": block * _BLOCKS}) for s in range(seeds)
+                race(name, file, python, job | {"seed": s, "updates": block * BLOCKS}) for s in range(seeds)
             ]
             ours, theirs = (block / statistics.median(side) for side in zip(*TakeTurns.seconds, strict=True))
             ratios[name] = ours / theirs
             rows.append((name, ours, theirs, ratios[name], *map(_spread, zip(*returns, strict=True))))
-    header = "method", "updates/s", "d3rlpy's", "speed-up", f"return after {block * _BLOCKS}", "d3rlpy's"
+    header = "method", "updates/s", "d3rlpy's", "speed-up", f"return after {block * BLOCKS}", "d3rlpy's"
     click.echo(tabulate(rows, header, floatfmt=".1f"))
     if as_json:
         click.echo(json.dumps(ratios))

@@ -12,6 +12,7 @@ _NAMES_BY_MODULE = {
     "data.convert": ["save_dataset"],
     "data.dataset": ["Dataset", "TrainingData"],
     "data.formats.base": ["Format", "ReadOptions"],
+    "data.images.store": ["ImageDataset", "Images"],
     "data.load": ["load_dataset"],
     "data.prompts": ["Prompt", "PromptDataset"],
     "data.store": ["EpisodeStore"],
@@ -30,6 +31,8 @@ _NAMES_BY_MODULE = {
     "evaluators.evaluation": ["Chart", "Evaluation", "Series"],
     "models.base": ["Model", "VectorModel"],
     "models.denoiser": ["Denoiser"],
+    "models.embedders": ["Embedded", "Embedder"],
+    "models.image_denoisers": ["ImageDenoiser"],
     "pipelines.base": ["Job", "Pipeline"],
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
@@ -43,6 +46,7 @@ _NAMES_BY_MODULE = {
         "COLLECTOR_REGISTRY",
         "CONFIG_REGISTRY",
         "DATASET_REGISTRY",
+        "EMBEDDER_REGISTRY",
         "ENV_REGISTRY",
         "EVALUATOR_REGISTRY",
         "FORMAT_REGISTRY",
@@ -71,6 +75,7 @@ if TYPE_CHECKING:
     from dingen.data.convert import save_dataset
     from dingen.data.dataset import Dataset, TrainingData
     from dingen.data.formats.base import Format, ReadOptions
+    from dingen.data.images.store import ImageDataset, Images
     from dingen.data.load import load_dataset
     from dingen.data.prompts import Prompt, PromptDataset
     from dingen.data.store import EpisodeStore
@@ -89,6 +94,8 @@ if TYPE_CHECKING:
     from dingen.evaluators.evaluation import Chart, Evaluation, Series
     from dingen.models.base import Model, VectorModel
     from dingen.models.denoiser import Denoiser
+    from dingen.models.embedders import Embedded, Embedder
+    from dingen.models.image_denoisers import ImageDenoiser
     from dingen.pipelines.base import Job, Pipeline
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
@@ -101,6 +108,7 @@ if TYPE_CHECKING:
         COLLECTOR_REGISTRY,
         CONFIG_REGISTRY,
         DATASET_REGISTRY,
+        EMBEDDER_REGISTRY,
         ENV_REGISTRY,
         EVALUATOR_REGISTRY,
         FORMAT_REGISTRY,

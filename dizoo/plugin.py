@@ -1,6 +1,6 @@
 """The zoo's entry point. It only says where each name lives, so that loading it costs nothing."""
 
-from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY
+from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, REWARD_REGISTRY
 
 _METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
 _BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
@@ -46,3 +46,9 @@ for name in _MULTI_AGENT:
 DATASET_REGISTRY.declare("addition", "dizoo.language.addition")
 for name in ("addition_grpo", "addition_mapo", "gsm8k_mapo"):
     CONFIG_REGISTRY.declare(name, f"dizoo.language.config.{name}")
+
+for name in ("digits", "fashion_mnist"):
+    DATASET_REGISTRY.declare(name, "dizoo.images.datasets")
+REWARD_REGISTRY.declare("bold_strokes", "dizoo.images.rewards")
+for name in ("digits_flow", "digits_flow_grpo", "fashion_rae", "fashion_t5", "imagenet_rae_paper"):
+    CONFIG_REGISTRY.declare(name, f"dizoo.images.config.{name}")

@@ -197,6 +197,38 @@ def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
         export_run(**arguments)
 
 
+@main.command()
+@click.argument("run_dir")
+@click.option(
+    "--prompt",
+    "prompts",
+    metavar="TEXT",
+    multiple=True,
+    help="A caption or a class. Repeatable. By default, every class.",
+)
+@click.option(
+    "--out", metavar="DIR", required=True, help="A folder for the PNG files. Nothing in it is replaced."
+)
+@click.option("-n", "--count", type=_Count(), default=8, help="Images for each prompt. By default 8.")
+@click.option("-s", "--seed", type=int, default=0, metavar="SEED", help="Decides the noise.")
+@click.option(
+    "--guidance", type=click.FloatRange(0), metavar="W", help="In place of the run's guidance weight."
+)
+@click.option("--steps", type=_Count(), help="In place of the run's denoising steps.")
+@click.option("--device", default="auto", metavar="DEVICE", help="cpu, cuda or auto.")
+@click.option(
+    "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
+)
+@_debug_option
+@click.pass_obj
+def sample(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+    """Draw images with the trained generator of RUN_DIR."""
+    with _errors_as_messages(debug or root_debug):
+        from dingen.cli.sample import write_samples
+
+        write_samples(**arguments)
+
+
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""

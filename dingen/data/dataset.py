@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium.envs.registration import parse_env_id
 
 from dingen.config.base import Component
+from dingen.data.cache import digest_of
 from dingen.data.generate import Order, behaviour_data
 from dingen.data.logs import LoggedTasks
-from dingen.data.store import EpisodeStore
+from dingen.data.store import STEP_COLUMNS, EpisodeStore
 from dingen.envs.family import Quality, SplitName, TaskFamily
 from dingen.envs.nested import Parts
 from dingen.envs.single import SingleTask
@@ -35,6 +36,11 @@ class Dataset(Component):
     def load(self) -> EpisodeStore:
         """Return every episode, for instance through `EpisodeStore.from_episodes`."""
         raise self.not_written("load")
+
+    def fingerprint(self) -> str:
+        """Return text that changes when the data does."""
+        store = self.load()
+        return digest_of(*(getattr(store, column) for column in ("offsets", "task_ids", *STEP_COLUMNS)))
 
     def load_quality(self, quality: Quality) -> EpisodeStore:
         """Return demonstrations of another quality, of all tasks. By default the family makes them."""

@@ -122,6 +122,10 @@ class Diffusion(nn.Module):
         """Return the same process with the form of its sampler that adds noise, as policy gradients need."""
         return Diffusion(self.config.model_copy(update={"sampler": self.sampler.stochastic()}))
 
+    def noisy_steps(self) -> list[int]:
+        """Return the numbers of the steps that add noise."""
+        return self._schedule(self.times[:-1], self.times[1:])[1].std.nonzero()[:, 0].tolist()
+
     def squared_errors(
         self, denoise: Denoise, clean: Tensor, condition: Tensor, given: Tensor | None = None
     ) -> Tensor:

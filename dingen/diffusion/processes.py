@@ -31,6 +31,9 @@ class Process(nn.Module, Component):
 
         prediction: Literal["noise", "sample", "velocity"] = "sample"
         """What the network gives: the noise, the clean sample, or the velocity."""
+        shift: float = Field(1.0, gt=0)
+        """Multiplies the ratio of noise to signal at every time. Above 1, training and sampling both spend
+        more of their steps at high noise."""
 
     default_sampler: ClassVar[str]
     most_steps: int | None = None
@@ -96,6 +99,7 @@ class GaussianDiffusion(Process):
         else:
             betas = torch.linspace(0.02, 1e-4, steps, dtype=torch.float64).flip(0) * 1000 / steps
         kept = nn.functional.pad((1 - betas.clamp(max=_LARGEST_BETA)).cumprod(0), (1, 0), value=1.0)
+        kept = kept / (kept + config.shift**2 * (1 - kept))
         self.register_buffer("weights", torch.stack([kept, 1 - kept]).sqrt().float(), persistent=False)
 
     def draw_times(self, count: int, device: torch.device) -> Tensor:
@@ -127,8 +131,6 @@ class FlowMatching(Process):
         """What the network gives. The noise is not offered, since at t = 1 it says nothing of the sample."""
         times: Literal["uniform", "logit_normal"] = "uniform"
         """How training times are drawn."""
-        shift: float = Field(1.0, gt=0)
-        """Above 1, training and sampling both spend more of their steps at high noise."""
 
     config: Config
     default_sampler = "euler"

@@ -17,6 +17,8 @@ from dingen.errors import UserError
 
 Quality: TypeAlias = Literal["expert", "medium", "random"]
 SplitName: TypeAlias = Literal["test", "validation", "train"]
+# What a policy generates. Its env and its evaluator must be for the same.
+Medium: TypeAlias = Literal["episodes", "text", "images"]
 # (observations [N, ...], task parameters [N, P], generator) -> actions [N, A]
 Behaviour: TypeAlias = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
@@ -77,6 +79,7 @@ class TaskFamily(Component):
     gauge: ClassVar[Gauge | None] = None
     success_key: ClassVar[str | None] = None
     """An `info` entry that is true while the task is solved. An episode succeeds if it ever is."""
+    medium: ClassVar[Medium] = "episodes"
     default_evaluator: ClassVar[str] = "meta"
     default_dataset: ClassVar[str] = "meta_traj"
     reward_keys: ClassVar[tuple[str, ...]] = ()

@@ -23,6 +23,8 @@ class Spec:
     """For dict or tuple observations: what was joined into the vector, in order."""
     agents: int = 0
     """The size of a multi-agent env's team, and otherwise 0. The bounds are those of one agent's action."""
+    classes: tuple[str, ...] = ()
+    """For an image generator, whose `observation_shape` is that of an image: the names of any classes."""
 
     @property
     def feature_shape(self) -> tuple[int, ...]:

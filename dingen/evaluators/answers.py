@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from dingen.errors import UserError
 from dingen.evaluators.base import Evaluator
 from dingen.evaluators.evaluation import Chart, Evaluation, Series
 from dingen.policies.base import Policy
@@ -39,14 +38,7 @@ class AnswersEvaluator(Evaluator):
 
     config: Config
     family: PromptTask
-    scores_prompts = True
-
-    def check(self, policy: Policy) -> None:
-        """Refuse a policy that answers no prompts."""
-        if not isinstance(policy, GroupPolicy):
-            raise UserError(
-                f"The evaluator 'answers' cannot score '{policy.config.type}'. Leave evaluator.type out."
-            )
+    medium = "text"
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Answer every prompt, or each rank's share of them."""
@@ -68,7 +60,10 @@ class AnswersEvaluator(Evaluator):
             np.array(column, dtype=object).reshape(len(prompts), -1) for column in zip(*found, strict=True)
         )
         evaluation = Evaluation(right[:, 0].astype(float).mean())
-        row: dict[str, float | int | str] = {"prompts": len(prompts), "greedy accuracy": evaluation.score}
+        row: dict[str, float | int | str | None] = {
+            "prompts": len(prompts),
+            "greedy accuracy": evaluation.score,
+        }
         if samples:
             counts, ks = right[:, 1:].astype(int).sum(1).tolist(), range(1, samples + 1)
             passes = [float(np.mean([pass_at(k, samples, count) for count in counts])) for k in ks]

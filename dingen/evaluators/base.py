@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from dingen.cluster.world import ALONE, World
 from dingen.config.base import Component
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import SplitName, TaskFamily
+from dingen.envs.family import Medium, SplitName, TaskFamily
 from dingen.errors import UserError
 from dingen.evaluators.evaluation import Evaluation
 from dingen.policies.base import Policy
@@ -28,8 +28,7 @@ class Evaluator(Component):
 
     needs_episodes: ClassVar[bool] = False
     """Whether it needs the scored tasks' episodes even for a policy that is shown none."""
-    scores_prompts: ClassVar[bool] = False
-    """Whether it is for a policy that answers prompts, and plays no episodes."""
+    medium: ClassVar[Medium] = "episodes"
     world: World = ALONE
     """Every rank calls `evaluate`, and rank 0's answer counts. `world.share_out` divides the work."""
 

@@ -1,7 +1,7 @@
 """What an evaluator returns. It is plain data, so that the report can be drawn from a run folder."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Style: TypeAlias = Literal["line", "dashed", "points", "bars"]
 
@@ -28,19 +28,33 @@ class Chart:
     series: list[Series]
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A grid of images for the report and the loggers."""
+
+    title: str
+    png: str
+    """The file, in base64."""
+    rows: list[str]
+    """A label for each row."""
+
+
 @dataclass
 class Evaluation:
     """A score, higher being better, and what lies behind it."""
 
     score: float
     per_task: dict[int, float] = field(default_factory=dict)
-    table: list[dict[str, float | int | str]] = field(default_factory=list)
+    table: list[dict[str, Any]] = field(default_factory=list)
     """Rows to print and to show in the report. By default, `per_task` is shown."""
     charts: list[Chart] = field(default_factory=list)
     normalised_score: float | None = None
     """The score on a scale that compares across tasks, where 0 is poor play and 100 an expert's."""
     examples: list[dict[str, str]] = field(default_factory=list)
     """Rows of text for the report. It shows each one's `answer` beside that from before training."""
+    pictures: list[Picture] = field(default_factory=list)
+    measures: dict[str, float] = field(default_factory=dict)
+    """Further figures to follow over training, besides the score."""
 
     def __post_init__(self) -> None:
         self.score = float(self.score)

@@ -2,20 +2,20 @@
 
 import copy
 import inspect
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from dingen.config.base import Section, absolute_path, config_error
+from dingen.config.base import Section, config_error
 from dingen.data.prompts import Prompt
 from dingen.errors import UserError
 from dingen.models.base import Model
+from dingen.models.pretrained import HubName, Pretrained, quiet
 from dingen.registry import MODEL_REGISTRY
 from dingen.utils.extras import import_extra
 
@@ -38,7 +38,7 @@ class CausalLM(Model):
     class Config(Model.Config):
         """Settings of `causal_lm`."""
 
-        name: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
+        name: HubName = "HuggingFaceTB/SmolLM2-135M-Instruct"
         """A name on the Hugging Face hub, or a folder."""
         revision: str | None = None
         """The hub's branch, tag or commit."""
@@ -52,11 +52,6 @@ class CausalLM(Model):
         dtype: Literal["float32", "bfloat16"] = "float32"
         """The type of the model's weights. bfloat16 is for lora, whose adapters stay in float32."""
 
-        @field_validator("name")
-        @classmethod
-        def _folder_is_absolute(cls, name: str) -> str:
-            return absolute_path(name) if os.path.isdir(os.path.expanduser(name)) else name
-
         @model_validator(mode="after")
         def _trains_in_float32(self) -> Self:
             if self.dtype != "float32" and self.lora is None:
@@ -68,7 +63,10 @@ class CausalLM(Model):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.tokenizer, model = _load(config)
+        self.source = source = Pretrained(
+            config.name, "policy.model.name", "language model", "llm", config.revision
+        )
+        model, self.tokenizer = source.network("AutoModelForCausalLM", config.dtype), source.tokenizer()
         if config.chat_template is not None:
             self.tokenizer.chat_template = config.chat_template or None
         for layer in (
@@ -170,45 +168,9 @@ class CausalLM(Model):
     def save_pretrained(self, folder: Path) -> None:
         """Write the model, with any adapters merged into it, and the tokenizer."""
         model = copy.deepcopy(self.model).merge_and_unload() if self.config.lora else self.model
-        with _quiet():
+        with quiet(import_extra("transformers", "llm", "A language model")):
             model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """transformers would print bars of its own between a run's lines."""
-    logs = import_extra("transformers", "llm", "A language model").utils.logging
-    had_bars = logs.is_progress_bar_enabled()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if had_bars:
-            logs.enable_progress_bar()
-
-
-def _load(config: CausalLM.Config) -> tuple[Any, Any]:
-    transformers = import_extra("transformers", "llm", "A language model")
-    options = {"revision": config.revision, "trust_remote_code": False}
-    try:
-        with _quiet():
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                config.name, dtype=getattr(torch, config.dtype), output_loading_info=True, **options
-            )
-            tokenizer = transformers.AutoTokenizer.from_pretrained(config.name, **options)
-        if report["missing_keys"]:
-            raise ValueError(f"It lacks weights such as {min(report['missing_keys'])}")
-        if not tokenizer("a", add_special_tokens=False)["input_ids"]:
-            raise ValueError("It has no tokenizer")
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UserError(
-            f"Cannot load the language model '{config.name}': {cause:.300}. "
-            "Set policy.model.name to a causal "
-            "model's hub name or folder. A gated one needs `hf auth login` first."
-        ) from error
-    return tokenizer, model.eval()
 
 
 def _with_adapters(model: Any, lora: LoraConfig) -> Any:

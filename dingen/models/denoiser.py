@@ -23,21 +23,32 @@ class Denoiser(Model):
         raise self.not_written("forward")
 
 
-class Conditioning(nn.Module):
-    """Time and condition each pass an MLP, and are joined. A dropped condition's embedding is zero."""
+class TimeEmbedding(nn.Sequential):
+    """Waves of the time, through an MLP."""
 
     frequencies: Tensor
+
+    def __init__(self, hidden: int, size: int) -> None:
+        super().__init__(Linear(_TIME_FEATURES, hidden), nn.SiLU(), Linear(hidden, size))
+        frequencies = torch.logspace(0, math.log10(_FASTEST_FREQUENCY), _TIME_FEATURES // 2)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+
+    def forward(self, times: Tensor) -> Tensor:
+        """Map [B] to [B, size]."""
+        angles = times[:, None] * self.frequencies
+        return super().forward(torch.cat([angles.sin(), angles.cos()], dim=1))
+
+
+class Conditioning(nn.Module):
+    """Time and condition each pass an MLP, and are joined. A dropped condition's embedding is zero."""
 
     def __init__(self, condition_size: int, hidden: int, each: int) -> None:
         super().__init__()
         self.size = 2 * each
-        frequencies = torch.logspace(0, math.log10(_FASTEST_FREQUENCY), _TIME_FEATURES // 2)
-        self.register_buffer("frequencies", frequencies, persistent=False)
-        self.time = nn.Sequential(Linear(_TIME_FEATURES, hidden), nn.SiLU(), Linear(hidden, each))
+        self.time = TimeEmbedding(hidden, each)
         self.condition = nn.Sequential(Linear(condition_size, hidden), nn.SiLU(), Linear(hidden, each))
 
     def forward(self, times: Tensor, condition: Tensor, conditioned: Tensor) -> Tensor:
         """Return [B, size]."""
-        angles = times[:, None] * self.frequencies
-        time = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))
-        return torch.cat([time, torch.where(conditioned[:, None], self.condition(condition), 0.0)], dim=1)
+        embedding = torch.where(conditioned[:, None], self.condition(condition), 0.0)
+        return torch.cat([self.time(times), embedding], dim=1)

@@ -1,6 +1,6 @@
 """The transformer block."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -42,6 +42,22 @@ class TransformerConfig(Model.Config):
         return nn.ModuleList(Block(*sizes, self.activation, self.dropout) for _ in range(self.layers))
 
 
+class Modulation(NamedTuple):
+    """Adaptive layer norm's inputs to a block. Each is [B, 1, D], or [B, T, D] to differ by token."""
+
+    attention_shift: Tensor
+    attention_scale: Tensor
+    attention_gate: Tensor
+    mlp_shift: Tensor
+    mlp_scale: Tensor
+    mlp_gate: Tensor
+
+
+def modulated(normed: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """Return normed * (1 + scale) + shift."""
+    return torch.addcmul(shift, normed, 1 + scale)
+
+
 class Block(nn.Module):
     """A pre-norm block as in GPT-2, which can skip the tokens whose output nobody reads."""
 
@@ -66,20 +82,37 @@ class Block(nn.Module):
         bias: Tensor | None = None,
         past: Tensor | None = None,
         keep: slice = EVERY_TOKEN,
+        modulation: Modulation | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return the outputs of the kept tokens [B, Q, D], and all tokens' keys and values [B, T, 2D].
 
         `past` [B, P, 2D] holds keys and values of earlier tokens. `bias` [B, 1, T, P + T] is added
         to the attention scores; see `causal_bias`.
         """
+        normed, own = self.offer(tokens, modulation)
+        seen = own if past is None else torch.cat([past, own], dim=1)
+        bias = None if bias is None else bias[:, :, keep]
+        return self.take(tokens[:, keep], normed[:, keep], seen, bias, modulation), own
+
+    def offer(self, tokens: Tensor, modulation: Modulation | None) -> tuple[Tensor, Tensor]:
+        """Do the first half of `forward`: return the normed tokens, and their keys and values."""
         normed = self.attention_norm(tokens)
-        own = self.key_value(normed)
-        keys, values = (own if past is None else torch.cat([past, own], dim=1)).chunk(2, dim=-1)
-        mixed = self._attend(
-            self.query(normed[:, keep]), keys, values, None if bias is None else bias[:, :, keep]
-        )
-        tokens = tokens[:, keep] + self.dropout(self.attention_out(mixed))
-        return tokens + self.dropout(self.mlp(self.mlp_norm(tokens))), own
+        if modulation is not None:
+            normed = modulated(normed, modulation.attention_shift, modulation.attention_scale)
+        return normed, self.key_value(normed)
+
+    def take(
+        self, tokens: Tensor, normed: Tensor, seen: Tensor, bias: Tensor | None, modulation: Modulation | None
+    ) -> Tensor:
+        """Do the second half: attend to the keys and values `seen`, and pass the MLP."""
+        keys, values = seen.chunk(2, dim=-1)
+        mixed = self.dropout(self.attention_out(self._attend(self.query(normed), keys, values, bias)))
+        if modulation is None:
+            tokens = tokens + mixed
+            return tokens + self.dropout(self.mlp(self.mlp_norm(tokens)))
+        tokens = tokens + modulation.attention_gate * mixed
+        normed = modulated(self.mlp_norm(tokens), modulation.mlp_shift, modulation.mlp_scale)
+        return tokens + modulation.mlp_gate * self.dropout(self.mlp(normed))
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
         queries, keys, values = (

@@ -14,8 +14,9 @@ from dingen.cluster.world import ALONE, World
 from dingen.config.schema import RunConfig
 from dingen.config.validate import validate_section
 from dingen.data.dataset import Dataset, TrainingData, load_checked, load_logs
+from dingen.data.images.store import ImageDataset
 from dingen.data.logs import LoggedTasks
-from dingen.data.prompts import Prompt
+from dingen.data.prompts import PromptDataset
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import Split, TaskFamily
 from dingen.envs.spec import Spec
@@ -25,7 +26,7 @@ from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.execution import Execution, choose_execution, data_fits
 from dingen.policies.base import Policy
-from dingen.policies.group_policy import GroupPolicy
+from dingen.policies.image_generator import ImageGenerator
 from dingen.registry import (
     COLLECTOR_REGISTRY,
     CONFIG_REGISTRY,
@@ -34,11 +35,20 @@ from dingen.registry import (
     EVALUATOR_REGISTRY,
     POLICY_REGISTRY,
 )
+from dingen.rewards.image_task import ImageTask
 from dingen.rewards.prompt_task import PromptTask
 from dingen.sources.base import DatasetSource, Source
+from dingen.sources.images import ImageSource
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
+
+_POLICY_FOR = {
+    "text": "grpo",
+    "images": "image_generator or flow_grpo",
+    "episodes": "one that acts, such as bc",
+}
+_ENV_FOR = {"text": "prompts", "images": "images", "episodes": "a task family"}
 
 _log = logging.getLogger(__name__)
 
@@ -112,7 +122,9 @@ def assemble(
     family: TaskFamily = ENV_REGISTRY.build(config.env)
     dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
     store = None
-    _read_prompts(config, family, dataset)
+    _check_medium(config, family, dataset)
+    if isinstance(family, PromptTask):
+        family.read(dataset, config.evaluator.split, trained_for)
     if isinstance(family, LoggedTasks):
         if POLICY_REGISTRY.get(config.policy.type).online:
             raise family.no_simulator(f"'{config.policy.type}' cannot collect. Choose an offline policy.")
@@ -121,7 +133,7 @@ def assemble(
     # Weights are drawn on the CPU, so that a seed gives the same start on every device.
     torch.manual_seed(derive_seed(config.seed, "weights"))
     policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
-    if isinstance(policy, GroupPolicy) and isinstance(family, PromptTask):
+    if isinstance(family, PromptTask):
         policy.check([*family.training_prompts, *family.scored_prompts])
     if policy.needs_task_parameters and not spec.task_size and len(family.task_ids) > 1:
         raise UserError(
@@ -132,7 +144,8 @@ def assemble(
         policy.needs_demonstrations or EVALUATOR_REGISTRY.get(config.evaluator.type).needs_episodes
     )
     context = config.evaluator.context if needs_context else None
-    if store is None and (context == "dataset" or (to_train and not policy.online)):
+    needs_store = context == "dataset" or (to_train and not policy.online and policy.medium == "episodes")
+    if store is None and needs_store:
         store = load_checked(dataset)
     contexts = store if context in (None, "dataset", "own") else load_checked(dataset, context)
     scored = None if contexts is None else contexts.select(np.isin(contexts.task_ids, split.evaluation))
@@ -146,15 +159,18 @@ def assemble(
     return Assembly(config, family, split, policy, evaluator, dataset, store, contexts, execution)
 
 
-def _read_prompts(config: RunConfig, family: TaskFamily, dataset: Dataset) -> None:
-    answers_prompts = issubclass(POLICY_REGISTRY.get(config.policy.type), GroupPolicy)
-    if answers_prompts != isinstance(family, PromptTask):
-        fix = "Set env.type to prompts." if answers_prompts else "Set policy.type to grpo."
-        raise UserError(f"The policy '{config.policy.type}' does not suit the env '{config.env.type}'. {fix}")
-    if answers_prompts and not EVALUATOR_REGISTRY.get(config.evaluator.type).scores_prompts:
-        raise UserError(f"The evaluator '{config.evaluator.type}' scores episodes. Leave evaluator.type out.")
-    if isinstance(family, PromptTask):
-        family.read(dataset, config.evaluator.split)
+def _check_medium(config: RunConfig, family: TaskFamily, dataset: Dataset) -> None:
+    """Refuse parts that are not all for episodes, all for text or all for images."""
+    medium = POLICY_REGISTRY.get(config.policy.type).medium
+    if medium != family.medium:
+        raise UserError(
+            f"The policy '{config.policy.type}' does not suit the env '{config.env.type}'. Set env.type to "
+            f"{_ENV_FOR[medium]}, or policy.type to {_POLICY_FOR[family.medium]}."
+        )
+    if (scored := EVALUATOR_REGISTRY.get(config.evaluator.type).medium) != medium:
+        raise UserError(f"The evaluator '{config.evaluator.type}' scores {scored}. Leave evaluator.type out.")
+    if medium == "episodes" and isinstance(dataset, ImageDataset | PromptDataset):
+        raise UserError(f"The dataset '{config.dataset.type}' holds no episodes. Leave dataset.type out.")
 
 
 def _set_up_torch(config: RunConfig, device: torch.device) -> None:
@@ -175,19 +191,12 @@ class Feed:
     """Changes when the training data does."""
 
 
-def _fingerprint_of(prompts: Iterable[Prompt]) -> str:
-    return hashlib.sha256(
-        ascii([(own.identity, own.answer, own.prefill) for own in prompts]).encode()
-    ).hexdigest()
-
-
 def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     """Build the source of batches, which is given the training tasks alone."""
-    config, policy = assembly.config, assembly.policy
+    config, policy, family = assembly.config, assembly.policy, assembly.family
     if policy.online:
-        prompts = assembly.family.training_prompts if isinstance(assembly.family, PromptTask) else []
         if (
-            not prompts
+            not isinstance(family, PromptTask)
             and getattr(config.dataset, "path", None)
             and config.policy.init_from not in CONFIG_REGISTRY.names()
         ):
@@ -200,11 +209,17 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
         tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
         collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)
         collector.join(assembly.execution.world)
-        return Feed(collector, tasks, _fingerprint_of(prompts) if prompts else "")
+        return Feed(collector, tasks, family.fingerprint() if isinstance(family, PromptTask) else "")
     if config.collector is not None:
         raise UserError(
             f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."
         )
+    if isinstance(policy, ImageGenerator) and isinstance(family, ImageTask):
+        if family.training_images is None:
+            raise UserError(
+                f"dataset.type is '{config.dataset.type}', which holds no images. Set it to images."
+            )
+        return Feed(ImageSource(policy, family.training_images, fit_statistics), [0], family.fingerprint())
     assert assembly.store is not None
     further = [load_checked(assembly.dataset, quality) for quality in assembly.dataset.further_qualities()]
     data = TrainingData.of(assembly.store, assembly.split.train, further)

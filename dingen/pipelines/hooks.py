@@ -1,8 +1,10 @@
 """The hooks that every run has. Their schedules are in the `pipeline` section."""
 
+import base64
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 from tqdm import tqdm
@@ -37,7 +39,10 @@ class EvaluateHook(Hook):
         """Score the untrained policy."""
         if training.train_iter == 0 and (evaluation := training.evaluate()):
             training.progress.initial_score = evaluation.score
-            training.progress.initial_examples = evaluation.examples
+            # An untrained generator's pictures are only noise.
+            has_pictures = evaluation.pictures and training.config.policy.init_from
+            kept = ("examples", "pictures", "table") if has_pictures else ("examples",)
+            training.progress.initial_evaluation = {key: asdict(evaluation)[key] for key in kept}
 
     def after_step(self, training: Training) -> None:
         """Add a point to the learning curve."""
@@ -68,6 +73,7 @@ class LogHook(Hook):
                 logger = LOGGER_REGISTRY.build(section)
                 logger.open(training.folder.path, training.config.to_dict(), training.train_iter)
                 self._loggers[name] = logger
+        self._write_pictures(training)
 
     def after_step(self, training: Training) -> None:
         """Write the means since the last line. An evaluation and the end of a stage get a line too."""
@@ -87,9 +93,17 @@ class LogHook(Hook):
             line["steps_per_second"] = (self._mark[0] - steps) / (self._mark[1] - seconds)
         if training.evaluation:
             line["score"] = training.evaluation.score
+            line |= {f"evaluation/{name}": value for name, value in training.evaluation.measures.items()}
         for name, logger in list(self._loggers.items()):
             with self._survived(name):
                 logger.write(dict(line))
+        self._write_pictures(training)
+
+    def _write_pictures(self, training: Training) -> None:
+        for picture in training.evaluation.pictures if training.evaluation else ():
+            for name, logger in list(self._loggers.items()):
+                with self._survived(name):
+                    logger.write_picture(picture.title, base64.b64decode(picture.png), training.train_iter)
 
     def close(self) -> None:
         """Close the logs."""

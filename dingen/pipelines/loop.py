@@ -40,7 +40,8 @@ class Progress:
     train_iter: int = 0
     stage: int = 0
     initial_score: float | None = None
-    initial_examples: list[dict[str, str]] = field(default_factory=list)
+    initial_evaluation: dict[str, Any] = field(default_factory=dict)
+    """What the report sets beside the final evaluation: `examples`, and of images `pictures` and `table`."""
     stop_reason: str | None = None
     wall_seconds: float = 0.0
     meter: dict[str, list[float]] = field(default_factory=dict)

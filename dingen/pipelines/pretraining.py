@@ -1,6 +1,5 @@
 """Finding the checkpoint that `policy.init_from` names. A zoo config is trained once, and cached."""
 
-import hashlib
 import json
 import logging
 from dataclasses import replace
@@ -10,14 +9,14 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from dingen.config.load import load_config
 from dingen.config.overrides import apply_overrides
 from dingen.config.schema import RunConfig
 from dingen.config.validate import without_imports
-from dingen.data.store import STEP_COLUMNS
+from dingen.data.cache import digest_of
+from dingen.data.prompts import PromptDataset
 from dingen.errors import Interrupted, UserError, nearest
 from dingen.pipelines.base import Job
 from dingen.pipelines.launch import resolve, run_job
@@ -101,8 +100,10 @@ def _config_for(name: str, config: RunConfig) -> dict[str, Any]:
             apply_overrides(values, {f"policy.{key}": value})
     changes = {f"pipeline.{key}": own["pipeline"][key] for key in _HARDWARE if own["pipeline"][key]}
     changes["evaluator.split"] = config.evaluator.split
-    if policy.online:
-        values["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
+    if policy.online and not issubclass(DATASET_REGISTRY.get(config.dataset.type), PromptDataset):
+        # Pre-training learns nothing from rewards for images, so one serves whatever they are.
+        if policy.medium == "episodes":
+            values["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
         changes["dataset"] = config.dataset.model_dump(mode="json", exclude_defaults=True)
         if config.dataset.type != (values.get("dataset") or {}).get("type", "meta_traj"):
             values["dataset"] = {}
@@ -117,9 +118,8 @@ def _cache_key(config: RunConfig) -> str:
     """Return text that changes with the settings, with dingen's version and with the data."""
     settings = without_imports(config.to_dict())
     settings["pipeline"] = {key: value for key, value in settings["pipeline"].items() if key not in _HARDWARE}
-    digest = hashlib.sha256(json.dumps([version("dingen"), settings], sort_keys=True).encode())
-    if not POLICY_REGISTRY.get(config.policy.type).online:
-        store = DATASET_REGISTRY.build(config.dataset, ENV_REGISTRY.build(config.env)).load()
-        for column in ("offsets", "task_ids", *STEP_COLUMNS):
-            digest.update(np.ascontiguousarray(getattr(store, column)).data)
-    return digest.hexdigest()[:16]
+    if POLICY_REGISTRY.get(config.policy.type).online:
+        data = ""
+    else:
+        data = DATASET_REGISTRY.build(config.dataset, ENV_REGISTRY.build(config.env)).fingerprint()
+    return digest_of(version("dingen"), json.dumps(settings, sort_keys=True), data)[:16]

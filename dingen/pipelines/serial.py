@@ -205,7 +205,7 @@ def _record(training: Training, assembly: Assembly, status: Status, reason: str 
         reason=reason,
     )
     if status == "finished" and (evaluation := training.evaluation):
-        write_json(folder.evaluation, asdict(evaluation) | {"initial_examples": progress.initial_examples})
+        write_json(folder.evaluation, asdict(evaluation) | {"initial": progress.initial_evaluation})
         result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
         result = replace(result, normalised_score=evaluation.normalised_score)
     write_json(folder.result, result.to_dict())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -12,9 +13,11 @@ from torch import Tensor, nn
 
 from dingen.config.base import Component, PathOrZooName
 from dingen.data.dataset import TrainingData, check_shapes
+from dingen.data.prompts import Prompt
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
+from dingen.envs.family import Medium
 from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -44,6 +47,7 @@ class Policy(nn.Module, Component):
         learn: LearnConfig = Field(default_factory=LearnConfig)
         """How it is optimised."""
 
+    medium: ClassVar[Medium] = "episodes"
     online: ClassVar[bool] = False
     """Whether it learns from a collector and not from a dataset."""
     default_collector: ClassVar[str] = "replay"
@@ -58,7 +62,7 @@ class Policy(nn.Module, Component):
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
     takes_agents: ClassVar[bool] = False
     """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
-    exemptions: ClassVar[Mapping[str, str]] = {}
+    exemptions: Mapping[str, str] = MappingProxyType({})
     """What its loss cannot do, as when it wraps another library's model, each with the reason: run with no
     host synchronisation ("meta"), trace as one graph ("fullgraph"), or stay finite in "bf16"."""
     uses_cuda_graphs = False
@@ -95,6 +99,9 @@ class Policy(nn.Module, Component):
     def states(self, observations: Tensor) -> Tensor:
         """Return raw observations [..., *shape] standardised and flattened, as [..., S]."""
         return self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))
+
+    def check(self, prompts: Sequence[Prompt]) -> None:
+        """Raise UserError, before any training, for a prompt that it cannot take, if it takes prompts."""
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""

@@ -68,9 +68,6 @@ class GroupPolicy(Policy):
         """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
         return super().train(False)
 
-    def check(self, prompts: Sequence[Prompt]) -> None:
-        """Raise UserError, before any training, for a prompt that it cannot take."""
-
     def generate(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], count: int, greedy: int = 0
     ) -> Generated:

@@ -18,6 +18,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.causal_lm import CausalLM
 from dingen.models.decoding import Tokens, left_padded, sample_responses, score_responses
+from dingen.models.pretrained import Probe
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.group_policy import Generated, GroupPolicy
 from dingen.policies.updates import Loss
@@ -25,8 +26,6 @@ from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.rewards.base import Responses
 from dingen.rl.surrogate import clipped_surrogate, divergence_terms
 from dingen.utils.seeds import derive_seed
-
-_PROBED_WEIGHTS = 64
 
 
 @POLICY_REGISTRY.register("grpo")
@@ -57,12 +56,12 @@ class GRPO(GroupPolicy):
         """The penalty for leaving the pre-trained model. Above 0, full fine-tuning keeps a second copy."""
 
     config: Config
+    medium = "text"
     exemptions = dict.fromkeys(
         ("meta", "fullgraph"), "It trims padding and merges equal responses as it goes."
     )
     settings_of_weights = ("model.lora", "model.train_embeddings")
     stop_tokens: Tensor
-    frozen_probe: Tensor
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -71,24 +70,16 @@ class GRPO(GroupPolicy):
         self.reference = copy.deepcopy(self.model).requires_grad_(False) if needs_copy else None
         stop_tokens = torch.tensor(self.model.stop_tokens(config.stop), dtype=torch.long)
         self.register_buffer("stop_tokens", stop_tokens, persistent=False)
-        frozen = [own.flatten() for own in self.model.parameters() if not own.requires_grad]
-        probes = [own[:: max(len(own) // _PROBED_WEIGHTS, 1)].float() for own in frozen]
-        self.register_buffer("frozen_probe", torch.cat([torch.zeros(0), *probes]))
+        frozen = (own for own in self.model.parameters() if not own.requires_grad)
+        self.probe = Probe(frozen, self.model.source.refusal)
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
         """Leave out the frozen weights, which come from the pre-trained model again."""
         trained = {name: own.detach() for name, own in self.named_parameters() if own.requires_grad}
-        return trained | {"frozen_probe": self.frozen_probe}
+        return trained | self.probe.state_dict(prefix="probe.")
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
         """Undo `state_dict`, if the frozen weights are still the same."""
-        if not torch.allclose(
-            state_dict["frozen_probe"].to(self.frozen_probe), self.frozen_probe, 0.01, 1e-4
-        ):
-            raise UserError(
-                f"{self.model.config.name} is not the model that the checkpoint was trained from. Set "
-                "policy.model.name and policy.model.revision to that one."
-            )
         return super().load_state_dict(state_dict, strict=False)
 
     def check(self, prompts: Sequence[Prompt]) -> None:
@@ -138,7 +129,7 @@ class GRPO(GroupPolicy):
             "ids": answered.ids,
             "mask": answered.mask,
         }
-        responses = Responses(each_prompt, texts, answered.mask.sum(-1).flatten().tolist())
+        responses = Responses(each_prompt, texts, answered.mask.sum(-1).flatten().tolist(), count)
         return Generated(responses, kept | {"log_probs": log_probs})
 
     def answer(self, text: str, *, prefill: str = "", seed: int | None = None) -> str:

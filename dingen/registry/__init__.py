@@ -4,6 +4,7 @@ from dingen.registry.registry import Registry
 
 POLICY_REGISTRY = Registry("policy")
 MODEL_REGISTRY = Registry("model")
+EMBEDDER_REGISTRY = Registry("embedder")
 PROCESS_REGISTRY = Registry("process")
 SAMPLER_REGISTRY = Registry("sampler")
 ADVANTAGE_REGISTRY = Registry("advantage")
@@ -24,6 +25,7 @@ REGISTRIES = {
     for registry in (
         POLICY_REGISTRY,
         MODEL_REGISTRY,
+        EMBEDDER_REGISTRY,
         PROCESS_REGISTRY,
         SAMPLER_REGISTRY,
         ADVANTAGE_REGISTRY,

@@ -11,7 +11,9 @@ MODULES = {
             "diffusion_bc",
             "dppo",
             "dt",
+            "flow_grpo",
             "grpo",
+            "image_generator",
             "iql",
             "metadiffuser",
             "ppo",
@@ -30,6 +32,12 @@ MODULES = {
         "task_context": "models.task_context",
         "temporal_unet": "models.temporal_unet",
         "prompt_transformer": "models.prompt_transformer",
+        **dict.fromkeys(("ddt", "dit", "mmdit"), "models.image_denoisers"),
+        **dict.fromkeys(("pixels", "rae"), "models.autoencoders"),
+    },
+    "embedder": {
+        **dict.fromkeys(("label", "precomputed"), "models.embedders"),
+        **dict.fromkeys(("qwen", "sd3", "t5"), "models.text_embedders"),
     },
     "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
     "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
@@ -37,8 +45,12 @@ MODULES = {
         "gae": "rl.advantages",
         **dict.fromkeys(("dr_grpo", "grpo", "leave_one_out", "mapo"), "rl.group_advantages"),
     },
-    "reward": dict.fromkeys(("exact_match", "format", "length", "numeric_answer"), "rewards.text"),
-    "dataset": {"meta_traj": "data.meta_traj", "prompts": "data.prompts"},
+    "reward": {
+        **dict.fromkeys(("exact_match", "format", "length", "numeric_answer"), "rewards.text"),
+        **dict.fromkeys(("classifier", "clip_similarity", "compressibility"), "rewards.images"),
+        "win_rate": "rewards.win_rate",
+    },
+    "dataset": {"images": "data.images.files", "meta_traj": "data.meta_traj", "prompts": "data.prompts"},
     "format": {
         **{
             name: f"data.formats.{name}"
@@ -52,6 +64,7 @@ MODULES = {
     "env": {
         "d4rl": "envs.d4rl",
         "gym": "envs.single",
+        "images": "rewards.image_task",
         "logs": "data.logs",
         "pettingzoo": "envs.petting_zoo",
         "prompts": "rewards.prompt_task",
@@ -61,6 +74,7 @@ MODULES = {
         "answers": "evaluators.answers",
         "episodes": "evaluators.episodes",
         "finetune": "pipelines.finetune_evaluator",
+        "images": "evaluators.images",
         "meta": "evaluators.meta",
     },
     "pipeline": {

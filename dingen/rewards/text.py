@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from pydantic import Field, field_validator
 
+from dingen.data.images.store import Images
 from dingen.data.prompts import Prompt
 from dingen.errors import UserError
 from dingen.registry import REWARD_REGISTRY
@@ -63,8 +64,9 @@ class NumericAnswer(Reward):
         """Whether a response with neither mark is judged by its last number."""
 
     config: Config
+    medium = "text"
 
-    def check(self, prompts: Sequence[Prompt]) -> None:
+    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
         """Refuse an answer that is not plainly one number, as 12,5 and 1 200 are not."""
         self.require_answers(prompts)
         for prompt in prompts:
@@ -97,8 +99,9 @@ class ExactMatch(Reward):
         """Whether upper and lower case count as the same."""
 
     config: Config
+    medium = "text"
 
-    def check(self, prompts: Sequence[Prompt]) -> None:
+    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
         """Refuse a prompt with no answer."""
         self.require_answers(prompts)
 
@@ -133,6 +136,7 @@ class Pattern(Reward):
             return pattern
 
     config: Config
+    medium = "text"
 
     def __call__(self, batch: Responses) -> list[float]:
         """Search each response."""
@@ -152,6 +156,7 @@ class Length(Reward):
         """How many tokens before the limit it begins to fall."""
 
     config: Config
+    medium = "text"
 
     def __call__(self, batch: Responses) -> list[float]:
         """Return min(0, (limit - ramp - length) / ramp), and no less than -1."""

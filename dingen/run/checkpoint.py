@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -60,9 +61,7 @@ def save_checkpoint(
         checksums = {}
         for part, tensors in parts.items():
             file = partial / f"{part}.safetensors"
-            # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-            copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-            safetensors.torch.save_file(copies, file)
+            safetensors.torch.save_file(_unshared(tensors), file)
             checksums[file.name] = _checksum(file)
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -79,6 +78,16 @@ def save_checkpoint(
     for old in checkpoint_paths(folder)[:-keep]:
         shutil.rmtree(old)
     return path
+
+
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, as tied weights do, so those are copied."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in plain.values())
+    return {
+        name: tensor.clone() if users[tensor.untyped_storage().data_ptr()] > 1 else tensor
+        for name, tensor in plain.items()
+    }
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Where a run's numbers go: metrics.jsonl, TensorBoard, and any tracker that a plugin adds."""
 
+import io
 import json
 import os
 import time
@@ -7,8 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.summary import scalar
 
 from dingen.config.base import Component
@@ -37,6 +40,9 @@ class Logger(Component):
     def write(self, line: Mapping[str, Any]) -> None:
         """Record a line of metrics.jsonl: `train_iter`, `loss` and the rest."""
         raise self.not_written("write")
+
+    def write_picture(self, title: str, png: bytes, train_iter: int) -> None:
+        """Record a grid of images from an evaluation. By default it is ignored."""
 
     def close(self) -> None:
         """Flush and release. It is called however the run ends."""
@@ -79,6 +85,14 @@ class TensorBoard(Logger):
             if name != "train_iter" and isinstance(value, int | float):
                 event = Event(wall_time=time.time(), step=line["train_iter"], summary=scalar(name, value))
                 self._events.write_event(event)
+        self._events.flush()
+
+    def write_picture(self, title: str, png: bytes, train_iter: int) -> None:
+        """Add it as an image."""
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
+        summary = Summary(value=[Summary.Value(tag=title, image=image)])
+        self._events.write_event(Event(wall_time=time.time(), step=train_iter, summary=summary))
         self._events.flush()
 
     def close(self) -> None:

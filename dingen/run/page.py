@@ -1,7 +1,7 @@
 """The frame of a page that opens offline: its style, and its charts as embedded images."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -16,6 +16,10 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
 .facts { color: #57606a; }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
 img { width: 100%; }
+figure { margin: 1rem 0; }
+.picture { display: grid; grid-template-columns: minmax(0, max-content) minmax(70%, 1fr); gap: .5rem; }
+.picture div { display: grid; grid-auto-rows: 1fr; align-items: center; font-size: .8rem; }
+.picture span { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
 .texts td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top; }
@@ -29,6 +33,18 @@ def page(title: str, body: Sequence[str]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     start = f'<!doctype html>\n<html lang="en">{head}<title>{escape(title)}</title><style>{_CSS}</style>'
     return "\n".join([start, *body, "</html>\n"])
+
+
+def pictures(grids: Iterable[dict[str, Any]]) -> str:
+    """Return grids of images as HTML, side by side, each with its rows' labels."""
+    figures = [
+        f'<figure><figcaption><b>{escape(grid["title"])}</b></figcaption><div class="picture"><div>'
+        + "".join(f'<span title="{escape(label)}">{escape(label)}</span>' for label in grid["rows"])
+        + f'</div><img alt="{escape(grid["title"])}" src="data:image/png;base64,{escape(grid["png"])}">'
+        + "</div></figure>"
+        for grid in grids
+    ]
+    return f'<div class="charts">{"".join(figures)}</div>' if figures else ""
 
 
 def gallery(charts: list[dict[str, Any]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from dingen.run.folder import RunFolder
-from dingen.run.page import gallery, page
+from dingen.run.page import gallery, page, pictures
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
 from dingen.utils.files import write_text
@@ -24,10 +24,15 @@ def write_report(folder: RunFolder, result: Result) -> None:
     body = [f"<h1>{escape(name)}</h1>", _headline(result, config)]
     if result.score is not None:
         evaluation = json.loads(folder.evaluation.read_bytes())
-        rows = result.rows()
-        table = tabulate(rows, headers="keys", tablefmt="html", floatfmt=column_formats(rows))
-        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", table, gallery(evaluation["charts"])]
-        body += _examples(evaluation.get("initial_examples", []), evaluation.get("examples", []))
+        initial = evaluation.get("initial", {})
+        body += [f"<h2>Results on {escape(result.scored_on)}</h2>", _table(result.rows())]
+        if initial.get("table"):
+            body += ["<h3>Before training</h3>", _table(initial["table"])]
+        body += [
+            gallery(evaluation["charts"]),
+            pictures(_paired(initial.get("pictures", []), evaluation["pictures"])),
+        ]
+        body += _examples(initial.get("examples", []), evaluation["examples"])
     body += ["<h2>Learning curves</h2>", gallery(list(_curves(folder.read_metrics(), result)))]
     body += ["<h2>Config</h2>", f"<pre>{escape(json.dumps(config, indent=2, ensure_ascii=False))}</pre>"]
     write_text(folder.report, page(name, body))
@@ -48,6 +53,19 @@ def _headline(result: Result, config: Mapping[str, Any]) -> str:
         *filter(None, [result.reason]),
     ]
     return f'<p class="score">{headline}</p><p class="facts">{escape(" · ".join(facts))}</p>'
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    return tabulate(rows, headers="keys", tablefmt="html", floatfmt=column_formats(rows))
+
+
+def _paired(before: list[dict[str, Any]], after: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    earlier = {picture["title"]: picture for picture in before}
+    for picture in after:
+        if (title := picture["title"]) in earlier and earlier[title] != picture:
+            yield earlier[title] | {"title": f"{title} before training"}
+            picture = picture | {"title": f"{title} after"}
+        yield picture
 
 
 def _examples(before: list[dict[str, str]], after: list[dict[str, str]]) -> list[str]:

@@ -57,7 +57,18 @@ class Source:
         """Release environments and processes."""
 
 
-class DatasetSource(Source):
+class OfflineSource(Source):
+    """Gives batches of data that is already there."""
+
+    def iterations_for(self, env_step: int) -> int:
+        """Refuse, since no environment is stepped."""
+        raise UserError(
+            "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
+            "environment steps. Use --train-iter."
+        )
+
+
+class DatasetSource(OfflineSource):
     """Batches of logged data. It has no state: a batch depends only on the seed and the iteration."""
 
     def __init__(self, policy: Policy, data: TrainingData, on_device: bool = True) -> None:
@@ -67,13 +78,6 @@ class DatasetSource(Source):
     def next_batch(self, done: int) -> Batch:
         """Draw a batch with the policy's sampler."""
         return self._sample(self._batch_size)
-
-    def iterations_for(self, env_step: int) -> int:
-        """Refuse, since no environment is stepped."""
-        raise UserError(
-            "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
-            "environment steps. Use --train-iter."
-        )
 
 
 def _sent_ahead(policy: Policy, data: TrainingData) -> Sampler:

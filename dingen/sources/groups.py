@@ -1,6 +1,7 @@
 """The `groups` collector: several responses to each of a few prompts, with their rewards."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from dingen.data.prompts import Prompt
 from dingen.data.windows import Batch
+from dingen.errors import UserError
 from dingen.policies.group_policy import GroupPolicy
 from dingen.registry import COLLECTOR_REGISTRY
 from dingen.rewards.prompt_task import PromptTask
@@ -44,6 +46,10 @@ class GroupCollector(RolloutCollector):
         self, config: Config, family: PromptTask, tasks: Sequence[int], policy: GroupPolicy, seed: int
     ) -> None:
         super().__init__(config, family, tasks, policy, seed)
+        if not family.rewards:
+            raise UserError(
+                "env.rewards is empty, so there is nothing to learn from. `dingen -q reward` lists some."
+            )
         self._prompt_count = config.batches * policy.config.learn.batch_size
         self.steps_per_rollout = self._prompt_count * config.group_size
 
@@ -67,11 +73,8 @@ class GroupCollector(RolloutCollector):
         metrics = [("seconds/sampling", watch.lap())]
         judgement = self.family.judge(responses)
         rewards, successes = (torch.from_numpy(own).view(-1, size) for own in judgement[:2])
-        by_response = {
-            "reward": judgement.rewards,
-            "accuracy": judgement.successes,
-            "length": responses.lengths,
-        }
+        by_response: dict[str, Any] = {"reward": judgement.rewards, "accuracy": judgement.successes}
+        by_response |= {"length": responses.lengths} if responses.lengths else {}
         by_response |= {
             f"reward/{name}": own for name, own in judgement.parts.items() if len(judgement.parts) > 1
         }

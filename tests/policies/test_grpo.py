@@ -259,7 +259,7 @@ def test_with_no_signal_at_all_nothing_changes_and_the_report_shows_text_as_text
         json.loads((result.run_dir / "evaluation.json").read_text()),
         (result.run_dir / "report.html").read_text(),
     )
-    assert stored["examples"] == stored["initial_examples"] != []
+    assert stored["examples"] == stored["initial"]["examples"] != []
     assert ("&lt;script&gt;" in page, "<script>" in page, "<b>never" in page) == (True, False, False)
 
 

@@ -1,0 +1,1 @@
+"""Images with their classes or captions."""

@@ -1,0 +1,1 @@
+"""Image generators, and GRPO on them."""
