@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 import dingen
-import tests.support.hooks  # noqa: F401
+import tests.support.hooks
+import tests.support.images  # noqa: F401
 from dingen.cli.main import main
 from dingen.config.load import executed_files
 from dingen.registry import REGISTRIES

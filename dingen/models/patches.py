@@ -35,7 +35,7 @@ class Patches(nn.Module):
 
 def grid_positions(grid: tuple[int, ...], width: int) -> nn.Parameter:
     """Return an embedding [rows * columns, width] of each place, which starts as waves along both axes."""
-    frequencies = _SLOWEST_WAVE ** -torch.linspace(0, 1, -(-width // 4))
+    frequencies = torch.logspace(0, -1, -(-width // 4), base=_SLOWEST_WAVE)
     places = torch.cartesian_prod(torch.arange(grid[0]), torch.arange(grid[1]))
     angles = (places[:, None] * frequencies[:, None]).flatten(1)
     return nn.Parameter(torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width].clone())

@@ -107,6 +107,21 @@ def test_every_sampler_recovers_a_known_mixture(process, prediction, sampler):
     assert [low.std().item(), high.std().item()] == pytest.approx([0.3, 0.3], abs=0.02)
 
 
+def test_euler_maruyama_keeps_the_odes_marginals_all_the_way():
+    diffusion = build("flow", "velocity", "euler_maruyama", sampling_steps=200)
+
+    def velocity(x, t, *_):
+        """That of data from N(0, 0.25)."""
+        return x * (t - (1 - t) * 0.25) / ((1 - t) ** 2 * 0.25 + t**2)
+
+    steps = list(diffusion.chain(velocity, noise_for(diffusion, 20_000), plain_request(20_000)))
+    assert all(step.transition.log_prob(step.after).isfinite().all() for step in steps)
+    assert diffusion.noisy_steps() == list(range(200))
+    # At t = 0.75, 0.5 and 0, the spread is the root of (1 - t)^2 / 4 + t^2.
+    spreads = [steps[index].after.std().item() for index in (49, 99, 199)]
+    assert spreads == pytest.approx([0.7603, 0.5590, 0.5], abs=0.012)
+
+
 def test_one_euler_maruyama_step_by_hand():
     diffusion = build("flow", "velocity", "euler_maruyama")
     step = diffusion.transition(lambda x, *_: 2 * x, torch.ones(1), torch.tensor([5]), plain_request(1))

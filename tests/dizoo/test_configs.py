@@ -16,7 +16,9 @@ LITTLE_DATA = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in CONFIGS if not name.endswith(("_grpo", "_mapo"))])
+@pytest.mark.parametrize(
+    "name", [name for name in CONFIGS if load_config(name)["env"]["type"] not in ("prompts", "images")]
+)
 def test_every_zoo_config_runs(name, monkeypatch):
     """Two tasks, short episodes and no report keep this quick."""
     tasks = dingen.ENV_REGISTRY.get(load_config(name)["env"]["type"])

@@ -8,6 +8,7 @@ import torch
 
 import dingen
 from tests.support.files import metrics
+from tests.support.images import image_config
 from tests.support.language import language_config, write_tiny_model
 from tests.support.toy import toy_config
 
@@ -32,6 +33,9 @@ def run(name, hooks=None, **pipeline):
         config["policy"]["init_from"] = dingen.serial_pipeline(
             toy_config() | {"policy": {"type": "diffusion_bc"}}
         ).run_dir
+    if dingen.POLICY_REGISTRY.get(name).medium == "images":
+        start = dingen.serial_pipeline(image_config()).run_dir
+        config = image_config(type=name, init_from=start) | {"hooks": hooks}
     if name == "grpo":
         config = language_config(write_tiny_model(Path("tiny"))) | {"hooks": hooks}
         # It is exempt from these two, and would refuse them.

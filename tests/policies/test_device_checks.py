@@ -10,6 +10,7 @@ from dingen.pipelines.execution import Execution
 from dingen.pipelines.gradients import Gradients
 from dingen.pipelines.learner import Learner
 from dingen.sources.replay import ReplayCollector
+from tests.support.images import image_feed, tiny_rae
 from tests.support.language import group_collector, write_tiny_model
 from tests.support.online import collector_for
 from tests.support.team import relay_family
@@ -32,6 +33,8 @@ FURTHER = [
     ("sable", {"memory": True, "use_step_count": True, "chunk_size": 6, "env": {}}),
     ("sable", {"chunk_size": 2, "env": {"continuous": True}}),
     ("ppo", {"env": {}}),
+    ("image_generator", {"model": {"type": "mmdit"}}),
+    ("image_generator", {"model": {"type": "ddt"}, "decoder": {"squared_weight": 1.0}}),
     ("dppo", {"loss_form": "pairs", "value_clip": 0.2, "diffusion": {"sampler": {"type": "ddim"}}}),
 ]
 every_policy = pytest.mark.parametrize(
@@ -45,6 +48,11 @@ def prepared(name, settings, check):
     if name == "grpo":
         collector = group_collector(write_tiny_model(Path("tiny")))
         return collector.policy, next(collector.batches(0))
+    if dingen.POLICY_REGISTRY.get(name).medium == "images":
+        policy, source = image_feed(
+            type=name, **settings | ({"autoencoder": tiny_rae()} if "decoder" in settings else {})
+        )
+        return policy, next(iter(source.batches(0)))
     settings = settings | {"learn": {"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9}}
     family = relay_family(**settings.pop("env")) if "env" in settings else toy_family()
     policy = build_policy(name, family.spec, **settings)
