@@ -105,7 +105,8 @@ def test_copies_of_an_image_are_held_out_together():
             "\r\nb;two\r\n./more/b.png;three\r\n"
         },
         {
-            "metadata.jsonl": '{"file_name": "A.png", "text": "café, open"}\n{"file_name": "b.png", "text": ["two", "three"]}'
+            "metadata.jsonl": '{"file_name": "A.png", "text": "café, open"}\n'
+            '{"file_name": "b.png", "text": ["two", "three"]}'
         },
         {"captions.json": json.dumps({"A.png": "café, open", "more/b.png": ["two", "three"]})},
     ],

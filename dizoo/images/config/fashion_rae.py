@@ -3,10 +3,10 @@
 from easydict import EasyDict
 
 main_config = EasyDict(
-    dataset=dict(limit=20_000),
+    dataset=dict(limit=30_000),
     policy=dict(
-        autoencoder=dict(type="rae", noise=0.4),
-        decoder=dict(share=0.6, squared_weight=10.0),
+        autoencoder=dict(type="rae", noise=0.2),
+        decoder=dict(share=0.7, squared_weight=10.0),
         model=dict(type="ddt", layers=3),
         diffusion=dict(process=dict(times="logit_normal", shift=2.5), sampling_steps=20, guidance_weight=2.5),
         learn=dict(batch_size=64, learning_rate=2e-3, schedule="cosine", warmup_iter=100, max_grad_norm=1.0),
