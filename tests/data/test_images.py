@@ -101,7 +101,7 @@ def test_copies_of_an_image_are_held_out_together():
     [
         {"captions.csv": 'file_name,caption\nA.png,"café, open"\nmore/b.png,two\nmore/b.png,three'},
         {
-            "Captions.TXT": "Image;Text\r\nC:\\data\\a.PNG; cafe\u0301,  open "
+            "Captions.TXT": "File Name;Text\r\nC:\\data\\a.PNG; cafe\u0301,  open "
             "\r\nb;two\r\n./more/b.png;three\r\n"
         },
         {

@@ -65,14 +65,16 @@ def find_captions(folder: Path, files: Sequence[Path], table: Path | None) -> Ca
 
 
 def _from_table(table: Path, folder: Path, files: Sequence[Path]) -> Captions:
-    rows = [
-        (where, {name.strip().lower(): cell for name, cell in row.items()})
-        for where, row in read_rows(table, _FILE_COLUMNS)
-    ]
-    names, by_name = list(dict.fromkeys(name for _, row in rows for name in row)), _by_name(folder, files)
-    if len(rows) == 1 and any(_spelling(name) in by_name for name in names):
+    rows, by_name = (
+        read_rows(table, (*_FILE_COLUMNS, *_CAPTION_COLUMNS, *_CLASS_COLUMNS)),
+        _by_name(folder, files),
+    )
+    if len(rows) == 1 and any(_spelling(name) in by_name for name in rows[0][1]):
         rows = [(f"key '{name}'", {"file": name, "text": text}) for name, text in rows[0][1].items()]
-        names = ["file", "text"]
+    rows = [
+        (where, {"_".join(name.lower().split()): cell for name, cell in row.items()}) for where, row in rows
+    ]
+    names = list(dict.fromkeys(name for _, row in rows for name in row))
     of_file, of_text = (
         next((name for name in usual if name in names), None)
         for usual in (_FILE_COLUMNS, _CAPTION_COLUMNS + _CLASS_COLUMNS)

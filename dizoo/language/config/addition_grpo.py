@@ -15,8 +15,9 @@ main_config = EasyDict(
         ),
         max_prompt_tokens=40,
         max_new_tokens=4,
-        learn=dict(learning_rate=2e-5, schedule="linear", warmup_iter=10),
+        learn=dict(learning_rate=4e-5, schedule="linear", warmup_iter=10),
     ),
-    pipeline=dict(train_iter=160, log_freq=10, eval_freq=0, save_freq=80, keep_checkpoints=1),
+    collector=dict(group_size=16),
+    pipeline=dict(train_iter=180, log_freq=10, eval_freq=0, save_freq=90, keep_checkpoints=1),
 )
 create_config = EasyDict(env=dict(type="prompts"), dataset=dict(type="addition"), policy=dict(type="grpo"))
