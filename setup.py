@@ -59,7 +59,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["dingen", "dingen.*", "dizoo", "dizoo.*"]),
-    package_data={"dingen": ["py.typed"], "dizoo": ["*/actors/*.safetensors"]},
+    package_data={"dingen": ["py.typed", "cli/template/*.txt"], "dizoo": ["*/actors/*.safetensors"]},
     install_requires=CORE,
     extras_require=EXTRAS,
     entry_points={

@@ -17,7 +17,8 @@ from timing import median_seconds
 
 from dingen.config.overrides import parse_overrides
 from dingen.data.windows import Batch
-from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 from dingen.pipelines.learner import Learner
 from dingen.policies.dppo import DPPO

@@ -21,7 +21,8 @@ import numpy as np
 from tabulate import tabulate
 
 import dingen
-from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 
 _EPISODE = 500

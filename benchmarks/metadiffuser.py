@@ -19,7 +19,8 @@ from torch.utils.data import default_collate
 
 from dingen.config.overrides import parse_overrides
 from dingen.data.store import STEP_COLUMNS
-from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 from dingen.pipelines.learner import Learner
 

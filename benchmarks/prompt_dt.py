@@ -17,7 +17,8 @@ import dingen
 from dingen.config.overrides import parse_overrides
 from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
-from dingen.pipelines.assembly import Assembly, assemble, build_feed
+from dingen.pipelines.assembly import Assembly, assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 from dingen.pipelines.learner import Learner
 from dingen.policies.prompt_dt import PromptActor, PromptDT

@@ -28,12 +28,13 @@ _NAMES_BY_MODULE = {
     "envs.spec": ["Spec"],
     "errors": ["TrainingError", "UserError"],
     "evaluators.base": ["Evaluator"],
-    "evaluators.evaluation": ["Chart", "Evaluation", "Series"],
+    "evaluators.evaluation": ["Chart", "Evaluation", "Picture", "Series"],
     "models.base": ["Model", "VectorModel"],
     "models.denoiser": ["Denoiser"],
     "models.embedders": ["Embedded", "Embedder"],
     "models.image_denoisers": ["ImageDenoiser"],
     "pipelines.base": ["Job", "Pipeline"],
+    "pipelines.contract": ["check_policy"],
     "pipelines.launch": ["serial_pipeline"],
     "pipelines.loop": ["Hook", "Training"],
     "sources.base": ["Collector"],
@@ -91,12 +92,13 @@ if TYPE_CHECKING:
     from dingen.envs.spec import Spec
     from dingen.errors import TrainingError, UserError
     from dingen.evaluators.base import Evaluator
-    from dingen.evaluators.evaluation import Chart, Evaluation, Series
+    from dingen.evaluators.evaluation import Chart, Evaluation, Picture, Series
     from dingen.models.base import Model, VectorModel
     from dingen.models.denoiser import Denoiser
     from dingen.models.embedders import Embedded, Embedder
     from dingen.models.image_denoisers import ImageDenoiser
     from dingen.pipelines.base import Job, Pipeline
+    from dingen.pipelines.contract import check_policy
     from dingen.pipelines.launch import serial_pipeline
     from dingen.pipelines.loop import Hook, Training
     from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor

@@ -1,20 +1,11 @@
 """The `dingen` command. Each branch imports what it needs, so that help and mistakes are answered at once."""
 
-import logging
-import signal
-import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from dingen.errors import Interrupted, TrainingError, UserError
-
-_USER_ERROR = 2
-_FAILED = 1
-_SIGNALLED = 128
+from dingen.cli.messages import errors_as_messages, notices
+from dingen.errors import UserError
 
 _EXAMPLES = """\b
 Examples:
@@ -88,11 +79,11 @@ def main(
     context: click.Context, /, mode: str | None, query: str | None, entry: str | None, debug: bool, **run: Any
 ) -> None:
     """Decision making with generative models: train, evaluate and report from one config."""
-    context.with_resource(_notices())
+    context.with_resource(notices())
     context.obj = debug
     if context.invoked_subcommand:
         return
-    with _errors_as_messages(debug):
+    with errors_as_messages(debug):
         if query:
             from dingen.cli.query import show
 
@@ -133,7 +124,7 @@ _column_option = click.option(
 @click.pass_obj
 def info(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     """Describe the dataset at PATH: a file, a folder of files, a D4RL id or a Minari id."""
-    with _errors_as_messages(debug or root_debug):
+    with errors_as_messages(debug or root_debug):
         from dingen.cli.data import show_info
 
         show_info(**arguments)
@@ -151,7 +142,7 @@ def info(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 @click.pass_obj
 def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     """Write the dataset SRC to the new place DST."""
-    with _errors_as_messages(debug or root_debug):
+    with errors_as_messages(debug or root_debug):
         from dingen.cli.data import convert_dataset
 
         convert_dataset(**arguments)
@@ -170,7 +161,7 @@ def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 @click.pass_obj
 def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     """Compare the runs in these folders: mean, spread, and interquartile mean with its interval."""
-    with _errors_as_messages(debug or root_debug):
+    with errors_as_messages(debug or root_debug):
         from dingen.cli.report import show_report
 
         show_report(**arguments)
@@ -191,7 +182,7 @@ def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 @click.pass_obj
 def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     """Write the trained policy of RUN_DIR in a form that acts without dingen."""
-    with _errors_as_messages(debug or root_debug):
+    with errors_as_messages(debug or root_debug):
         from dingen.cli.export import export_run
 
         export_run(**arguments)
@@ -223,46 +214,19 @@ def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 @click.pass_obj
 def sample(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     """Draw images with the trained generator of RUN_DIR."""
-    with _errors_as_messages(debug or root_debug):
+    with errors_as_messages(debug or root_debug):
         from dingen.cli.sample import write_samples
 
         write_samples(**arguments)
 
 
-class _NoticeHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+@main.command()
+@click.argument("name")
+@_debug_option
+@click.pass_obj
+def new(root_debug: bool, /, debug: bool, name: str) -> None:
+    """Write a plugin package with a policy, a config and a test into the new folder NAME."""
+    with errors_as_messages(debug or root_debug):
+        from dingen.cli.new import write_plugin
 
-
-@contextmanager
-def _notices() -> Iterator[None]:
-    logger, handler = logging.getLogger("dingen"), _NoticeHandler()
-    level, propagate = logger.level, logger.propagate
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        logger.propagate = propagate
-
-
-@contextmanager
-def _errors_as_messages(debug: bool) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # click ends quietly when the reader of its output has gone.
-    except (UserError, TrainingError, OSError, KeyboardInterrupt) as error:
-        if debug:
-            traceback.print_exc()
-        if isinstance(error, KeyboardInterrupt):
-            # Of several ranks, only the first has something to say.
-            if str(error) or not isinstance(error, Interrupted):
-                click.echo(str(error) or "Stopped.", err=True)
-            sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(_USER_ERROR if isinstance(error, UserError) else _FAILED)
+        write_plugin(name)

@@ -1,19 +1,15 @@
 """Building a run's components from its config. Every check on them happens here, before any work."""
 
-import hashlib
-import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from dingen.cluster.world import ALONE, World
 from dingen.config.schema import RunConfig
-from dingen.config.validate import validate_section
-from dingen.data.dataset import Dataset, TrainingData, load_checked, load_logs
+from dingen.data.dataset import Dataset, load_checked, load_logs
 from dingen.data.images.store import ImageDataset
 from dingen.data.logs import LoggedTasks
 from dingen.data.prompts import PromptDataset
@@ -24,21 +20,15 @@ from dingen.errors import TrainingError, UserError
 from dingen.evaluators.base import Evaluator
 from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
-from dingen.pipelines.execution import Execution, choose_execution, data_fits
+from dingen.pipelines.execution import Execution, choose_execution
 from dingen.policies.base import Policy
-from dingen.policies.image_generator import ImageGenerator
 from dingen.registry import (
-    COLLECTOR_REGISTRY,
-    CONFIG_REGISTRY,
     DATASET_REGISTRY,
     ENV_REGISTRY,
     EVALUATOR_REGISTRY,
     POLICY_REGISTRY,
 )
-from dingen.rewards.image_task import ImageTask
 from dingen.rewards.prompt_task import PromptTask
-from dingen.sources.base import DatasetSource, Source
-from dingen.sources.images import ImageSource
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
@@ -49,8 +39,6 @@ _POLICY_FOR = {
     "episodes": "one that acts, such as bc",
 }
 _ENV_FOR = {"text": "prompts", "images": "images", "episodes": "a task family"}
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -179,57 +167,3 @@ def _set_up_torch(config: RunConfig, device: torch.device) -> None:
     reuse_freed_memory()
     if config.pipeline.threads:
         torch.set_num_threads(config.pipeline.threads)
-
-
-@dataclass(frozen=True)
-class Feed:
-    """What a run learns from."""
-
-    source: Source
-    tasks: list[int]
-    fingerprint: str
-    """Changes when the training data does."""
-
-
-def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
-    """Build the source of batches, which is given the training tasks alone."""
-    config, policy, family = assembly.config, assembly.policy, assembly.family
-    if policy.online:
-        if (
-            not isinstance(family, PromptTask)
-            and getattr(config.dataset, "path", None)
-            and config.policy.init_from not in CONFIG_REGISTRY.names()
-        ):
-            _log.warning(
-                "dataset.path is not learned from, since '%s' learns online. To pre-train on it, name a zoo "
-                "config in policy.init_from.",
-                config.policy.type,
-            )
-        settings: Any = config.collector or validate_section("collector", {"type": policy.default_collector})
-        tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
-        collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)
-        collector.join(assembly.execution.world)
-        return Feed(collector, tasks, family.fingerprint() if isinstance(family, PromptTask) else "")
-    if config.collector is not None:
-        raise UserError(
-            f"collector is set, but the policy '{config.policy.type}' learns from logged data. Remove it."
-        )
-    if isinstance(policy, ImageGenerator) and isinstance(family, ImageTask):
-        if family.training_images is None:
-            raise UserError(
-                f"dataset.type is '{config.dataset.type}', which holds no images. Set it to images."
-            )
-        return Feed(ImageSource(policy, family.training_images, fit_statistics), [0], family.fingerprint())
-    assert assembly.store is not None
-    further = [load_checked(assembly.dataset, quality) for quality in assembly.dataset.further_qualities()]
-    data = TrainingData.of(assembly.store, assembly.split.train, further)
-    if fit_statistics:
-        policy.fit_statistics(data)
-    digest = hashlib.sha256()
-    for store in (data.episodes, data.demonstrations):
-        for column in (store.task_ids, store.offsets, store.rewards):
-            digest.update(np.ascontiguousarray(column).data)
-    # Prompts are often the training episodes again, and so may be there twice.
-    size = sum(own.observations.nbytes + own.actions.nbytes for own in (data.episodes, data.demonstrations))
-    source = DatasetSource(policy, data, data_fits(config.pipeline, size, policy.device))
-    return Feed(source, data.episodes.tasks, digest.hexdigest())

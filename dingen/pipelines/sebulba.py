@@ -7,9 +7,10 @@ import torch
 from dingen.cluster.place import Place
 from dingen.cluster.world import ALONE
 from dingen.errors import UserError
-from dingen.pipelines.assembly import Assembly, Feed
+from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.base import Job
 from dingen.pipelines.distributed import DistributedPipeline
+from dingen.pipelines.feed import Feed
 from dingen.pipelines.workers import usable_cores
 from dingen.registry import COLLECTOR_REGISTRY, PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.run.result import Result

@@ -16,8 +16,9 @@ import torch
 from dingen.cluster.world import ALONE, World
 from dingen.envs.spec import Spec
 from dingen.errors import Interrupted, UserError
-from dingen.pipelines.assembly import Assembly, Feed, assemble, build_feed
+from dingen.pipelines.assembly import Assembly, assemble
 from dingen.pipelines.base import Job, Pipeline
+from dingen.pipelines.feed import Feed, build_feed
 from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
 from dingen.pipelines.pretraining import starting_checkpoint

@@ -15,7 +15,9 @@ from dingen.envs.family import Medium, Split, SplitName, TaskFamily
 from dingen.envs.spec import Spec
 from dingen.errors import UserError, suggest
 from dingen.registry import ENV_REGISTRY, REWARD_REGISTRY
-from dingen.rewards.base import FunctionReward, Responses, Reward, checked_scores, reward_section
+from dingen.rewards.base import Responses, Reward
+from dingen.rewards.checking import checked_scores
+from dingen.rewards.functions import FunctionReward, reward_section
 
 
 class Judgement(NamedTuple):

@@ -11,7 +11,9 @@ from dingen.config.base import Part
 from dingen.data.images.store import Images
 from dingen.data.prompts import Prompt
 from dingen.registry import REWARD_REGISTRY
-from dingen.rewards.base import FunctionReward, Responses, Reward, checked_scores, reward_section
+from dingen.rewards.base import Responses, Reward
+from dingen.rewards.checking import checked_scores
+from dingen.rewards.functions import FunctionReward, reward_section
 
 
 @REWARD_REGISTRY.register("win_rate")

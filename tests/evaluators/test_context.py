@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import dingen
-from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 from tests.support.files import pickled_episode, write_pickle, write_prompt_files
 from tests.support.toy import toy_config

@@ -1,16 +1,13 @@
 """The GPU path, for `make test-gpu`."""
 
 import statistics
-from pathlib import Path
 
 import pytest
 import torch
 
 import dingen
 from tests.support.files import metrics
-from tests.support.images import image_config
-from tests.support.language import language_config, write_tiny_model
-from tests.support.toy import toy_config
+from tests.support.policies import small_config
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 PLAIN = {
@@ -25,19 +22,8 @@ every_policy = pytest.mark.parametrize("name", dingen.POLICY_REGISTRY.names())
 
 
 def run(name, hooks=None, **pipeline):
-    config = toy_config() | {
-        "policy": {"type": name, "learn": {"ema_decay": 0.9, "schedule": "cosine"}},
-        "hooks": hooks,
-    }
-    if name == "dppo":
-        config["policy"]["init_from"] = dingen.serial_pipeline(
-            toy_config() | {"policy": {"type": "diffusion_bc"}}
-        ).run_dir
-    if dingen.POLICY_REGISTRY.get(name).medium == "images":
-        start = dingen.serial_pipeline(image_config()).run_dir
-        config = image_config(type=name, init_from=start) | {"hooks": hooks}
+    config = small_config(name) | {"hooks": hooks}
     if name == "grpo":
-        config = language_config(write_tiny_model(Path("tiny"))) | {"hooks": hooks}
         # It is exempt from these two, and would refuse them.
         pipeline = {key: value for key, value in pipeline.items() if key not in ("compile", "cuda_graphs")}
     config["pipeline"] |= PLAIN | pipeline

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 import dingen
-from dingen.pipelines.assembly import assemble, build_feed
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.feed import build_feed
 from dingen.pipelines.launch import plan
 
 CHARACTERS = "0123 .ab"

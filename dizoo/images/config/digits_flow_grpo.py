@@ -1,4 +1,4 @@
-"""Flow-GRPO teaches digits_flow to write in bold, while a classifier keeps the digits legible."""
+"""Flow-GRPO teaches digits_flow to write in bold, while the KL penalty keeps the digits legible."""
 
 from easydict import EasyDict
 
@@ -12,6 +12,7 @@ main_config = EasyDict(
         init_from="digits_flow",
         model=_PRETRAINED.model,
         diffusion=_PRETRAINED.diffusion,
+        kl_weight=0.2,
         learn=dict(batch_size=10, learning_rate=3e-4, schedule="linear"),
     ),
     pipeline=dict(train_iter=300, log_freq=10, eval_freq=100, save_freq=100),
