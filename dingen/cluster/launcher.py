@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 
+import torch
 from torch import distributed
 
 from dingen.cluster.place import HOSTED_BY_LAUNCHER
@@ -27,7 +28,14 @@ def run_ranks(command: Sequence[str], count: int) -> int:
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = distributed.TCPStore(
-        _LOOPBACK, port, None, True, wait_for_workers=False, master_listen_fd=listener.detach()
+        _LOOPBACK,
+        port,
+        None,
+        True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+        # Before that release, the libuv server refuses a socket that is handed to it.
+        use_libuv=torch.__version__ >= "2.8",
     )
     shared = {
         "MASTER_ADDR": _LOOPBACK,
