@@ -25,9 +25,16 @@ class OldGymEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         """Begin an episode."""
-        if seed is not None:
-            self._env.seed(seed % 2**32)
-        return self._env.reset(), {}
+        if seed is None:
+            return self._env.reset(), {}
+        # AntMaze's wrapper drops the seed, and its goal is drawn from NumPy's global generator.
+        getattr(self._env, "wrapped_env", self._env).seed(seed % 2**32)
+        outer_state = np.random.get_state()
+        np.random.seed(seed % 2**32)
+        try:
+            return self._env.reset(), {}
+        finally:
+            np.random.set_state(outer_state)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Take a step, and tell the time limit from a true end."""

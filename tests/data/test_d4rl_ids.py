@@ -187,3 +187,24 @@ def test_the_d4rl_packages_envs_are_used_where_it_imports(server, monkeypatch):
     env = OldGymEnv(OldHopper())
     env.reset(seed=0)
     assert [env.step(np.zeros(3))[2:4] for _ in range(3)] == [(False, False), (False, False), (False, True)]
+
+
+def test_a_seed_decides_an_ant_mazes_start_and_goal():
+    class OldAntMaze(OldHopper):
+        """As in d4rl: the wrapper's `seed` does nothing, and the goal comes from the global generator."""
+
+        def __init__(self):
+            self.rng = np.random.default_rng()
+            self.wrapped_env = SimpleNamespace(
+                seed=lambda seed: vars(self).update(rng=np.random.default_rng(seed))
+            )
+
+        def reset(self):
+            return np.array([self.rng.random(), np.random.uniform()])
+
+    first, again, other = (OldGymEnv(OldAntMaze()).reset(seed=seed)[0] for seed in (1, 1, 2))
+    assert (first == again).all()
+    assert (first != other).all()
+    before = np.random.get_state()
+    OldGymEnv(OldAntMaze()).reset(seed=3)
+    np.testing.assert_equal(np.random.get_state(), before)
