@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import gymnasium
 import h5py
 import minari
 import numpy as np
@@ -10,9 +11,12 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from minari.cli import app
 from minari.data_collector import EpisodeBuffer
+from typer.testing import CliRunner
 
 import dingen
+from dingen.data.load import suggested_env
 from tests.support.logs import assert_holds, episodes, flat, write
 
 KNOWN = episodes()
@@ -76,6 +80,26 @@ def test_minari_loads_what_dingen_writes(case):
             assert (theirs.terminations[-1], theirs.truncations[-1]) == (ours.terminated, not ours.terminated)
 
 
+def test_minari_lists_what_dingen_writes_or_a_warning_says_why_not(monkeypatch, caplog):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").absolute()))
+    store = dingen.load_dataset(write("a.npz", flat(KNOWN)))
+    for name, is_listed in (("mine/walk-v0", True), ("walk", False), ("a/walk-v0", False)):
+        caplog.clear()
+        dingen.save_dataset(store, Path("root", name), "minari")
+        assert (CliRunner().invoke(app, ["list", "local"]).exit_code == 0) == is_listed
+        assert ("cannot list" in caplog.text) != is_listed
+        Path("root", name).rename(name.replace("/", "_"))
+
+
+def test_an_env_whose_arguments_are_not_json_is_still_named(monkeypatch):
+    entry = gymnasium.envs.registration.EnvSpec("Odd-v0", "odd:Env", kwargs={"goal": np.ones(2)})
+    monkeypatch.setitem(gymnasium.registry, entry.id, entry)
+    store = dingen.load_dataset(write("a.npz", flat(KNOWN))).described(env_id=entry.id)
+    dingen.save_dataset(store, "odd", "minari")
+    assert minari.MinariDataset("odd/data").env_spec is None
+    assert suggested_env("odd")["id"] == entry.id
+
+
 def test_the_d4rl_layout_is_d4rls(cli):
     assert cli("data", "convert", write("a.csv", flat(KNOWN)), "out/b.hdf5", "--to", "d4rl").exit_code == 0
     with h5py.File("out/b.hdf5") as file:
@@ -114,6 +138,12 @@ class TestWhatMinariWrites:
         store, known = made_by_minari(storage, space, observe, monkeypatch)
         assert_holds(store, known)
         assert store.provenance.observation_parts == (("a", (1,)), ("b/0", (1, 1)), ("b/1", (1, 1)))
+
+    @pytest.mark.parametrize("space", [spaces.MultiBinary((2, 3)), spaces.MultiDiscrete(np.full((2, 3), 2))])
+    def test_grids_of_whole_numbers(self, storage, space, monkeypatch):
+        grid = np.eye(2, 3, dtype=space.dtype)
+        store, _ = made_by_minari(storage, space, lambda rows: np.stack([grid] * len(rows)), monkeypatch)
+        assert store.observations[0].tolist() == grid.tolist()
 
     def test_jpeg_images_and_discrete_actions(self, storage, monkeypatch):
         def observe(rows):

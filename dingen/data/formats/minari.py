@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,8 @@ from dingen.utils.extras import import_extra
 from dingen.utils.memory import check_fits
 
 _FLAGS = ("terminations", "truncations")
+
+_log = logging.getLogger(__name__)
 
 
 @FORMAT_REGISTRY.register("minari")
@@ -64,12 +67,19 @@ class Minari(Format):
         """Write it in HDF5. Under Minari's own folder, the rest of the path becomes its id."""
         place, root = path.resolve(), minari_root().resolve()
         name = place.relative_to(root).as_posix() if place.is_relative_to(root) else place.name
+        if place.is_relative_to(root) and not (is_minari_id(name) and name.rfind("/") != 1):
+            _log.warning(
+                "Minari cannot list its datasets while it has one named %s. End the name with a version, "
+                "such as -v0, and give any namespace two letters or more.",
+                name,
+            )
         write_minari(store, path, name if is_minari_id(name) else re.sub(r"[^\w/-]", "_", name) + "-v0")
 
     def environment(self, path: Path) -> dict[str, Any]:
         """Return the environment's id and the reference scores. Its entry point and options are not used."""
         metadata = _metadata(path)
         env_id = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}").get("id")
+        env_id = env_id or metadata.get(NOTES, {}).get("env_id")
         worst, best = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
         has_scores = worst is not None and best is not None and worst < best
         return {
@@ -150,13 +160,20 @@ def _decoded(value: Any, space: Mapping[str, Any], place: str) -> Any:
             keys = [f"_index_{i}" if f"_index_{i}" in value else str(i) for i in range(len(inner))]
             return tuple(_decoded(value[key], own, place) for key, own in zip(keys, inner, strict=True))
         return {key: _decoded(value[key], inner.get(key, {}), place) for key in value}
-    shape = tuple(space.get("shape", ()))
+    shape = _shape(space)
     if len(shape) < 2 or value.shape[1:] == shape:
         return value
     check_fits(place, 4 * len(value) * math.prod(shape))
     if space.get("dtype") == "uint8" and value.shape[1:] != (math.prod(shape),):
         return np.stack([_image(bytes(frame), shape) for frame in value[:]])
     return value[:].reshape(-1, *shape)
+
+
+def _shape(space: Mapping[str, Any]) -> tuple[int, ...]:
+    """Minari states a shape for a Box alone."""
+    if space.get("type") == "MultiBinary":
+        return tuple(np.atleast_1d(space["n"]).tolist())
+    return np.shape(space["nvec"]) if space.get("type") == "MultiDiscrete" else tuple(space.get("shape", ()))
 
 
 def _image(jpeg: bytes, shape: tuple[int, ...]) -> np.ndarray:

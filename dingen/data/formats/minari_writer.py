@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,10 @@ def write_minari(store: EpisodeStore, path: Path, dataset_id: str) -> None:
         with h5py.File(partial / "data" / HDF5_FILE, "w", track_order=True) as file:
             for number, episode in enumerate(store):
                 _write_episode(file.create_group(f"episode_{number}"), number, episode, store)
-        (partial / "data" / METADATA).write_text(json.dumps(_metadata(store, dataset_id)), encoding="utf-8")
+        # `minari list local` fails on a dataset that does not state its megabytes.
+        size = round((partial / "data" / HDF5_FILE).stat().st_size / 1e6, 1)
+        metadata = _metadata(store, dataset_id) | {"dataset_size": size}
+        (partial / "data" / METADATA).write_text(json.dumps(metadata), encoding="utf-8")
 
 
 def _write_episode(group: h5py.Group, number: int, episode: Episode, store: EpisodeStore) -> None:
@@ -80,7 +84,9 @@ def _metadata(store: EpisodeStore, dataset_id: str) -> dict[str, Any]:
     if provenance.env_id in gymnasium.registry and isinstance(
         gymnasium.spec(provenance.env_id).entry_point, str
     ):
-        metadata["env_spec"] = gymnasium.spec(provenance.env_id).to_json()
+        # An env may be registered with arguments that JSON cannot hold. The notes still name it.
+        with suppress(TypeError, ValueError):
+            metadata["env_spec"] = gymnasium.spec(provenance.env_id).to_json()
     if provenance.reference_scores:
         metadata["ref_min_score"], metadata["ref_max_score"] = provenance.reference_scores
     return metadata
