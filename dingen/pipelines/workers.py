@@ -3,13 +3,23 @@
 import logging
 import os
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from dingen.errors import UserError
 from dingen.utils.extras import import_extra
+
+# A Ray worker has the variables of whoever ran `ray start`. These say where a cell finds its inputs.
+_PASSED_ON = (
+    "D4RL_DATASET_DIR",
+    "MINARI_DATASETS_PATH",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "PYTHONPATH",
+)
 
 _log = logging.getLogger(__name__)
 
@@ -25,11 +35,15 @@ class Task(Protocol):
 
 
 def start_process(
-    command: Sequence[str], log: Path, threads: int, folder: str | None = None
+    command: Sequence[str],
+    log: Path,
+    threads: int,
+    folder: str | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
     """Start a command, adding its output to `log`."""
     with log.open("ab") as file:
-        env = {**os.environ, "OMP_NUM_THREADS": str(threads)}
+        env = {**os.environ, **(variables or {}), "OMP_NUM_THREADS": str(threads)}
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, cwd=folder
         )
@@ -44,6 +58,10 @@ class RayCluster:
     """Starts commands on a cluster whose nodes share this one's file system and Python environment."""
 
     def __init__(self, address: str, threads: int, gpus: float) -> None:
+        if gpus > 1 and gpus % 1:
+            raise UserError(
+                f"gpus is {gpus:g}, but Ray shares out only one GPU. Above 1, give a whole number."
+            )
         self._ray = ray = import_extra("ray", "ray", "A benchmark with `ray` set")
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
@@ -62,7 +80,13 @@ class RayCluster:
 
     def start(self, command: Sequence[str], log: Path) -> Task:
         """Queue a command. Ray starts it when a node has room."""
-        return _RayTask(self._ray, self._run(command, os.path.abspath(log), self._threads, os.getcwd()), log)
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _PASSED_ON or name.startswith("DINGEN_")
+        }
+        reference = self._run(command, os.path.abspath(log), self._threads, os.getcwd(), variables)
+        return _RayTask(self._ray, reference, log)
 
     def close(self) -> None:
         """Leave the cluster."""
@@ -87,8 +111,10 @@ class _RayTask:
         self._ray.cancel(self._reference)
 
 
-def _run_to_the_end(command: Sequence[str], log: str, threads: int, folder: str) -> int:
-    process = start_process(command, Path(log), threads, folder)
+def _run_to_the_end(
+    command: Sequence[str], log: str, threads: int, folder: str, variables: Mapping[str, str]
+) -> int:
+    process = start_process(command, Path(log), threads, folder, variables)
     try:
         while True:
             # Ray's cancellation arrives only between Python's instructions, not within one long wait.

@@ -7,10 +7,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 
+import dingen
 from dingen.pipelines.benchmark import Benchmark
+from dingen.pipelines.workers import RayCluster
 from tests.support.files import snapshot, stored_result
 
 CONFIG = """
@@ -147,3 +150,27 @@ def test_cells_run_on_a_ray_cluster(repository):
     assert "1 of 2 cells failed" in outcome.stderr, outcome.stderr
     assert json.loads(outcome.stdout.splitlines()[-1]) == {"status": 1, "jobs": 2}
     assert [stored_result(path.parent)["seed"] for path in Path().glob("runs/grid/*/*/*/result.json")] == [0]
+
+
+@pytest.fixture
+def ray_stand_in(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", ray := MagicMock())
+    return ray
+
+
+def test_a_ray_cell_looks_for_data_where_the_benchmark_does(ray_stand_in, monkeypatch):
+    names = ["D4RL_DATASET_DIR", "DINGEN_D4RL_URL", "UNRELATED"]
+    for name in names:
+        monkeypatch.setenv(name, "set")
+    code = f"import os; print(*map(os.environ.get, {names}))"
+    RayCluster("auto", 1, 0).start([sys.executable, "-c", code], Path("log"))
+    for name in names:
+        monkeypatch.delenv(name)
+    decorator = ray_stand_in.remote.return_value
+    assert decorator.call_args.args[0](*decorator.return_value.remote.call_args.args) == 0
+    assert Path("log").read_text().split() == ["set", "set", "None"]
+
+
+def test_a_fraction_of_several_gpus_is_refused(ray_stand_in):
+    with pytest.raises(dingen.UserError, match="give a whole number"):
+        RayCluster("auto", 1, 1.5)
