@@ -77,6 +77,8 @@ class CausalLM(Model):
         # transformers is renaming this argument, model by model.
         is_renamed = "cache" in inspect.signature(self.plain.base_model.forward).parameters
         self._cache_name = "cache" if is_renamed else "past_key_values"
+        # A model that also takes images keeps its language model's settings a level down.
+        self._text_settings = self.plain.config.get_text_config()
         self._check_logits()
 
     @property
@@ -97,11 +99,11 @@ class CausalLM(Model):
             use_cache=True,
             **{self._cache_name: cache},
         )
-        return outputs.last_hidden_state, outputs.past_key_values
+        return outputs.last_hidden_state, outputs["cache" if "cache" in outputs else "past_key_values"]
 
     def logits(self, states: Tensor) -> Tensor:
         """Map states [..., E] to logits [..., V] in float32."""
-        logits, settings = self.plain.get_output_embeddings()(states).float(), self.plain.config
+        logits, settings = self.plain.get_output_embeddings()(states).float(), self._text_settings
         scale = (getattr(settings, "logit_scale", None) or 1) / (
             getattr(settings, "logits_scaling", None) or 1
         )

@@ -22,7 +22,8 @@ class FrozenVision(Frozen):
         if class_name == "AutoModel":
             # Of a model for images and text, only the first tower is wanted.
             network = getattr(network, "vision_model", network)
-            if network.main_input_name != "pixel_values":
+            # In early releases of transformers 5, CLIP's tower is a plain module that names no input.
+            if getattr(network, "main_input_name", "pixel_values") != "pixel_values":
                 raise UserError(f"{source.name} takes no images. Set {source.key} to a vision model.")
         super().__init__(network, source)
         self.settings = settings = source.image_settings()

@@ -3,7 +3,11 @@ import pytest
 import torch
 
 import dingen
+from dingen.models.causal_lm import CausalLM
+from dingen.models.pretrained import Pretrained
+from dingen.models.vision import FrozenVision
 from tests.support.images import CLIP_TEXT, LAYERS, T5, TOKENS, tiny_t5, write_network, write_tokenizer
+from tests.support.language import write_tiny_model
 
 
 def embedder(kind, classes=(), **settings):
@@ -95,3 +99,30 @@ def test_a_faulty_file_of_embeddings_is_explained(arrays, message):
     np.savez("stored.npz", **arrays)
     with pytest.raises(dingen.UserError, match=message):
         embedder("precomputed", path="stored.npz")
+
+
+def test_a_language_models_cache_is_read_without_a_deprecation_warning(monkeypatch):
+    name, warnings = write_tiny_model("model"), []
+    monkeypatch.setattr("logging.Logger.warning_once", lambda _, text, *others: warnings.append(text))
+    CausalLM(CausalLM.Config(type="causal_lm", name=name))
+    assert warnings == []
+
+
+def test_the_logit_cap_of_a_model_that_also_takes_images_is_followed():
+    import transformers
+
+    if not hasattr(transformers, "Gemma4Config"):
+        pytest.skip("needs a transformers that has Gemma 4")
+    text = {"vocab_size": 10, "vocab_size_per_layer_input": 10, "hidden_size_per_layer_input": 4}
+    text |= {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "initializer_range": 0.5}
+    config = transformers.Gemma4Config(text_config=text | {"final_logit_softcapping": 0.5})
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(write_tiny_model("model"))
+    model = CausalLM(CausalLM.Config(type="causal_lm", name="model"))
+    assert model.logits(torch.full((1, 32), 100.0)).abs().max() == 0.5
+
+
+def test_a_vision_tower_that_is_a_plain_module_is_accepted(monkeypatch):
+    clip = torch.nn.ModuleDict({"vision_model": torch.nn.Linear(1, 1)})
+    monkeypatch.setattr(Pretrained, "network", lambda *_, **__: clip)
+    monkeypatch.setattr(Pretrained, "image_settings", lambda _: {})
+    assert FrozenVision(Pretrained("clip", "key", "encoder")).network is clip.vision_model
