@@ -26,12 +26,12 @@ CORE = [
     "tqdm>=4.66",
 ]
 EXTRAS = {
-    "bench": ["transformers>=4.50"],
+    "bench": ["transformers>=5"],
     "d4rl": ["d4rl>=1.1"],
-    "images": ["scikit-learn>=1.4", "transformers>=5"],
+    "images": ["scikit-learn>=1.4", "transformers>=5.6"],
     "llm": ["peft>=0.18", "transformers>=5"],
     "metaworld": ["metaworld>=3.1"],
-    "minari": ["minari>=0.5", "pyarrow>=15"],
+    "minari": ["minari[hf]>=0.5.4", "pyarrow>=15"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
     "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.3"],
     "parquet": ["pyarrow>=15"],

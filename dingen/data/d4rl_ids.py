@@ -63,9 +63,16 @@ class D4RLDataset:
         return Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser() / self.file_name
 
 
+# In D4RL's data the ant's contact forces are all zero, and the walker's feet differ in friction.
+_LIKE_THE_OLD_SIMULATOR = {
+    "ant": {"use_contact_forces": True, "contact_force_range": [0, 0]},
+    "walker2d": {"xml_file": "walker2d.xml"},
+}
+
+
 def _runners() -> Iterator[tuple[str, D4RLDataset]]:
     for robot, (env_id, scores) in _RUNNERS.items():
-        env: Any = env_id, {"use_contact_forces": True} if robot == "ant" else {}
+        env: Any = env_id, _LIKE_THE_OLD_SIMULATOR.get(robot, {})
         for quality in ("random", "medium", "expert", "medium-replay", "medium-expert", "full-replay"):
             stem = f"{robot}_{quality.replace('-', '_')}"
             for version in ("v1", "v2"):

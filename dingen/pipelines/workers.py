@@ -77,10 +77,12 @@ class RayCluster:
             )
         self._run: Callable[..., Any] = ray.remote(num_cpus=threads, num_gpus=gpus)(_run_to_the_end).remote
         self._threads = threads
+        # Ray shows every GPU to a task that has reserved none.
+        self._hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
 
     def start(self, command: Sequence[str], log: Path) -> Task:
         """Queue a command. Ray starts it when a node has room."""
-        variables = {
+        variables = self._hidden | {
             name: value
             for name, value in os.environ.items()
             if name in _PASSED_ON or name.startswith("DINGEN_")

@@ -5,6 +5,7 @@ import pytest
 
 import dingen
 from dingen.config.load import load_config
+from dingen.config.validate import validate_config
 from dingen.data.generate import Order, behaviour_data, behaviour_rollouts
 from tests.support.files import metrics
 from tests.support.zoo import CONFIGS, family
@@ -16,8 +17,25 @@ LITTLE_DATA = {
 }
 
 
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_zoo_config_is_valid(name):
+    assert validate_config(load_config(name)).exp_name == name
+
+
+def quick_for_one_of_each_recipe(name):
+    is_quick = name.startswith(
+        ("cheetah_vel_", "point_robot_", "pendulum_", "lbf_5x5", "hopper_diffuser", "ml1_reach_prompt")
+    )
+    return pytest.param(name, marks=() if is_quick and "_paper" not in name else pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    "name", [name for name in CONFIGS if load_config(name)["env"]["type"] not in ("prompts", "images")]
+    "name",
+    [
+        quick_for_one_of_each_recipe(name)
+        for name in CONFIGS
+        if load_config(name)["env"]["type"] not in ("prompts", "images")
+    ],
 )
 def test_every_zoo_config_runs(name, monkeypatch):
     """Two tasks, short episodes and no report keep this quick."""

@@ -3,9 +3,17 @@
 from pathlib import Path
 
 import dingen
+from dingen.pipelines.assembly import assemble
+from dingen.pipelines.launch import plan
 from tests.support.images import image_config, tiny_rae
 from tests.support.language import language_config, write_tiny_model
 from tests.support.toy import toy_config
+
+
+def weights_of(name):
+    (job,) = plan("serial_pipeline", small_config(name), [], {}, None, False)
+    weights = assemble(job.config, to_train=False).policy.state_dict()
+    return " ".join(f"{key}{list(weights[key].shape)}".replace(" ", "") for key in sorted(weights))
 
 
 def small_config(name, **settings):
