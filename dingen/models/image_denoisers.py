@@ -17,6 +17,7 @@ from dingen.models.transformer import Modulation, TransformerConfig, modulated
 from dingen.registry import MODEL_REGISTRY
 
 _USUAL_GRID_SIDE = 8
+_MOST_COLOURS = 3
 
 
 class ImageDenoiser(Model):
@@ -69,8 +70,8 @@ class DiT(ImageDenoiser):
         """Settings of `dit`."""
 
         patch: int | None = Field(None, ge=1)
-        """The side of the square that one token covers. By default 1 for an encoder's latents, and for pixels
-        the least from 2 that gives at most 8 by 8 tokens."""
+        """The side of the square that one token covers. By default 1 for an encoder's latents. For pixels it
+        is what gives 8 by 8 tokens, from 2 up, halved until a patch has no more numbers than the width."""
         width: int = Field(128, ge=1)
         """The size of a token. To predict a velocity or the noise, it must be at least that of a patch."""
         layers: int = Field(4, ge=1)
@@ -82,8 +83,7 @@ class DiT(ImageDenoiser):
 
     def __init__(self, config: Config, shape: tuple[int, ...], null: Embedded) -> None:
         super().__init__()
-        usual = max(-(-max(shape[1:]) // _USUAL_GRID_SIDE), 2) if shape[0] <= 3 else 1
-        self.patches, width = Patches(shape, config.patch or usual), config.width
+        self.patches, width = Patches(shape, config.patch or _usual_patch(shape, config.width)), config.width
         self.input = Linear(self.patches.size, width)
         self.positions = grid_positions(self.patches.grid, width)
         self.time = TimeEmbedding(width, width)
@@ -99,6 +99,11 @@ class DiT(ImageDenoiser):
         tokens = self.through_trunk(self.input(patches) + self.positions, signal, condition)
         return self.patches.join(self.through_head(tokens, signal, patches, time))
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a patch has more numbers than the tokens that it is predicted from."""
+        return self.output.linear.in_features < self.patches.size
+
     def through_trunk(self, tokens: Tensor, signal: Tensor, condition: Embedded) -> Tensor:
         """Run the blocks."""
         return self.trunk(tokens, signal)
@@ -106,6 +111,15 @@ class DiT(ImageDenoiser):
     def through_head(self, tokens: Tensor, signal: Tensor, patches: Tensor, time: Tensor) -> Tensor:
         """Turn the trunk's tokens into patches."""
         return self.output(tokens, signal)
+
+
+def _usual_patch(shape: tuple[int, ...], width: int) -> int:
+    if shape[0] > _MOST_COLOURS:
+        return 1
+    side = max(-(-max(shape[1:]) // _USUAL_GRID_SIDE), 2)
+    while side > 1 and shape[0] * side**2 > width:
+        side //= 2
+    return side
 
 
 def _summary(condition: Embedded) -> Tensor:

@@ -46,6 +46,10 @@ class CollectPipeline(Pipeline):
         """Make the episodes and write them in dingen's own format."""
         started, config, path = time.perf_counter(), job.config, _destination(job)
         family: TaskFamily = ENV_REGISTRY.build(config.env)
+        if family.medium != "episodes":
+            raise UserError(
+                f"The env '{config.env.type}' has no episodes to collect. Name a task family in env.type."
+            )
         if isinstance(family, LoggedTasks):
             raise family.no_simulator("nothing can be collected. Name a task family in env.type.")
         settings = config.dataset

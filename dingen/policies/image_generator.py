@@ -1,5 +1,6 @@
 """A flow or diffusion model of images, in pixels or in an RAE's latent space (Zheng et al., 2025)."""
 
+import logging
 from functools import partial
 from typing import Self
 
@@ -16,6 +17,8 @@ from dingen.policies.decoder_losses import DecoderConfig, DecoderLosses
 from dingen.policies.image_policy import ImagePolicy
 from dingen.policies.updates import Loss, Stage, Update
 from dingen.registry import POLICY_REGISTRY
+
+_log = logging.getLogger(__name__)
 
 
 @POLICY_REGISTRY.register("image_generator")
@@ -50,6 +53,14 @@ class ImageGenerator(ImagePolicy):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
+        if (
+            getattr(self.denoiser, "is_narrow", False)
+            and self.diffusion.process.config.prediction != "sample"
+        ):
+            _log.warning(
+                "policy.model is narrower than a token of its input, so it cannot remove all of the noise. "
+                "Set its type to ddt with no head_width, or raise its width."
+            )
         if isinstance(self.autoencoder, RAE):
             self.decoder_losses = DecoderLosses(config.decoder, spec.observation_shape)
             if config.decoder.adversarial_weight:

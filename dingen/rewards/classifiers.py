@@ -14,6 +14,7 @@ from dingen.errors import UserError, nearest
 from dingen.models.convolutions import convolutions
 from dingen.models.pretrained import Pretrained
 from dingen.models.vision import FrozenVision
+from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 from dingen.utils.text import printable
 
@@ -67,6 +68,7 @@ def _fit(network: nn.Module, images: Images, generator: torch.Generator, device:
     steps = min(max(_EPOCHS * len(images) // _BATCH, _LEAST_STEPS), _MOST_STEPS)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _PEAK_RATE, total_steps=steps)
+    bar = progress_bar("Classifier", steps)
     for chosen in torch.randint(len(images), (steps, _BATCH), generator=generator).numpy():
         pixels, labels = (
             torch.from_numpy(own).to(device) for own in (images[chosen], images.text_ids[chosen])
@@ -75,6 +77,8 @@ def _fit(network: nn.Module, images: Images, generator: torch.Generator, device:
         nn.functional.cross_entropy(network(pixels / 255), labels).backward()
         optimiser.step()
         schedule.step()
+        bar.update()
+    bar.close()
 
 
 class PretrainedClassifier(FrozenVision):

@@ -204,6 +204,16 @@ def test_a_mistake_is_named_before_any_folder_is_made(overrides, message):
     assert not Path("run").exists()
 
 
+def test_the_usual_patch_fits_the_width_and_a_network_that_is_too_narrow_is_warned_of(caplog):
+    colour = {"dataset": {"size": 12, "channels": 3}}
+    assert image_feed(colour)[0].denoiser.patches.side == 2
+    assert image_feed(colour, model={"width": 8})[0].denoiser.patches.side == 1
+    image_feed(model={"type": "ddt", "patch": 8})
+    assert "narrower" not in caplog.text
+    image_feed(model={"patch": 8})
+    assert "narrower" in caplog.text
+
+
 def test_captions_need_a_text_embedder_and_are_scored_by_distance():
     for file in write_bars().rglob("*.png"):
         file.with_suffix(".txt").write_text(f"a {file.parent.name} bar {file.stem}")
