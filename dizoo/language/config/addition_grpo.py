@@ -18,6 +18,6 @@ main_config = EasyDict(
         learn=dict(learning_rate=4e-5, schedule="linear", warmup_iter=10),
     ),
     collector=dict(group_size=16),
-    pipeline=dict(train_iter=180, log_freq=10, eval_freq=0, save_freq=90, keep_checkpoints=1),
+    pipeline=dict(train_iter=260, log_freq=10, eval_freq=0, save_freq=130, keep_checkpoints=1),
 )
 create_config = EasyDict(env=dict(type="prompts"), dataset=dict(type="addition"), policy=dict(type="grpo"))
