@@ -16,6 +16,7 @@ from dingen.data.prompts import Prompt
 from dingen.errors import UserError
 from dingen.models.base import Model
 from dingen.models.pretrained import HubName, Pretrained, quiet
+from dingen.models.token_tree import MOST_NODES, TokenTree, token_tree
 from dingen.registry import MODEL_REGISTRY
 from dingen.utils.extras import import_extra
 
@@ -80,6 +81,7 @@ class CausalLM(Model):
         # A model that also takes images keeps its language model's settings a level down.
         self._text_settings = self.plain.config.get_text_config()
         self._check_logits()
+        self.most_tree_nodes = self._most_tree_nodes()
 
     @property
     def plain(self) -> Any:
@@ -100,6 +102,16 @@ class CausalLM(Model):
             **{self._cache_name: cache},
         )
         return outputs.last_hidden_state, outputs["cache" if "cache" in outputs else "past_key_values"]
+
+    def tree_states(self, tree: TokenTree) -> Tensor:
+        """Return the states [N, E] of a tree that has at most `most_tree_nodes`."""
+        mask = torch.where(tree.sees, 0.0, torch.finfo(torch.float32).min)
+        return self.plain.base_model(
+            input_ids=tree.ids[None],
+            attention_mask=mask[None, None],
+            position_ids=tree.sees.sum(1)[None] - 1,
+            use_cache=False,
+        ).last_hidden_state[0]
 
     def logits(self, states: Tensor) -> Tensor:
         """Map states [..., E] to logits [..., V] in float32."""
@@ -130,6 +142,23 @@ class CausalLM(Model):
                 "whose cache or output layer dingen cannot "
                 "follow. Choose a decoder-only transformer, such as Llama, Gemma or GPT-2."
             ) from error
+
+    @torch.no_grad()
+    def _most_tree_nodes(self) -> int:
+        """Return 0 for a model in which one branch disturbs another, as through a convolution or ALiBi."""
+        if self.config.dtype != "float32":
+            # Its rounding would hide that.
+            return 0
+        tree = token_tree([[1, 0, 0, 0], [1, 2, 3]], MOST_NODES, torch.device("cpu"))
+        assert tree is not None
+        expected = self.plain.base_model(input_ids=torch.tensor([[1, 2, 3]])).last_hidden_state[0]
+        try:
+            torch.testing.assert_close(self.tree_states(tree)[tree.paths[1]], expected, rtol=1e-4, atol=1e-4)
+        except Exception:
+            return 0
+        # These count along the nodes and not along a branch, so each has to span the whole tree.
+        spans = ("max_position_embeddings", "sliding_window", "window_size", "attention_chunk_size")
+        return min(MOST_NODES, *(getattr(self._text_settings, span, None) or MOST_NODES for span in spans))
 
     def encode(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """Return each prompt's tokens, up to where the response is to begin."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from dingen.models.causal_lm import CausalLM
+from dingen.models.token_tree import token_tree
 
 # 64 MB of float32.
 LOGITS_AT_ONCE = 1 << 24
@@ -51,7 +52,7 @@ def sample_responses(
     for place in range(length):
         states, cache = model.hidden_states(tokens, mask, cache)
         table = (model.logits(states[:, -1]) / temperature).log_softmax(-1)
-        chosen = _pick(table, rows, draws[running, place])
+        chosen = _pick(table, rows, running % size, draws[running, place])
         ids[running, place], log_probs[running, place] = chosen, table[rows, chosen]
         goes_on = ~torch.isin(chosen, stop_tokens)
         if place == length - 1 or not goes_on.any():
@@ -66,18 +67,51 @@ def sample_responses(
     return Tokens(ids.clamp(min=0), ids >= 0), log_probs.view_as(uniforms)
 
 
-def _pick(log_probs: Tensor, rows: Tensor, uniforms: Tensor) -> Tensor:
+def _pick(log_probs: Tensor, rows: Tensor, members: Tensor, uniforms: Tensor) -> Tensor:
     """Invert each row's distribution function. Double precision keeps the rarest tokens' chances."""
-    bounds = log_probs.exp().cumsum(-1, dtype=torch.float64)[rows]
-    drawn = torch.searchsorted(bounds, uniforms[:, None].clamp(min=0) * bounds[:, -1:], right=True)[:, 0]
+    bounds = log_probs.exp().cumsum(-1, dtype=torch.float64)
+    # The members of a group that share a row search it side by side, which spares a copy of it for each.
+    sought = bounds.new_zeros(len(bounds), int(members.max()) + 1)
+    sought[rows, members] = uniforms.clamp(min=0) * bounds[rows, -1]
+    drawn = torch.searchsorted(bounds, sought, right=True)[rows, members]
     return torch.where(uniforms < 0, log_probs.argmax(-1)[rows], drawn.clamp(max=log_probs.shape[1] - 1))
 
 
 def score_responses(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
     """Return the log-probabilities [P, G, R] of the responses' tokens, and 0 on padding.
 
-    The prompts' keys and values stay in the graph, so the gradient is that of the plain computation.
+    Whatever is shared stays in the graph, so the gradient is that of the plain computation.
     """
+    in_one_pass = _score_as_tree(model, prompts, responses, temperature)
+    return (
+        _score_after_prompts(model, prompts, responses, temperature) if in_one_pass is None else in_one_pass
+    )
+
+
+def _score_as_tree(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor | None:
+    """Share every common beginning, if the model can take so large a tree."""
+    size, device = responses.ids.shape[1], prompts.ids.device
+    asked, answered = _rows(prompts), _rows(Tokens(*(own.flatten(0, 1) for own in responses)))
+    # No state is needed at a response's last token.
+    sequences = (asked[index // size] + row[:-1] for index, row in enumerate(answered))
+    if not any(answered) or (tree := token_tree(sequences, model.most_tree_nodes, device)) is None:
+        return None
+    steps = [
+        step
+        for path, row in zip(tree.paths, answered, strict=True)
+        for step in zip(path[len(path) - len(row) :], row, strict=True)
+    ]
+    distinct, copies = torch.tensor(steps, device=device).unique(dim=0, return_inverse=True)
+    found = _token_log_probs(model, model.tree_states(tree)[distinct[:, 0]], distinct[:, 1], temperature)
+    return found.new_zeros(responses.mask.shape).masked_scatter(responses.mask, found[copies])
+
+
+def _rows(tokens: Tokens) -> list[list[int]]:
+    return [[own for own in row if own >= 0] for row in tokens.ids.masked_fill(~tokens.mask, -1).tolist()]
+
+
+def _score_after_prompts(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
+    """Pass each prompt once, and then each distinct response after its keys and values."""
     prompts, (count, size, length) = _trimmed(prompts), responses.ids.shape
     owners = torch.arange(count, device=prompts.ids.device).repeat_interleave(size)
     marked = responses.ids.masked_fill(~responses.mask, -1).flatten(0, 1)

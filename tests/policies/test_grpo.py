@@ -10,6 +10,7 @@ import torch
 
 import dingen
 from dingen.evaluators.answers import pass_at
+from dingen.models.token_tree import token_tree
 from dingen.pipelines.execution import Execution
 from dingen.pipelines.gradients import Gradients
 from tests.support.files import metrics, same_weights
@@ -32,16 +33,19 @@ def plain_log_probs(policy, batch):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "settings"),
+    ("architecture", "settings", "as_tree"),
     [
-        ("llama", {"attention_dropout": 0.5}),
-        ("gpt2", {}),
-        ("gemma2", {"final_logit_softcapping": 0.5, "sliding_window": 3}),
-        ("granite", {"logits_scaling": 0.5}),
+        ("llama", {"attention_dropout": 0.5}, True),
+        ("llama", {"max_position_embeddings": 20}, False),
+        ("gpt2", {}, True),
+        ("gemma2", {"final_logit_softcapping": 0.5}, True),
+        ("gemma2", {"sliding_window": 3}, False),
+        ("granite", {"logits_scaling": 0.5}, True),
+        ("mpt", {}, False),
     ],
 )
 def test_generation_training_and_the_plain_computation_agree_in_log_probs_and_gradient(
-    architecture, settings, tmp_path, monkeypatch
+    architecture, settings, as_tree, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("dingen.models.decoding.LOGITS_AT_ONCE", 70)
     model = write_tiny_model(tmp_path / "model", architecture, **settings)
@@ -49,6 +53,7 @@ def test_generation_training_and_the_plain_computation_agree_in_log_probs_and_gr
     policy, (batch,) = collector.policy.train(), collector.batches(0)
     assert len(batch["prompt_mask"].sum(1).unique()) > 1 < len(batch["mask"].sum(2).unique())
     assert len(batch["ids"].flatten(0, 1)) > sum(len(group.unique(dim=0)) for group in batch["ids"])
+    monkeypatch.setattr(policy.model, "hidden_states" if as_tree else "tree_states", None)
     ours, plain, weights = (
         policy.log_probs(batch),
         plain_log_probs(policy, batch),
@@ -59,6 +64,14 @@ def test_generation_training_and_the_plain_computation_agree_in_log_probs_and_gr
         torch.autograd.grad((own * weights).sum(), list(policy.parameters())) for own in (ours, plain)
     )
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+def test_a_tree_holds_each_shared_beginning_once():
+    sequences, cpu = [[5, 6, 7], [5, 8], [5, 6], [6]], torch.device("cpu")
+    tree = token_tree(sequences, 5, cpu)
+    assert (tree.ids.tolist(), tree.paths) == ([5, 6, 7, 8, 6], [[0, 1, 2], [0, 3], [0, 1], [4]])
+    assert [row.nonzero().flatten().tolist() for row in tree.sees] == [[0], [0, 1], [0, 1, 2], [0, 3], [4]]
+    assert token_tree(sequences, 4, cpu) is None
 
 
 def test_the_gradient_keeps_no_logits_of_the_whole_batch(tmp_path, monkeypatch):
