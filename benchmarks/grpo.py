@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 import torch
-from peers import BLOCKS, TakeTurns, ask, peer_python
+from peers import BLOCKS, TakeTurns, ask, block_of, peer_python
 from tabulate import tabulate
 
 import dingen
@@ -44,7 +44,7 @@ class StartPeer(dingen.Hook):
             "answers": [prompt.answer for prompt in prompts],
             "group_size": source.config.group_size,
             "updates": training.total_iter,
-            "block": training.total_iter // BLOCKS,
+            "block": block_of(training),
             "threads": torch.get_num_threads(),
             "on_cpu": training.policy.device.type == "cpu",
         }
@@ -61,7 +61,7 @@ class StartPeer(dingen.Hook):
 
 @click.command(help=__doc__)
 @click.option("--json", "as_json", is_flag=True, help="End with a line of JSON: the speed-up.")
-@click.option("--updates", default=20, type=click.IntRange(BLOCKS), help="Updates on each side.")
+@click.option("--updates", default=10, type=click.IntRange(2), help="Updates on each side.")
 @click.option("--threads", default=torch.get_num_threads(), type=click.IntRange(1))
 @click.option("--checkpointing", is_flag=True, help="Let TRL save memory by computing activations twice.")
 @click.option("-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change addition_grpo.")
@@ -76,8 +76,9 @@ def main(
         str(Path(__file__).absolute().with_name("grpo_trl.py")),
         str(int(checkpointing)),
     ]
+    turns = min(updates, BLOCKS)
     overrides = {
-        "pipeline": {"threads": threads, "save_freq": 0, "train_iter": updates // BLOCKS * BLOCKS},
+        "pipeline": {"threads": threads, "save_freq": 0, "train_iter": updates // turns * turns},
         "evaluator": {"prompts": 1, "samples": 0},
         "hooks": {"start_peer": {}, "take_turns": {}},
     } | parse_overrides(assignments)
@@ -87,7 +88,7 @@ def main(
         with TakeTurns.peer as process:
             peaks = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, ask(process)
     # The total time and no median, since ours varies with the groups that carry a signal.
-    samples = result.env_step * (BLOCKS - 1) / BLOCKS
+    samples = result.env_step * (turns - 1) / turns
     speeds = [samples / sum(side) for side in zip(*TakeTurns.seconds, strict=True)]
     unit = 1e9 if sys.platform == "darwin" else 1e9 / 1024
     rows = zip(("dingen", "TRL"), speeds, (peak / unit for peak in peaks), strict=True)

@@ -16,6 +16,11 @@ from dingen.utils.files import cache_folder
 BLOCKS = 10
 
 
+def block_of(training: dingen.Training) -> int:
+    """Return the number of updates in one turn."""
+    return max(training.total_iter // BLOCKS, 1)
+
+
 @dingen.HOOK_REGISTRY.register("take_turns")
 class TakeTurns(dingen.Hook):
     """After each block of our updates, lets the peer do as many, and records both times."""
@@ -26,7 +31,7 @@ class TakeTurns(dingen.Hook):
 
     def after_step(self, training: dingen.Training) -> None:
         """Hand over. The first block warms both up, and the clock starts after it."""
-        if training.train_iter % (training.total_iter // BLOCKS) == 0:
+        if training.train_iter % block_of(training) == 0:
             ours, theirs = time.perf_counter() - self._started, ask(self.peer)
             if self._started:
                 self.seconds.append((ours, theirs))

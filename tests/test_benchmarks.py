@@ -37,6 +37,14 @@ def test_the_offline_benchmark_installs_its_peer_and_ends_with_its_ratios(python
     assert list(json.loads(outcome.stdout.splitlines()[-1])) == ["bc", "td3bc", "iql", "dt"]
 
 
+@pytest.mark.slow
+def test_the_grpo_benchmark_installs_its_peer_and_ends_with_its_ratio(python, repository, tiny_model):
+    small = ["-o", f"policy.model.name={tiny_model}", "-o", "policy.max_prompt_tokens=100"]
+    outcome = python(repository / "benchmarks" / "grpo.py", "--json", "--updates", 2, *small)
+    assert outcome.returncode == 0, outcome.stderr
+    assert json.loads(outcome.stdout.splitlines()[-1])["samples"] > 0
+
+
 @pytest.mark.parametrize(
     ("name", "words", "measures"),
     [
