@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
+TESTED := .[dev,bench,images,llm,metaworld,minari,multiagent,onnx,ray]
+QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run install test test-slow test-gpu lint bench
+.PHONY: run install test test-slow test-gpu test-oldest lint bench
 
 run: .venv/core-installed
 	$(BIN)/dingen -m serial_pipeline -c cheetah_vel_prompt_dt
@@ -9,7 +12,7 @@ run: .venv/core-installed
 install: .venv/extras-installed
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK)
 
 test-slow: install
 	$(BIN)/pytest -m 'slow and not gpu'
@@ -17,6 +20,14 @@ test-slow: install
 test-gpu: install
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no GPU.")'
 	$(BIN)/pytest -m gpu
+
+# The quick tests, with every dependency at its lower bound in setup.py.
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	grep -oE '"[^" ]+>=[0-9.]+"' setup.py | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt -e '$(TESTED)'
+	$(OLDEST)/bin/pip install --no-deps d4rl==1.1
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(QUICK)
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,7 +54,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev,bench,images,llm,metaworld,minari,multiagent,onnx,ray]'
+	$(BIN)/pip install -c constraints.txt -e '$(TESTED)'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

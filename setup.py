@@ -26,10 +26,10 @@ CORE = [
     "tqdm>=4.66",
 ]
 EXTRAS = {
-    "bench": ["transformers>=5"],
+    "bench": ["transformers>=5.6"],
     "d4rl": ["d4rl>=1.1"],
     "images": ["scikit-learn>=1.4", "transformers>=5.6"],
-    "llm": ["peft>=0.18", "transformers>=5"],
+    "llm": ["peft>=0.18", "transformers>=5.6"],
     "metaworld": ["metaworld>=3.1"],
     "minari": ["minari[hf]>=0.5.4", "pyarrow>=15"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
