@@ -100,12 +100,13 @@ def method_name(config: Mapping[str, Any]) -> str:
 
 
 def dataset_name(config: Mapping[str, Any]) -> str:
-    """Return the name of the data's file or id, or else of the env and of the quality that it made."""
+    """Return the name of the data's file or id, or else of the env with the data's quality or type."""
     env, dataset = config["env"], config["dataset"]
     if path := dataset.get("path"):
         return Path(path).name if os.path.isabs(path) else path
-    name = env.get("id") or env["type"]
-    return f"{name} {dataset['quality']}" if dataset.get("quality") else str(name)
+    name = str(env.get("id") or env["type"])
+    kind = dataset.get("quality") or dataset.get("type")
+    return name if kind in (None, "meta_traj", name) else f"{name} {kind}"
 
 
 def _run_paths(folder: Path) -> Iterator[Path]:

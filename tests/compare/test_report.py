@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from dingen.compare.comparison import Summary
+from dingen.compare.runs import dataset_name
 from dingen.compare.statistics import bootstrap_interval, interquartile_mean, share_above
 
 pytestmark = pytest.mark.draws
@@ -43,6 +44,19 @@ def report(cli):
         return rows, outcome.stdout
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("env", "dataset", "name"),
+    [
+        ("images", {"type": "digits"}, "images digits"),
+        ("images", {"type": "fashion_mnist"}, "images fashion_mnist"),
+        ("gym_hopper", {"type": "meta_traj", "quality": "medium"}, "gym_hopper medium"),
+        ("lbf", {"type": "meta_traj"}, "lbf"),
+    ],
+)
+def test_datasets_of_one_env_are_told_apart(env, dataset, name):
+    assert dataset_name({"env": {"type": env}, "dataset": dataset}) == name
 
 
 def test_the_statistics_by_hand():
