@@ -49,7 +49,7 @@ def test_generation_training_and_the_plain_computation_agree_in_log_probs_and_gr
 ):
     monkeypatch.setattr("dingen.models.decoding.LOGITS_AT_ONCE", 70)
     model = write_tiny_model(tmp_path / "model", architecture, **settings)
-    collector = group_collector(model, KEEP_ALL, temperature=0.7, stop=["."])
+    collector = group_collector(model, KEEP_ALL | {"collector.group_size": 16}, temperature=0.7, stop=["."])
     policy, (batch,) = collector.policy.train(), collector.batches(0)
     assert len(batch["prompt_mask"].sum(1).unique()) > 1 < len(batch["mask"].sum(2).unique())
     assert len(batch["ids"].flatten(0, 1)) > sum(len(group.unique(dim=0)) for group in batch["ids"])
