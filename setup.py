@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 CORE = [
     "charset-normalizer>=3.3",
-    "click>=8.2",
+    "click>=8.2.1",
     "cloudpickle>=3",
     "easydict>=1.13",
     "filelock>=3.13",
@@ -23,7 +23,7 @@ CORE = [
     "tabulate>=0.9",
     "tensorboardX>=2.6.2",
     "torch>=2.9",
-    "tqdm>=4.67.1",
+    "tqdm>=4.66",
 ]
 EXTRAS = {
     "bench": ["transformers>=5.6"],
@@ -33,7 +33,7 @@ EXTRAS = {
     "metaworld": ["metaworld>=3.1.2"],
     "minari": ["minari[hf]>=0.5.4", "pyarrow>=16"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
-    "onnx": ["onnx>=1.19", "onnxruntime>=1.23", "onnxscript>=0.5.4"],
+    "onnx": ["onnx>=1.19", "onnxruntime>=1.23", "onnxscript>=0.7"],
     "parquet": ["pyarrow>=16"],
     "ray": ["ray>=2.40"],
     "dev": [

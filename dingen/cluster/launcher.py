@@ -7,7 +7,6 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-import torch
 from torch import distributed
 
 from dingen.cluster.place import HOSTED_BY_LAUNCHER
@@ -34,8 +33,6 @@ def run_ranks(command: Sequence[str], count: int) -> int:
         True,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
-        # Before that release, the libuv server refuses a socket that is handed to it.
-        use_libuv=torch.__version__ >= "2.8",
     )
     shared = {
         "MASTER_ADDR": _LOOPBACK,

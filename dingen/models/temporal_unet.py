@@ -71,8 +71,8 @@ class TemporalUNet(Denoiser):
         features = noised.reshape(len(noised), length, -1).mT
         features = nn.functional.pad(features, (0, -length % 2 ** len(self.halve)))
         skips = []
-        for block, halve in zip(self.down, self.halve, strict=False):
-            skips.append(block(features, embedding))
+        for level, halve in enumerate(self.halve):
+            skips.append(self.down[level](features, embedding))
             features = halve(skips[-1])
         features = self.middle(self.down[-1](features, embedding), embedding)
         for block, double in zip(self.up, self.double_up, strict=True):
