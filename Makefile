@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
-TESTED := .[dev,bench,images,llm,metaworld,minari,multiagent,onnx,ray]
+EXTRAS := dev,bench,images,llm,metaworld,minari,multiagent,ray
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run install test test-slow test-gpu test-oldest lint bench
@@ -21,13 +21,13 @@ test-gpu: install
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no GPU.")'
 	$(BIN)/pytest -m gpu
 
-# The quick tests, with every dependency at its lower bound in setup.py.
+# The quick tests, with every dependency at its lower bound in setup.py. The onnx extra's are those of `make test`.
 test-oldest:
 	$(PYTHON) -m venv $(OLDEST)
-	grep -oE '"[^" ]+>=[0-9.]+"' setup.py | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/bounds.txt
-	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt -e '$(TESTED)'
+	grep -v onnx setup.py | grep -oE '"[^" ]+>=[0-9.]+"' | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt -e '.[$(EXTRAS)]'
 	$(OLDEST)/bin/pip install --no-deps d4rl==1.1
-	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(QUICK)
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(QUICK) -k 'not onnx'
 
 lint: install
 	$(BIN)/ruff check .
@@ -54,7 +54,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/extras-installed: setup.py constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '$(TESTED)'
+	$(BIN)/pip install -c constraints.txt -e '.[$(EXTRAS),onnx]'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
 	touch $@ .venv/core-installed

@@ -33,7 +33,8 @@ EXTRAS = {
     "metaworld": ["metaworld>=3.1.2"],
     "minari": ["minari[hf]>=0.5.4", "pyarrow>=16"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
-    "onnx": ["onnx>=1.19", "onnxruntime>=1.23", "onnxscript>=0.7"],
+    # torch 2.9 cannot convert most policies, and the releases since are untested.
+    "onnx": ["onnx>=1.24", "onnxruntime>=1.32", "onnxscript>=0.7.2", "torch>=2.13"],
     "parquet": ["pyarrow>=16"],
     "ray": ["ray>=2.40"],
     "dev": [
