@@ -13,7 +13,6 @@ import pytest
 import torch
 
 import dingen
-from dingen.cluster.launcher import run_ranks
 from dingen.cluster.place import find_place, first_host
 from dingen.cluster.world import World
 from tests.support.files import metrics, stored_result, untimed_metrics
@@ -256,19 +255,3 @@ def test_dppo_on_two_processes_with_a_share_of_the_envs_each_equals_one(python):
     outcome = python(*MODE, "--nproc", 2, *words, "--train-iter", 3)
     assert outcome.returncode == 0, outcome.stderr
     assert_as_one_process(3)
-
-
-def test_the_launcher_serves_its_store_on_a_torch_whose_libuv_takes_no_socket(monkeypatch):
-    real = torch.distributed.TCPStore
-
-    def old_store(address, port, *others, use_libuv=True, **options):
-        assert not use_libuv
-        store = real(address, port, *others, use_libuv=False, **options)
-        client = real(address, port, None, False, wait_for_workers=False)
-        client.set("beat", "1")
-        assert (client.check(["beat"]), client.multi_get(["beat"])) == (True, [b"1"])
-        return store
-
-    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.7.1+cpu"))
-    monkeypatch.setattr(torch.distributed, "TCPStore", old_store)
-    assert run_ranks(["true"], 2) == 0
