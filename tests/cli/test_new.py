@@ -8,15 +8,15 @@ from tests.support.files import stored_result
 
 @pytest.fixture
 def site(cli, python, tmp_path):
-    assert cli("new", "work/My-Idea").exit_code == 0
+    assert cli("new", "plugins/My-Idea").exit_code == 0
     options = ["--no-index", "--no-deps", "--no-build-isolation", "--target", "site"]
-    installed = python("-m", "pip", "install", *options, "./work/My-Idea")
+    installed = python("-m", "pip", "install", *options, "./plugins/My-Idea")
     assert installed.returncode == 0, installed.stderr
     return [tmp_path / "site"]
 
 
 def test_the_new_package_installs_and_passes_its_own_tests(site, python):
-    outcome = python("-m", "pytest", "work/My-Idea/tests", path=site)
+    outcome = python("-m", "pytest", "plugins/My-Idea/tests", path=site)
     assert "2 passed" in outcome.stdout, outcome.stdout
     assert sum(len(own.read_text().splitlines()) for own in (site[0] / "my_idea").glob("*.py")) < 60
 
