@@ -20,6 +20,7 @@ from peers import BLOCKS, TakeTurns, ask, block_of, peer_python
 from tabulate import tabulate
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.config.overrides import parse_overrides
 from dingen.pipelines.launch import plan
 
@@ -98,8 +99,5 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
+    with errors_as_messages(debug=False):
         main()
-    except dingen.UserError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)

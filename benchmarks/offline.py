@@ -8,7 +8,6 @@ installs it in an environment of its own in dingen's cache.
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from peers import BLOCKS, TakeTurns, ask, peer_python
 from tabulate import tabulate
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.data.dataset import load_checked
 from dingen.pipelines.launch import plan
 
@@ -114,8 +114,5 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
+    with errors_as_messages(debug=False):
         main()
-    except dingen.UserError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)

@@ -80,9 +80,8 @@ class Child:
         """Return the next message. Raises the child's error, or names the `setting` of the timeout."""
         if not wait([self.connection], timeout):
             raise TrainingError(
-                f"{self.name} (pid {self._process.pid}) has not answered for {timeout:g} s. "
-                "If it is only slow, "
-                f"raise {setting}."
+                f"{self.name} (pid {self._process.pid}) has not answered for {timeout:g} s. If it is only "
+                f"slow, raise {setting}."
             )
         try:
             message = self.connection.recv()

@@ -98,10 +98,9 @@ class Comparison:
         if not self.unreferenced:
             return "Normalised scores run from 0 to 100 between each dataset's reference scores."
         return (
-            f"There are no reference scores for {listed(self.unreferenced)}. There, "
-            "0 is the untrained policies' "
-            "mean (or the worst method's, if lower) and 100 the best method's, "
-            "so they compare within this report only."
+            f"There are no reference scores for {listed(self.unreferenced)}. There, 0 is the untrained "
+            "policies' mean (or the worst method's, if lower) and 100 the best method's, so they compare "
+            "within this report only."
         )
 
     def _results(self, dataset: str) -> list[Result]:

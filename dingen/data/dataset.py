@@ -164,8 +164,7 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
         if len(odd := actions[actions != actions.round().clip(low, high)]):
             raise UserError(
                 f"{origin} has the action {odd[0]:g}, but {owner} takes the whole numbers {low:g} to "
-                f"{high:g}. "
-                "Use episodes from the same environment."
+                f"{high:g}. Use episodes from the same environment."
             )
 
 

@@ -42,10 +42,9 @@ class LoggedTasks(TaskFamily):
         if len(store.tasks) == 1:
             if len(store) < 2 * _TASKS_PER_TEST_TASK:
                 raise UserError(
-                    f"{store.provenance.origin} has only task {store.tasks[0]}, "
-                    f"with {len(store)} episodes, so "
-                    f"none can be held out. Add episodes, up to {2 * _TASKS_PER_TEST_TASK} or more, "
-                    "or other tasks."
+                    f"{store.provenance.origin} has only task {store.tasks[0]}, with {len(store)} episodes, "
+                    f"so none can be held out. Add episodes, up to {2 * _TASKS_PER_TEST_TASK} or more, or "
+                    "other tasks."
                 )
             store = replace(store, task_ids=np.arange(len(store)) % _TASKS_PER_TEST_TASK)
             self.holds_out_episodes = True

@@ -81,9 +81,8 @@ def _table_rows(text: str, path: Path, header_names: Collection[str]) -> Iterato
             elif any(names) and names != header:
                 if any(names[len(header) :]) or any(header[len(cells) :]):
                     raise UserError(
-                        f"{path}, line {line} has {len(cells)} cells, but the header has {len(header)}. "
-                        "Put quotes "
-                        "around a cell that holds the separator, or complete the line."
+                        f"{path}, line {line} has {len(cells)} cells, but the header has {len(header)}. Put "
+                        "quotes around a cell that holds the separator, or complete the line."
                     )
                 yield f"line {line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
             line = first + reader.line_num + 1

@@ -65,9 +65,8 @@ def set_aside(
     count = count or min(math.ceil(len(distinct) / 10), _MOST_HELD_OUT)
     if count >= len(distinct):
         raise UserError(
-            f"There are {len(distinct)} distinct prompts, "
-            f"so setting {count} aside for {purpose} leaves none to "
-            "train on. Add prompts, or lower dataset.test_size."
+            f"There are {len(distinct)} distinct prompts, so setting {count} aside for {purpose} leaves none "
+            "to train on. Add prompts, or lower dataset.test_size."
         )
     chosen = dict.fromkeys(sorted(distinct, key=lambda text: derive_seed(0, purpose, text))[:count])
     return [prompt for prompt in prompts if prompt.identity not in chosen], [
@@ -160,9 +159,8 @@ class PromptFiles(PromptDataset):
         found = next((by_spelling[name] for name in wanted if name in by_spelling), None)
         if found is None and (given or role == "prompt"):
             raise UserError(
-                f"{path} has no column '{given or role}'. "
-                f"Name the one with the {role} in dataset.columns.{role}. "
-                f"{suggest(given or role, map(printable, names))}"
+                f"{path} has no column '{given or role}'. Name the one with the {role} in "
+                f"dataset.columns.{role}. {suggest(given or role, map(printable, names))}"
             )
         return found
 
@@ -174,9 +172,8 @@ class PromptFiles(PromptDataset):
         )
         if not (turns and is_sound and turns[-1]["role"] == "user" and turns[-1]["content"].strip()):
             raise UserError(
-                f"{origin} has no prompt in '{columns['prompt']}'. Write text there, "
-                "or a list of turns with a "
-                "role and a content that ends with the user's."
+                f"{origin} has no prompt in '{columns['prompt']}'. Write text there, or a list of turns with "
+                "a role and a content that ends with the user's."
             )
         earlier = [{"role": turn["role"], "content": turn["content"]} for turn in turns[:-1]]
         if self.config.system is not None and all(turn["role"] != "system" for turn in earlier):

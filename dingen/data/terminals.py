@@ -51,9 +51,8 @@ def with_time_limits(store: EpisodeStore, horizon: int | None) -> EpisodeStore:
     if not (at_limit := store.terminated & (lengths == limit)).any():
         return store
     return replace(store, terminated=store.terminated & ~at_limit).warned(
-        f"{at_limit.sum():,} of {len(store):,} episodes are flagged as terminal at step {limit}. "
-        "That is taken "
-        "as a time limit, so they count as truncated."
+        f"{at_limit.sum():,} of {len(store):,} episodes are flagged as terminal at step {limit}. That is "
+        "taken as a time limit, so they count as truncated."
         + ("" if horizon else f" If it is none, {_GIVE_HORIZON}.")
     )
 

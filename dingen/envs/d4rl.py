@@ -60,7 +60,6 @@ class D4RLTask(SingleTask):
             return OldGymEnv(gym.make(self.config.id or "", **self.config.options | options))
         except gym.error.Error as error:
             raise UserError(
-                f"d4rl cannot make env.id '{self.config.id}': {error} Give a D4RL id, "
-                "and check that mujoco-py "
-                "imports."
+                f"d4rl cannot make env.id '{self.config.id}': {error} Give a D4RL id, and check that "
+                "mujoco-py imports."
             ) from error

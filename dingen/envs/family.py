@@ -156,8 +156,7 @@ class TaskFamily(Component):
         elif isinstance(actions, Tuple):
             raise UserError(
                 f"The env '{name}' acts in {actions}. If those are several agents, set env.type to lbf, "
-                "rware "
-                "or pettingzoo, or write a dingen.MultiAgentEnv."
+                "rware or pettingzoo, or write a dingen.MultiAgentEnv."
             )
         if not _is_numeric(observations):
             raise UserError(

@@ -49,9 +49,8 @@ class SingleTask(TaskFamily):
         config = self.config
         if config.id is None:
             raise UserError(
-                "env.id is missing, and the dataset names no environment. Set it to a gymnasium id such "
-                "as Hopper-v5. A D4RL maze or kitchen needs env.type=d4rl. With no simulator, "
-                "set env.type=logs."
+                "env.id is missing, and the dataset names no environment. Set it to a gymnasium id such as "
+                "Hopper-v5. A D4RL maze or kitchen needs env.type=d4rl. With no simulator, set env.type=logs."
             )
         try:
             return gymnasium.make(config.id, config.episode_length, True, **config.options | options)

@@ -138,9 +138,8 @@ class CausalLM(Model):
             torch.testing.assert_close(found, expected.float(), rtol=tolerance, atol=tolerance)
         except Exception as error:
             raise UserError(
-                f"{self.config.name} is a {type(self.plain).__name__}, "
-                "whose cache or output layer dingen cannot "
-                "follow. Choose a decoder-only transformer, such as Llama, Gemma or GPT-2."
+                f"{self.config.name} is a {type(self.plain).__name__}, whose cache or output layer dingen "
+                "cannot follow. Choose a decoder-only transformer, such as Llama, Gemma or GPT-2."
             ) from error
 
     @torch.no_grad()

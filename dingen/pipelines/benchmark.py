@@ -163,9 +163,8 @@ def _has_finished(cell: Cell) -> bool:
         return False
     if changed := differences(folder.read_config(), cell.config.to_dict(), ignore=_MAY_CHANGE):
         raise UserError(
-            f"{cell.folder} has finished with other settings: {'; '.join(changed)}. "
-            "Choose another --run-dir, "
-            "or delete that folder to run it again."
+            f"{cell.folder} has finished with other settings: {'; '.join(changed)}. Choose another "
+            "--run-dir, or delete that folder to run it again."
         )
     return True
 

@@ -91,9 +91,8 @@ def _destination(job: Job) -> Path:
 def _from_trained_policy(config: RunConfig, family: TaskFamily, settings: object) -> EpisodeStore:
     if not os.path.isabs(config.policy.init_from):
         raise UserError(
-            f"policy.init_from is the zoo config {config.policy.init_from}. To collect, "
-            "name a run folder, or "
-            "set it to null for the family's behaviour policy."
+            f"policy.init_from is the zoo config {config.policy.init_from}. To collect, name a run folder, "
+            "or set it to null for the family's behaviour policy."
         )
     policy = load_policy(config.policy.init_from, device=config.pipeline.device)
     if policy.needs_demonstrations or not isinstance(settings, MetaTrajectories.Config):

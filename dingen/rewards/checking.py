@@ -22,9 +22,8 @@ def checked_scores(
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise UserError(
-            f"The reward '{name}' raised {type(error).__name__}: {error} ({place.filename}, "
-            f"line {place.lineno}) "
-            f"on {_culprit(reward, batch)}. Make it return a number for every response."
+            f"The reward '{name}' raised {type(error).__name__}: {error} ({place.filename}, line "
+            f"{place.lineno}) on {_culprit(reward, batch)}. Make it return a number for every response."
         ) from error
     try:
         answer = answer.tolist() if isinstance(answer, Tensor) else answer

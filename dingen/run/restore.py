@@ -61,9 +61,8 @@ def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
     fixed = tuple(f"policy.{key}{ending}" for key in policy.settings_of_weights for ending in ". ")
     if unfit := [change for change in changed if change.startswith(fixed)]:
         raise UserError(
-            f"The checkpoint {checkpoint.path} does not fit this policy: {'; '.join(unfit)}. "
-            "Use the settings "
-            "that it was trained with."
+            f"The checkpoint {checkpoint.path} does not fit this policy: {'; '.join(unfit)}. Use the "
+            "settings that it was trained with."
         )
     for key in sorted(stored.keys() | own.keys()):
         there, here = (tuple(side[key].shape) if key in side else "absent" for side in (stored, own))

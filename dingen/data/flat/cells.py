@@ -57,9 +57,8 @@ class CellReader:
         width = next((len(values) for values in known.values() if values), 1)
         if odd := [row for row, cell in enumerate(cells) if len(known[cell]) not in (0, width)]:
             raise UserError(
-                f"{self._place}, {locate(odd[0])}: {name} has {len(known[cells[odd[0]]])} numbers, "
-                "but earlier "
-                f"rows have {width}. Give each row the same."
+                f"{self._place}, {locate(odd[0])}: {name} has {len(known[cells[odd[0]]])} numbers, but "
+                f"earlier rows have {width}. Give each row the same."
             )
         with np.errstate(over="ignore"):
             return np.array([known[cell] or [np.nan] * width for cell in cells], dtype=np.float32)

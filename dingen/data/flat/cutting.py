@@ -121,9 +121,8 @@ def _check_labelled(log: Log, flagged: np.ndarray, sources: list[str], cuts: Cut
     flags_every_end = flagged.any() and {"truncated", "done"} & set(log.flags)
     if flags_every_end and (unflagged := int((log.group_ends & ~flagged).sum())):
         cuts.warnings.append(
-            f"{unflagged:,} episodes have no end flag, unlike the others. They count as truncated. "
-            "Check that "
-            "the file is whole, and that no label is misspelt."
+            f"{unflagged:,} episodes have no end flag, unlike the others. They count as truncated. Check "
+            "that the file is whole, and that no label is misspelt."
         )
     if cuts.successors and (odd := int((~cuts.successors.continues & ~flagged & ~log.group_ends).sum())):
         cuts.warnings.append(
@@ -180,8 +179,7 @@ def _with_horizon(
     elif not cuts.rules and cuts.successors is None:
         raise UserError(
             f"{place}: the horizon is {horizon}, but the file has no end flag and at most {lengths.max()} "
-            "rows in a "
-            "run. Give the length of an episode."
+            "rows in a run. Give the length of an episode."
         )
     return limited
 
