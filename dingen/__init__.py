@@ -16,6 +16,7 @@ _NAMES_BY_MODULE = {
     "data.load": ["load_dataset"],
     "data.prompts": ["Prompt", "PromptDataset"],
     "data.store": ["EpisodeStore"],
+    "data.transitions": ["Transitions"],
     "data.windows": ["Batch", "Windows"],
     "diffusion.diffusion": ["Diffusion", "DiffusionConfig", "Request"],
     "diffusion.guidance": ["Fixed", "Guide"],
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from dingen.data.load import load_dataset
     from dingen.data.prompts import Prompt, PromptDataset
     from dingen.data.store import EpisodeStore
+    from dingen.data.transitions import Transitions
     from dingen.data.windows import Batch, Windows
     from dingen.diffusion.diffusion import Diffusion, DiffusionConfig, Request
     from dingen.diffusion.guidance import Fixed, Guide

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import click
 
 from dingen.errors import Interrupted, TrainingError, UserError
+from dingen.registry.blame import blame
 
 _USER_ERROR = 2
 _FAILED = 1
@@ -55,3 +56,9 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
             sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
         click.echo(f"Error: {error}", err=True)
         sys.exit(_USER_ERROR if isinstance(error, UserError) else _FAILED)
+    except Exception as error:
+        # A bug in dingen itself keeps its traceback, which a report of it needs.
+        if debug or (message := blame(error)) is None:
+            raise
+        click.echo(f"Error: {message} Correct that code; --debug shows the calls that led there.", err=True)
+        sys.exit(_FAILED)

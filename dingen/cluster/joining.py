@@ -19,7 +19,8 @@ from torch import distributed
 from dingen.cluster.place import HOSTED_BY_LAUNCHER, Place
 from dingen.cluster.watchdog import Watchdog
 from dingen.cluster.world import World
-from dingen.errors import Interrupted, TrainingError
+from dingen.errors import Interrupted, TrainingError, UserError
+from dingen.registry.blame import blame
 
 _JOIN_TIMEOUT = timedelta(minutes=10)
 _POLL_SECONDS = 0.05
@@ -65,7 +66,8 @@ def joined(place: Place, device: torch.device, peer_timeout: float, stall_timeou
         if isinstance(error, Interrupted):
             _leave(watchdog, host_group)
         else:
-            watchdog.announce(str(error) or type(error).__name__)
+            is_worded = isinstance(error, UserError | TrainingError | OSError)
+            watchdog.announce(str(error) if is_worded else blame(error) or f"{error!r}.")
         raise
     _leave(watchdog, host_group)
 

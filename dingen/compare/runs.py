@@ -101,6 +101,13 @@ def method_name(config: Mapping[str, Any]) -> str:
 
 def dataset_name(config: Mapping[str, Any]) -> str:
     """Return the name of the data's file or id, or else of the env with the data's quality or type."""
+    # An error in actions is on another scale than a return, so the two must not share a row.
+    return _data_name(config) + " (action error)" * (
+        config.get("evaluator", {}).get("type") == "action_error"
+    )
+
+
+def _data_name(config: Mapping[str, Any]) -> str:
     env, dataset = config["env"], config["dataset"]
     if path := dataset.get("path"):
         return Path(path).name if os.path.isabs(path) else path

@@ -45,11 +45,15 @@ def load_config(source: ConfigSource) -> dict[str, Any]:
 
 
 def _not_found(name: str, path: Path) -> str:
+    if (path / "__init__.py").exists() or (path / "pyproject.toml").exists():
+        return (
+            f"The config {name} is a package's folder. Install that package, and its config is known by name."
+        )
     if path.is_dir():
         return f"The config {name} is a folder. Name a file in it, such as {path / 'config.json'}."
     siblings = [file.name for file in path.parent.glob("*") if file.suffix in _SUFFIXES]
     match = nearest(path.name, [*siblings, *CONFIG_REGISTRY.names()])
-    fix = f"Did you mean '{match}'?" if match else "Check the path."
+    fix = f"Did you mean '{match}'?" if match else "Check the path, or install the plugin that has it."
     return f"There is no config file or zoo config named '{name}'. {fix} `dingen -q config` lists the zoo."
 
 

@@ -157,7 +157,7 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
         if (shape := getattr(store, name).shape[1:]) != expected:
             raise UserError(
                 f"{store.provenance.origin} has {name} of shape {shape}, but {owner} has {expected}. "
-                "Use episodes from the same environment."
+                "Use episodes from the same environment, and check any dataset.columns."
             )
     for _, rows in store.chunks() if spec.discrete else ():
         actions, low, high = store.actions[rows], spec.action_low[0], spec.action_high[0]

@@ -28,9 +28,10 @@ class Steps:
 
 
 class Transitions(Steps):
-    """Also draws `rewards`, `next_observations` and `terminated`, which is false at a time limit.
+    """Draws single steps with their `rewards`, `next_observations` and `terminated`.
 
-    The last step of a truncated episode is drawn only if its final observation is known.
+    `terminated` is false at a time limit. The last step of a truncated episode is drawn only if its final
+    observation is known.
     """
 
     def __init__(self, store: EpisodeStore, device: torch.device) -> None:

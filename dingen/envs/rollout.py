@@ -32,7 +32,8 @@ def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Co
     rows = []
     while envs.running.any():
         observation = envs.observations.copy()
-        action = np.clip(act(observation, reward), spec.action_low, spec.action_high).astype(np.float32)
+        chosen = spec.checked(act(observation, reward), count)
+        action = np.clip(chosen, spec.action_low, spec.action_high).astype(np.float32)
         lengths += envs.running
         steps = envs.step(action)
         reward = steps.rewards

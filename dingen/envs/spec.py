@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from dingen.envs.nested import Parts
+from dingen.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,12 @@ class Spec:
     def action_size(self) -> int:
         """The length of an action as networks see it. A discrete one is one-hot."""
         return round(self.action_high[0] - self.action_low[0]) + 1 if self.discrete else len(self.action_low)
+
+    def checked(self, actions: np.ndarray, count: int) -> np.ndarray:
+        """Return the actions if they are those of `count` environments. Another shape might broadcast."""
+        if (shape := np.shape(actions)) != (count, *self.action_shape):
+            raise UserError(
+                f"The policy gave actions of shape {list(shape)}, but {count} environments take "
+                f"{[count, *self.action_shape]}. Return a row for each from its `decide` or its actor."
+            )
+        return actions

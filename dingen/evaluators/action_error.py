@@ -8,6 +8,7 @@ from pydantic import Field
 
 from dingen.data.store import EpisodeStore
 from dingen.envs.episode import Episode
+from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.evaluators.base import Evaluator
 from dingen.evaluators.evaluation import Chart, Evaluation, Series
@@ -31,7 +32,7 @@ class ActionErrorEvaluator(Evaluator):
 
     config: Config
     data: EpisodeStore
-    needs_episodes = True
+    needs_episodes = scores_logs = True
 
     def check(self, policy: Policy) -> None:
         """Refuse a task that has no episode to score beside its demonstration."""
@@ -59,6 +60,10 @@ class ActionErrorEvaluator(Evaluator):
             for task, count, error, reference in zip(self.tasks, steps, errors, references, strict=True)
         ]
         names = [str(task) for task in self.tasks]
+        if len(rows) == 1 and getattr(self.family, "holds_out_episodes", False):
+            # Its id would only number a fifth of the episodes.
+            del rows[0]["task"]
+            names = ["held-out episodes"]
         series = [
             Series("policy", names, errors, "bars"),
             Series(f"the demonstrations' {usual_name} action", names, references, "bars"),
@@ -82,7 +87,7 @@ class ActionErrorEvaluator(Evaluator):
         )
         logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
         usual = _usual_action(np.concatenate([episode.actions for episode in shown]), discrete)
-        chosen = replay(policy.actor(briefing), scored)
+        chosen = replay(policy.actor(briefing), scored, self.family.spec)
         return len(logged), _error(chosen, logged, discrete), _error(usual, logged, discrete)
 
     def _shown_and_scored(self, task: int) -> tuple[list[Episode], list[Episode]]:
@@ -106,14 +111,14 @@ def _error(actions: np.ndarray, logged: np.ndarray, discrete: bool) -> float:
     return float((actions != logged if discrete else np.square(actions - logged)).mean())
 
 
-def replay(actor: Actor, episodes: Sequence[Episode]) -> np.ndarray:
+def replay(actor: Actor, episodes: Sequence[Episode], spec: Spec) -> np.ndarray:
     """Return what the actor would do at each logged step, given the logged past: [all steps, A]."""
     store = EpisodeStore.from_episodes(episodes)
     chosen, rewards = np.zeros_like(store.actions), np.zeros(len(store))
     for step in range(store.lengths.max()):
         # An episode that has ended repeats its last row, and the answer is dropped.
         running, rows = step < store.lengths, store.offsets[:-1] + np.minimum(step, store.lengths - 1)
-        chosen[rows[running]] = actor(store.observations[rows], rewards)[running]
+        chosen[rows[running]] = spec.checked(actor(store.observations[rows], rewards), len(store))[running]
         actor.overrule(torch.as_tensor(store.actions[rows], device=actor.device))
         rewards = store.rewards[rows]
     return chosen

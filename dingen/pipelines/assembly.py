@@ -84,7 +84,7 @@ class Assembly:
         if isinstance(self.family, PromptTask):
             return self.family.scored_on(self.config.evaluator.split)
         if len(self.family.task_ids) == 1:
-            return "fresh episodes"
+            return "seen episodes" if self.evaluator.scores_logs else "fresh episodes"
         unit = (
             "episodes" if isinstance(self.family, LoggedTasks) and self.family.holds_out_episodes else "tasks"
         )

@@ -27,6 +27,7 @@ from dingen.run.checkpoint import checkpoint_paths, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.restore import load_policy
 from dingen.run.result import Result
+from dingen.utils.text import listed
 
 _ITERATIONS = 6
 _SHORT_RUN = {
@@ -97,7 +98,15 @@ def _require(holds: Any, complaint: str) -> None:
 
 def _update(trial: _Trial) -> None:
     policy = trial.policy()
+    _require(not (idle := policy.idle_parameters()), f"no update trains {listed(idle)}")
+    twice = {key: torch.cat([rows, rows]) for key, rows in trial.batch.items()}
     for update in _updates(policy):
+        count, doubled = (int(update.loss(batch).count) for batch in (trial.batch, twice))
+        _require(
+            doubled == 2 * count,
+            f"the loss '{update.name}' has {count} terms, and {doubled} for twice the batch. Look for shapes "
+            "that broadcast, as [B] and [B, 1] do to [B, B].",
+        )
         Gradients(policy, update, Execution())(trial.batch)
         gradients = [own.grad for own in update.parameters if own.grad is not None]
         _require(any(own.any() for own in gradients), f"the loss '{update.name}' gives no gradient")

@@ -68,6 +68,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     further = [load_checked(assembly.dataset, quality) for quality in assembly.dataset.further_qualities()]
     data = TrainingData.of(assembly.store, assembly.split.train, further)
     if fit_statistics:
+        policy.observation_scaler.fit(data.episodes.observations)
         policy.fit_statistics(data)
     digest = hashlib.sha256()
     for store in (data.episodes, data.demonstrations):

@@ -57,11 +57,15 @@ class Gradients:
         return {name: total / divisor for name, total in sums.items()}
 
     def _loss(self, batch: Batch) -> Loss:
-        if self._execution.bf16:
-            with torch.autocast(self._policy.device.type, torch.bfloat16, cache_enabled=False):
+        try:
+            if self._execution.bf16:
+                with torch.autocast(self._policy.device.type, torch.bfloat16, cache_enabled=False):
+                    loss = self._compute(batch)
+            else:
                 loss = self._compute(batch)
-        else:
-            loss = self._compute(batch)
+        except Exception as error:
+            error.add_note(f"The batch has {', '.join(f'{key} {list(batch[key].shape)}' for key in batch)}.")
+            raise
         if not isinstance(loss, Loss):
             raise UserError(
                 f"The loss '{self._name}' of the policy '{self._policy.config.type}' returned a "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dingen.config.load import ConfigSource, load_config
-from dingen.config.overrides import apply_overrides
+from dingen.config.overrides import apply_overrides, flatten
 from dingen.config.schema import RunConfig
 from dingen.config.validate import NEEDS_CONFIG, UnknownTypeError, validate_config, without_imports
 from dingen.errors import UserError
@@ -89,10 +89,29 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
 
 def resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
     """Return a loaded config with these overrides, validated."""
-    values = copy.deepcopy(values)
-    apply_overrides(values, changes)
-    _take_env_from_dataset(values)
-    return validate_config(values)
+    changed = copy.deepcopy(values)
+    apply_overrides(changed, changes)
+    _take_env_from_dataset(changed)
+    try:
+        return validate_config(changed)
+    except UserError as error:
+        key, is_unknown, _ = str(error).partition(": unknown key")
+        section, before = key.rpartition(".")[0], flatten(values)
+        if is_unknown and key in before and section in _retyped(before, changes):
+            raise UserError(
+                f"{key} is a setting of '{before[f'{section}.type']}', which the new {section}.type lacks. "
+                f"Put -o {section}=null first, to start that section afresh."
+            ) from error
+        raise
+
+
+def _retyped(before: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]:
+    """Return the sections of a flattened config whose type is changed."""
+    return [
+        key.removesuffix(".type")
+        for key, name in flatten(changes).items()
+        if key.endswith(".type") and before.get(key) not in (None, name)
+    ]
 
 
 def _take_env_from_dataset(values: dict[str, Any]) -> None:
@@ -118,6 +137,23 @@ def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:
     if path is None:
         raise UserError("No config was given. Add -c CONFIG, or --run-dir DIR to use that run's own.")
     try:
-        return resolve(without_imports(RunFolder(path).read_config()), changes)
+        return resolve(_for_new_types(without_imports(RunFolder(path).read_config()), changes), changes)
     except UnknownTypeError as error:
         raise UserError(f"{error} {NEEDS_CONFIG} with -c.") from error
+
+
+def _for_new_types(stored: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config spells out every default, and those of one env or evaluator do not suit another."""
+    retyped = _retyped(flatten(stored), changes)
+    if "env" in retyped:
+        old, new = (
+            ENV_REGISTRY.get(name).default_evaluator if name in ENV_REGISTRY.names() else None
+            for name in (stored["env"]["type"], flatten(changes)["env.type"])
+        )
+        retyped += ["evaluator"] if stored["evaluator"]["type"] == old != new else []
+    shared = {"env": ("test_tasks", "train_tasks", "validation_tasks"), "evaluator": ("split", "context")}
+    return stored | {
+        section: {key: stored[section][key] for key in keys if key in stored[section]}
+        for section, keys in shared.items()
+        if section in retyped
+    }

@@ -41,7 +41,7 @@ class Learner:
         self._starts = {update.start for update in stage.updates}
         self._limits = {self._logged_as(u, name): u.limits[name] for u in stage.updates for name in u.limits}
         self._optimisers = {
-            update.name: AdamW(update.parameters, config.weight_decay, execution.fused_optimiser)
+            update.name: AdamW(list(update.parameters), config.weight_decay, execution.fused_optimiser)
             for update in stage.updates
         }
         self._targets: dict[str, list[tuple[list[Tensor], list[Tensor], float]]] = {

@@ -23,7 +23,7 @@ from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
 from dingen.pipelines.pretraining import starting_checkpoint
 from dingen.pipelines.resume import check_same_run, checkpoint_to_resume, resumed_progress
-from dingen.policies.updates import Stage
+from dingen.policies.base import Policy
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.checkpoint import Checkpoint, set_aside_after
 from dingen.run.folder import RunFolder
@@ -32,6 +32,7 @@ from dingen.run.restore import load_weights
 from dingen.run.result import Result, Status
 from dingen.sources.base import Source
 from dingen.utils.files import write_json
+from dingen.utils.text import listed
 
 _log = logging.getLogger(__name__)
 
@@ -118,14 +119,18 @@ class SerialPipeline(Pipeline):
             self.config.env_step and feed.source.iterations_for(self.config.env_step),
         ]
         ends = stage_ends(assembly.policy.stages(), min(limit for limit in limits if limit))
-        _warn_of_idle_updates(assembly.policy.stages(), ends)
+        _warn_of_what_never_trains(assembly.policy, ends)
         trained_tasks = sorted({*feed.tasks, *(start.progress["trained_tasks"] if start else ())})
         progress = Progress(ends, trained_tasks, feed.fingerprint)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
 
 
-def _warn_of_idle_updates(stages: Sequence[Stage], ends: Sequence[int]) -> None:
-    for stage, (start, end) in zip(stages, pairwise([0, *ends]), strict=True):
+def _warn_of_what_never_trains(policy: Policy, ends: Sequence[int]) -> None:
+    if idle := policy.idle_parameters():
+        _log.warning(
+            "No update trains %s. Add them to one, or freeze them with requires_grad_.", listed(idle)
+        )
+    for stage, (start, end) in zip(policy.stages(), pairwise([0, *ends]), strict=True):
         for update in (update for update in stage.updates if update.start >= end - start):
             _log.warning(
                 "The update '%s' sits out the first %d iterations, and the run has %d, so it never trains.",

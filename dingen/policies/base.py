@@ -104,8 +104,7 @@ class Policy(nn.Module, Component):
         """Raise UserError, before any training, for a prompt that it cannot take, if it takes prompts."""
 
     def fit_statistics(self, data: TrainingData) -> None:
-        """Set whatever is computed from the data before training. Keep it in buffers, which are saved."""
-        self.observation_scaler.fit(data.episodes.observations)
+        """Compute more from the data, once `observation_scaler` is fitted. Keep it in buffers."""
 
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""
@@ -130,6 +129,13 @@ class Policy(nn.Module, Component):
     def stages(self) -> list[Stage]:
         """List the stages of a run, in order."""
         return [Stage("train", self.updates())]
+
+    def idle_parameters(self) -> list[str]:
+        """Return the names of the parameters that take a gradient, but that no update trains or moves."""
+        updates = [update for stage in self.stages() for update in stage.updates]
+        moved = {id(own) for update in updates for own in update.parameters}
+        moved |= {id(own) for update in updates for t in update.targets for own in t.copy.parameters()}
+        return [name for name, own in self.named_parameters() if own.requires_grad and id(own) not in moved]
 
     def decide(self, observations: Tensor) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...], for a policy with no memory."""

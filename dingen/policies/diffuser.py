@@ -71,8 +71,7 @@ class Diffuser(DiffusionPlanner):
         return returns
 
     def fit_statistics(self, data: TrainingData) -> None:
-        """Set the statistics of observations and of returns."""
-        super().fit_statistics(data)
+        """Set the statistics of returns."""
         self.value_scaler.fit(self.returns(data.episodes))
 
     def sampler(self, data: TrainingData) -> Sampler:

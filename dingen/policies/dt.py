@@ -81,8 +81,7 @@ class DecisionTransformer(Policy):
         self.register_buffer("best_training_return", torch.tensor(0.0))
 
     def fit_statistics(self, data: TrainingData) -> None:
-        """Set the observation statistics and the scale of returns."""
-        super().fit_statistics(data)
+        """Set the scale of returns."""
         returns = data.episodes.returns
         self.return_scale.fill_(self.config.return_scale or np.abs(returns).max() or 1.0)
         self.best_training_return.fill_(returns.max())

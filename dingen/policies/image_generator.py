@@ -63,6 +63,10 @@ class ImageGenerator(ImagePolicy):
             )
         if isinstance(self.autoencoder, RAE):
             self.decoder_losses = DecoderLosses(config.decoder, spec.observation_shape)
+            if not config.decoder.share:
+                self.autoencoder.requires_grad_(False)
+                self.decoder_losses.requires_grad_(False)
+            self.denoiser.requires_grad_(config.decoder.share < 1)
             if config.decoder.adversarial_weight:
                 self.exemptions = {"fullgraph": "It weighs the adversarial loss by its gradient."}
 

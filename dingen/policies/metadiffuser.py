@@ -60,8 +60,7 @@ class MetaDiffuser(DiffusionPlanner):
         self.denoiser = MODEL_REGISTRY.build(config.model, self.plan_shape, self.context_model.size)
 
     def fit_statistics(self, data: TrainingData) -> None:
-        """Set the statistics of observations and rewards."""
-        super().fit_statistics(data)
+        """Set the statistics of rewards."""
         self.reward_scaler.fit(data.episodes.rewards)
 
     def sampler(self, data: TrainingData) -> Sampler:

@@ -1,6 +1,6 @@
 """What a policy tells the learner: its losses, what they train, and with which settings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from dingen.config.base import Section
 from dingen.data.windows import Batch
+from dingen.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Update:
 
     name: str
     loss: Callable[[Batch], Loss]
-    parameters: Sequence[nn.Parameter]
+    parameters: Iterable[nn.Parameter]
     every: int = 1
     """It runs on one training iteration in this many."""
     learning_rate: float | None = None
@@ -53,6 +54,11 @@ class Update:
     """It sits out this many iterations of its stage, and its learning-rate schedule begins after them."""
     limits: Mapping[str, float] = field(default_factory=dict)
     """Once one of its metrics is above its limit here, the iteration's further minibatches are left out."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", list(self.parameters))
+        if not self.parameters:
+            raise UserError(f"The update '{self.name}' has no parameters to train. Give it a network's.")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dingen.errors import UserError, suggest
+from dingen.errors import UserError, nearest, suggest
 from dingen.registry.plugins import load_plugins
 
 Entry = TypeVar("Entry")
@@ -73,6 +73,7 @@ class Registry:
             raise UserError(
                 f"There is no {self.kind} named '{name}'. {suggest(name, self._modules)} "
                 f"`dingen -q {self.kind}` lists them."
+                + ("" if nearest(name, self._modules) else " A plugin's must be installed first.")
             )
         return self._modules[name]
 

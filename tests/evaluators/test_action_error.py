@@ -1,5 +1,7 @@
 """The `logs` env and its evaluator."""
 
+import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +61,9 @@ def test_a_replay_gives_the_actions_that_training_computes_from_the_logged_past(
     with torch.no_grad():
         features = policy.features({key: torch.as_tensor(rows)[None] for key, rows in batch.items()})
         expected = policy.action_scaler.restore(policy.head.act(features[0]))
-        assert replay(policy.actor(dingen.Briefing([0], [0])), [episode]) == pytest.approx(expected, abs=1e-5)
+        assert replay(policy.actor(dingen.Briefing([0], [0])), [episode], policy.spec) == pytest.approx(
+            expected, abs=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -114,3 +118,22 @@ def test_what_logs_cannot_do_is_refused(cli, toy_file, store, override, words):
     write_logs(store)
     settings = ["-o", "env.type=logs", "-o", "dataset.path=logs", "-o", override]
     assert_refused(cli("-m", "serial_pipeline", "-c", toy_file, *settings), *words)
+
+
+def test_a_run_on_logs_is_later_scored_in_a_simulator_by_its_return(cli):
+    pendulum = {"env.episode_length": 5, "dataset": {"quality": "random", "episodes_per_task": 10}}
+    words = [word for key, value in pendulum.items() for word in ("-o", f"{key}={json.dumps(value)}")]
+    assert cli("-m", "collect", "-c", "pendulum_bc", *words, "--run-dir", "logs").exit_code == 0
+    config = {"env": {"type": "logs"}, "dataset": {"path": "logs"}, "policy": {"type": "bc"}}
+    result = dingen.serial_pipeline(config, train_iter=2, run_dir="run")
+    assert (result.scored_on, "task" in result.table[0]) == ("held-out episodes", False)
+    simulator = ["-m", "eval", "--run-dir", "run", "-o", "env.type=gym", "-o", "env.id=Pendulum-v1"]
+    played, replayed = cli(*simulator), cli(*simulator, "-o", "evaluator.type=action_error")
+    assert re.search(r"return.*Score on fresh episodes: -\d{3,4}\.", played.stdout, re.DOTALL)
+    assert re.search(r"action error.*Score on seen episodes: -\d\.", replayed.stdout, re.DOTALL)
+    assert "logs (action error)" in cli("report", "run").stdout
+
+
+def test_a_key_of_the_old_type_says_how_to_start_the_section_afresh(cli):
+    words = ["-m", "serial_pipeline", "-c", "cheetah_vel_prompt_dt", "-o", "policy.type=bc"]
+    assert_refused(cli(*words), "is a setting of 'prompt_dt'", "-o policy=null")

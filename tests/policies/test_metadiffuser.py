@@ -24,6 +24,7 @@ def prepared(store=None, **settings):
     torch.manual_seed(0)
     policy = build_policy("metadiffuser", **SMALL | settings)
     data = dingen.TrainingData.of(store or marked_store(), (0, 1, 3, 4))
+    policy.observation_scaler.fit(data.episodes.observations)
     policy.fit_statistics(data)
     return policy.eval(), policy.sampler(data)
 

@@ -18,6 +18,7 @@ def prepared(store=None, **settings):
         "prompt_dt", **{"context_length": 4, "prompt_length": 3, "model": {"width": 16}} | settings
     )
     data = dingen.TrainingData.of(store or marked_store(), TRAINING_TASKS)
+    policy.observation_scaler.fit(data.episodes.observations)
     policy.fit_statistics(data)
     for parameter in policy.parameters():
         if parameter.dim() == 2:

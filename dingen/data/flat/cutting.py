@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dingen.data.flat.links import Successors, chain_order, match_breaks
+from dingen.data.flat.roles import how_to_map
 from dingen.errors import UserError
 from dingen.utils.memory import take_rows
 
@@ -154,7 +155,7 @@ def _follow_next_observations(log: Log, flagged: np.ndarray, cuts: Cuts) -> tupl
         cuts.warnings.append(
             f"In {count:,} of {len(breaks):,} rows, {name} is not the following row's observation, so the "
             "rows count as separate transitions, and returns mean little. If they are in order, ignore "
-            "that key with --column next_observations= (dataset.columns in a config)."
+            f"that key with {how_to_map('next_observations', '')}."
         )
     elif cuts.rules:
         cuts.warnings.append(
@@ -188,7 +189,8 @@ def _without_ends(log: Log, cuts: Cuts) -> None:
     if cuts.successors is None:
         raise UserError(
             f"{log.place} does not say where episodes end: it has no end flag that is set, no episode "
-            f"numbers and no next observations. Give their length with {HORIZON}."
+            "numbers and no next observations. Name the column that numbers them with "
+            f"{how_to_map('episode')}, or give their length with {HORIZON}."
         )
     cuts.rules.append(f"breaks in {log.names['next_observations']}")
     cuts.warnings.append(

@@ -90,7 +90,13 @@ def require_steps(found: Mapping[str, Any], present: Sequence[Any], place: objec
     """Raise UserError unless observations, actions and rewards were all found among the names `present`."""
     if missing := [role for role in REQUIRED if role not in found]:
         listed = ", ".join(map(str, present[:20])) + (", ..." if len(present) > 20 else "")
+        others = f" Do the same for {' and '.join(missing[1:])}." if missing[1:] else ""
         raise (NoStepsError if len(missing) == len(REQUIRED) else UserError)(
             f"{place} has no '{missing[0]}', only {listed or 'nothing'}. Add it, or say which holds it with "
-            f"--column {missing[0]}=NAME (dataset.columns in a config)."
+            f"{how_to_map(missing[0], 'NAME,NAME' if missing[0] in VECTORS else 'NAME')}.{others}"
         )
+
+
+def how_to_map(role: str, names: str = "NAME") -> str:
+    """Return both ways to give a role its columns, for a message."""
+    return f"-o dataset.columns.{role}={names} (in `dingen data`, --column {role}={names})"

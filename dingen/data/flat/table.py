@@ -16,6 +16,7 @@ from dingen.data.flat.roles import (
     ROLES,
     VECTORS,
     ColumnMap,
+    how_to_map,
     names_of,
     plain_name,
     require_steps,
@@ -94,8 +95,7 @@ def _vector_columns(
             if gaps := [n for n in range(min(numbers[0], 1), numbers[0] + len(numbers)) if n not in numbers]:
                 raise UserError(
                     f"{place} has the column '{header[numbered[-1][1]]}' but none with the number {gaps[0]}. "
-                    f"Add it, or list the columns with --column {role}=NAME,NAME (dataset.columns in a "
-                    "config)."
+                    f"Add it, or list the columns with {how_to_map(role, 'NAME,NAME')}."
                 )
             return [index for _, index in numbered]
         if bare := [index for index, rest in family.items() if not rest]:
