@@ -7,9 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+
+class ReLU(nn.Module):
+    """ReLU for a linear layer's output, in place where that is quicker."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """With more than two axes that output is a view, and autograd copies a view that changes."""
+        return functional.relu(inputs, inplace=inputs.dim() == 2)
+
+
 Activation: TypeAlias = Literal["relu", "gelu", "silu", "mish", "tanh"]
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": lambda: nn.ReLU(inplace=True),
+    "relu": ReLU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
     "mish": nn.Mish,
