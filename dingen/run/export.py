@@ -103,6 +103,8 @@ def _probe(example: Tensor) -> Tensor:
 def _write_program(
     program: Any, portable: Portable, notes: str, path: Path, probe: tuple[Tensor, ...]
 ) -> list[Tensor]:
+    # torch 2.9 cannot run the tracer's own checks on *inputs. The shapes are still checked without them.
+    program._guards_code = []
     with path.open("w+b") as file:
         torch.export.save(program, file, extra_files={NOTES: notes})
         file.seek(0)

@@ -1,10 +1,10 @@
 """`dingen export`."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -36,12 +36,12 @@ def exported(run_dir, suffix, cli):
     outcome = cli("export", run_dir, "--out", f"policy{suffix}")
     assert outcome.exit_code == 0, outcome.output
     if suffix == ".onnx":
-        session = onnxruntime.InferenceSession("policy.onnx")
+        session = import_module("onnxruntime").InferenceSession("policy.onnx")
         return lambda inputs: session.run(None, inputs), json.loads(
             session.get_modelmeta().custom_metadata_map["dingen.json"]
         )
     files = {"dingen.json": ""}
-    module = torch.export.load("policy.pt2", extra_files=files).module()
+    module = torch.export.load("policy.pt2", extra_files=files).module().requires_grad_(False)
     notes = json.loads(files["dingen.json"])
 
     def run(inputs):
@@ -89,6 +89,9 @@ def test_a_transformer_gives_the_same_actions_past_the_end_of_its_window(name, s
         seen, reward = rng.random((1, 2), np.float32), rng.random(1, np.float32)
         action, memory = run(inputs | {"observations": seen, "rewards": reward, "memory": memory})
         np.testing.assert_allclose(action, actor(seen, reward), atol=1e-4)
+    if suffix == ".pt2":
+        with pytest.raises(AssertionError, match="Guard failed"):
+            run(inputs | {"observations": seen[:, :1], "rewards": reward, "memory": memory})
 
 
 def test_a_discrete_dt_acts_where_dingen_cannot_be_imported(cli, python):
