@@ -18,12 +18,14 @@ def test_the_prompt_dt_benchmark_ends_with_its_ratios(python, repository):
     assert all(ratio > 0 for ratio in ratios.values())
 
 
+@pytest.mark.slow
 def test_the_metadiffuser_benchmark_ends_with_its_ratio(python, repository):
     outcome = python(repository / "benchmarks" / "metadiffuser.py", "--json", "--rounds", 1)
     assert outcome.returncode == 0, outcome.stderr
     assert json.loads(outcome.stdout.splitlines()[-1])["decisions"] > 0
 
 
+@pytest.mark.slow
 def test_the_loading_benchmark_ends_with_its_ratio(python, repository):
     outcome = python(repository / "benchmarks" / "loading.py", "--json", "--steps", 2000)
     assert outcome.returncode == 0, outcome.stderr

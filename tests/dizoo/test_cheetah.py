@@ -65,7 +65,9 @@ def test_published_transitions_replay_in_our_environments(real_data, name, task)
     assert (np.median(observation_errors, axis=0) <= 0.1 * episode.observations.std(0)).all()
 
 
-@pytest.mark.parametrize(("name", "least"), [("cheetah_vel", -30), ("cheetah_dir", 1000)])
+@pytest.mark.parametrize(
+    ("name", "least"), [pytest.param("cheetah_vel", -30, marks=pytest.mark.slow), ("cheetah_dir", 1000)]
+)
 def test_the_shipped_actors_are_what_their_names_say(name, least):
     expert, medium, random = (
         behaviour_data(family(name), quality, Order(1, 0, 0)).returns.mean()
@@ -75,6 +77,7 @@ def test_the_shipped_actors_are_what_their_names_say(name, least):
     assert 0.25 < (medium - random) / (expert - random) < 0.85
 
 
+@pytest.mark.slow
 def test_the_actors_can_be_retrained(python, repository, tmp_path, monkeypatch):
     outcome = python(
         repository / "entry" / "train_actors.py", "cheetah_dir", "--env-step", 4100, "--out", "actors"

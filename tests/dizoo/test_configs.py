@@ -71,6 +71,7 @@ def test_the_published_files_train_as_they_are(real_data):
     assert statistics.mean(row["demonstrations"] for row in result.table) == pytest.approx(-19.2, abs=0.05)
 
 
+@pytest.mark.slow
 def test_swapping_prompts_reverses_the_cheetah():
     overrides = {"evaluator.episodes_per_task": 1}
     policy = dingen.load_policy(

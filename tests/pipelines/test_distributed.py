@@ -86,7 +86,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize(
+    "name", ["prompt_dt", "metadiffuser", "sac", pytest.param("iql", marks=pytest.mark.slow)]
+)
 def test_two_processes_give_the_losses_weights_and_scores_of_one(name, python, tmp_path, monkeypatch):
     monkeypatch.setenv("DINGEN_CACHE", str(tmp_path / "empty"))
     outcome = python(*MODE, "--nproc", 2, *config_of(name))
@@ -141,6 +143,7 @@ def test_the_ranks_do_not_outlive_their_launcher(python):
         wait_for(lambda: not any(map(is_running, ranks)), 5)
 
 
+@pytest.mark.slow
 def test_a_rank_that_lives_but_is_stuck_is_named(python):
     hooks = {"mishap": {"at": 3, "what": "hang", "import_names": ["tests.support.hooks"]}}
     outcome = python(*MODE, "--nproc", 2, *config_of(hooks=hooks), "-o", "pipeline.stall_timeout=10")
