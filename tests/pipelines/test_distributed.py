@@ -47,11 +47,17 @@ def config_of(name="iql", **sections):
     return "-c", "config.json", "--run-dir", "many"
 
 
+def telling_weights(run):
+    """Softmax ignores the keys' biases, so their gradient is mere rounding, which Adam scales up."""
+    weights = dingen.load_policy(run).state_dict()
+    return {
+        name: own.chunk(2)[1] if name.endswith("key_value.bias") else own for name, own in weights.items()
+    }
+
+
 def assert_as_one_process(train_iter=12):
     one = dingen.serial_pipeline("config.json", run_dir="one", train_iter=train_iter)
-    torch.testing.assert_close(
-        *(dingen.load_policy(run).state_dict() for run in ("many", "one")), rtol=1e-3, atol=1e-4
-    )
+    torch.testing.assert_close(telling_weights("many"), telling_weights("one"), rtol=1e-3, atol=1e-4)
     for ours, theirs in zip(untimed_metrics(Path("many")), untimed_metrics(one.run_dir), strict=True):
         assert ours.pop("stage", None) == theirs.pop("stage", None)
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
