@@ -12,6 +12,10 @@ class TrainingError(Exception):
     """A run that cannot go on although its input was valid, as when the loss diverges."""
 
 
+class ReportedError(TrainingError):
+    """Stands for its cause on a rank that need not print it, since rank 0 does."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A run stopped by Ctrl-C or SIGTERM, raised once its checkpoint is on disk."""
 

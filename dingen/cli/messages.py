@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import click
 
-from dingen.errors import Interrupted, TrainingError, UserError
+from dingen.errors import Interrupted, ReportedError, TrainingError, UserError
 from dingen.registry.blame import blame
 
 _USER_ERROR = 2
@@ -54,6 +54,8 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
             if str(error) or not isinstance(error, Interrupted):
                 click.echo(str(error) or "Stopped.", err=True)
             sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
+        if isinstance(error, ReportedError):
+            sys.exit(_USER_ERROR if isinstance(error.__cause__, UserError) else _FAILED)
         click.echo(f"Error: {error}", err=True)
         sys.exit(_USER_ERROR if isinstance(error, UserError) else _FAILED)
     except Exception as error:

@@ -19,7 +19,7 @@ from torch import distributed
 from dingen.cluster.place import HOSTED_BY_LAUNCHER, Place
 from dingen.cluster.watchdog import Watchdog
 from dingen.cluster.world import World
-from dingen.errors import Interrupted, TrainingError, UserError
+from dingen.errors import Interrupted, ReportedError, TrainingError, UserError
 from dingen.registry.blame import blame
 
 _JOIN_TIMEOUT = timedelta(minutes=10)
@@ -65,9 +65,10 @@ def joined(place: Place, device: torch.device, peer_timeout: float, stall_timeou
     except BaseException as error:
         if isinstance(error, Interrupted):
             _leave(watchdog, host_group)
-        else:
-            is_worded = isinstance(error, UserError | TrainingError | OSError)
-            watchdog.announce(str(error) if is_worded else blame(error) or f"{error!r}.")
+            raise
+        message = str(error) if isinstance(error, UserError | TrainingError | OSError) else blame(error)
+        if watchdog.announce(message or f"{error!r}.") and message:
+            raise ReportedError(message) from error
         raise
     _leave(watchdog, host_group)
 

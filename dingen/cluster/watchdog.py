@@ -60,12 +60,15 @@ class Watchdog:
         """Note that the wait is over."""
         self._waited = None
 
-    def announce(self, failure: str) -> None:
-        """Tell the others that this rank has failed, and give them time to hear it. It reports for itself."""
+    def announce(self, failure: str) -> bool:
+        """Tell the others that this rank has failed, and return whether rank 0 reports that for it."""
         self._ending.acquire()
         self._own["failure"] = failure
         time.sleep(4 * _TICK)
         self.stop()
+        first = next((beat["failure"] for beat in self._beats if "failure" in beat), None)
+        leader_speaks = "failure" in self._beats[0] or self._silence[0] < 3 * _TICK
+        return self._rank > 0 and first == failure and leader_speaks
 
     def abort(self, cause: str) -> NoReturn:
         """End the process after a collective has broken, once it is clear whose fault that is."""

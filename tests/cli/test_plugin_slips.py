@@ -58,6 +58,15 @@ def test_a_failing_loss_is_named_by_its_line_with_the_batchs_shapes(cli):
         cli(*RUN, "--debug")
 
 
+@pytest.mark.parametrize("ranks", ["01", "1"])
+def test_several_ranks_give_one_message(ranks, python):
+    slip = f"        assert __import__('os').environ['RANK'] not in '{ranks}', 'a slip'\n"
+    write("    def loss(self, batch):\n", "    def loss(self, batch):\n" + slip)
+    outcome = python("-m", "dingen", "-m", "distributed_pipeline", "--nproc", 2, "-c", "mine.py")
+    assert (outcome.returncode, "Traceback" in outcome.stderr) == (1, False), outcome.stderr
+    assert outcome.stderr.count("line 20, in loss: AssertionError: a slip") == 1, outcome.stderr
+
+
 def test_a_failure_with_no_plugin_in_it_keeps_its_traceback(cli, toy_file, monkeypatch):
     monkeypatch.setattr("dingen.pipelines.serial.write_report", None)
     with pytest.raises(TypeError):
