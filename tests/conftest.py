@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -20,6 +21,7 @@ from tests.support.language import write_tiny_model
 from tests.support.toy import toy_config
 
 ROOT = Path(__file__).parent.parent
+IMPORT_PATH = [ROOT, ROOT / "tests" / "support" / "quick_exit"]
 
 settings.register_profile(
     "seeded",
@@ -30,6 +32,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks every library that any test imports.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +53,7 @@ def isolated(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("D4RL_DATASET_DIR", str(cache / "d4rl"))
     monkeypatch.setenv("DINGEN_D4RL_URL", (cache / "no mirror").as_uri())
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(cache / "minari"))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, IMPORT_PATH)))
     monkeypatch.setattr(sys, "path", list(sys.path))
     executed_files.clear()
     imported_by_name.clear()
@@ -113,7 +121,7 @@ def python():
     """Run Python in a new process that can import the tests' components and any folders in `path`."""
 
     def run(*words, path=(), wait=True):
-        env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT]))}
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, *IMPORT_PATH]))}
         command = [sys.executable, *map(str, words)]
         if wait:
             return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=False)

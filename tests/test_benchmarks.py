@@ -3,6 +3,7 @@ import json
 import pytest
 
 
+@pytest.mark.slow
 def test_the_prompt_dt_benchmark_ends_with_its_ratios(python, repository):
     small = [
         "policy.learn.batch_size=35",

@@ -184,7 +184,6 @@ def test_a_mistake_is_named_before_any_rank_starts(words, message, cli):
 @pytest.fixture
 def script(repository, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("PYTHONPATH", str(repository))
     config_of()
     return lambda name: [str(repository / "entry" / name), "config.json", "many"]
 

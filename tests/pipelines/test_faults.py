@@ -70,7 +70,7 @@ def test_kills_at_random_moments_change_no_weight_and_no_line(kills, python):
     assert list(Path("killed").rglob(".partial-*")) == []
 
 
-def test_a_disk_that_fills_during_a_save(repository, monkeypatch):
+def test_a_disk_that_fills_during_a_save():
     isolated = ["unshare", "--mount", "--map-root-user"]
     if (
         sys.platform != "linux"
@@ -79,7 +79,6 @@ def test_a_disk_that_fills_during_a_save(repository, monkeypatch):
         pytest.skip("needs a mount namespace of its own")
     Path("config.json").write_text(json.dumps(toy_config() | {"policy": {"type": "bc"}}))
     Path("small").mkdir()
-    monkeypatch.setenv("PYTHONPATH", str(repository))
     # One checkpoint takes about 220 kB.
     steps = 'mount -t tmpfs -o size=380k none small && "$@" small/run; s=$?; cp -r small/run copy; exit $s'
     command = [*isolated, "bash", "-c", steps, "--", sys.executable, *COMMAND]
