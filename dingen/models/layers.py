@@ -65,8 +65,8 @@ class _OneDnnLinear(torch.autograd.Function):
         of_inputs, of_weight, of_bias = context.needs_input_grad
         weight_gradient = None
         if of_weight:
-            # oneDNN copies its first operand to transpose it, which pays only if that one is narrow.
-            if outs.shape[1] == ins.shape[1]:
+            # oneDNN copies its first operand to transpose it, which pays only if that one is narrow and long.
+            if outs.shape[1] == ins.shape[1] or len(outs) < max(weight.shape):
                 weight_gradient = outs.T @ ins
             elif outs.shape[1] < ins.shape[1]:
                 weight_gradient = _product(outs.T, ins.T)

@@ -14,7 +14,7 @@ from dingen.models.transformer import Block, causal_bias
 @pytest.mark.skipif(
     not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="torch was built without oneDNN"
 )
-@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (32, 128), (128, 32)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (32, 128), (128, 32), (8, 1500)])
 def test_the_onednn_product_has_the_plain_values_and_gradients(monkeypatch, inputs, outputs):
     monkeypatch.setattr(layers, "PREFERS_ONEDNN", True)
     layer, rows = layers.Linear(inputs, outputs), torch.randn(40, 90, inputs, requires_grad=True)
