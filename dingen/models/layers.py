@@ -31,7 +31,7 @@ _NARROW = 24
 
 
 def _onednn_beats_blas() -> bool:
-    """On AMD processors torch's BLAS leaves AVX-512 unused, and oneDNN multiplies twice as fast."""
+    """On AMD processors torch's BLAS leaves AVX-512 unused, and oneDNN multiplies up to twice as fast."""
     facts: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return (
         "AMD" in facts.get("cpu_name", "")
