@@ -177,7 +177,9 @@ def test_independent_ppo_learns_what_each_agent_can_see_alone():
 
 
 def test_memory_keeps_a_sign_that_is_shown_once_and_acts_in_a_users_loop():
-    run = dingen.serial_pipeline(relay_config({"memory": True}, once=True), train_iter=45)
+    # At width 16, about two seeds in five settle on ignoring the sign.
+    config = relay_config({"memory": True, "model": {"width": 32}}, once=True)
+    run = dingen.serial_pipeline(config, train_iter=45)
     assert dingen.serial_pipeline(relay_config(once=True), train_iter=15).score < 2 < 3.5 < run.score
     policy, env, rewards = dingen.load_policy(run.run_dir), relay_family(once=True).make_env(()), []
     for seed in range(6):
