@@ -41,6 +41,7 @@ _NAMES_BY_MODULE = {
     "sources.base": ["Collector"],
     "policies.actor": ["Actor", "Briefing", "Portable", "StatelessActor"],
     "policies.base": ["Policy"],
+    "policies.context_actor": ["ContextActor"],
     "policies.on_policy": ["ActorCritic", "Choice", "OnPolicy"],
     "policies.updates": ["Loss", "Stage", "Target", "Update"],
     "registry": [
@@ -105,6 +106,7 @@ if TYPE_CHECKING:
     from dingen.pipelines.loop import Hook, Training
     from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
     from dingen.policies.base import Policy
+    from dingen.policies.context_actor import ContextActor
     from dingen.policies.on_policy import ActorCritic, Choice, OnPolicy
     from dingen.policies.updates import Loss, Stage, Target, Update
     from dingen.registry import (

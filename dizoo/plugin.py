@@ -2,13 +2,13 @@
 
 from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, REWARD_REGISTRY
 
-_METHODS = ("prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
+_METHODS = ("belief", "prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
 _BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
 _OFFLINE = ("bc", "td3bc", "iql", "dt", "sac")
 _FINE_TUNING = ("diffusion_bc", "dppo", "ppo")
 # Each family's suite, its module there, and the endings of its configs' names.
 _FAMILIES = {
-    "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "sac")),
+    "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "prompt_dt_speeds", "sac")),
     "cheetah_dir": ("mujoco", "cheetah", (*_METHODS, "sac")),
     "ant_dir": ("mujoco", "ant", (*_METHODS, *_BASELINES, "sac")),
     "hopper_param": ("mujoco", "varied_physics", (*_METHODS, "sac")),

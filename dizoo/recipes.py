@@ -9,6 +9,35 @@ from easydict import EasyDict
 from dingen.config.overrides import apply_overrides
 
 _PAPER_SAMPLES_PER_TASK = 16
+_EVERY_EPISODE = dict(return_margin=None, hide_task_marks=False)
+_STEADY_RATE = dict(learning_rate=1e-3, schedule="constant", warmup_iter=0)
+_SCHEDULE = dict(train_iter=3000, eval_freq=500, save_freq=500)
+_PLAIN_PROMPT_DT = dict(
+    dataset=dict(best_episodes=1.0),
+    policy=dict(
+        **_EVERY_EPISODE,
+        head="squared_error",
+        mixture_min_std=0.02,
+        use_rewards=False,
+        prompt_dropout=0.0,
+        any_prompt_share=0.0,
+        return_noise=0.0,
+        learn=dict(**_STEADY_RATE, batch_size=64, weight_decay=0.0, max_grad_norm=None),
+    ),
+    pipeline=_SCHEDULE,
+)
+_PLAIN_METADIFFUSER = dict(
+    dataset=dict(best_episodes=1.0),
+    policy=dict(
+        **_EVERY_EPISODE,
+        horizon=4,
+        first_action_weight=10,
+        context_model=dict(type="task_context"),
+        diffusion=dict(sampling_steps=None),
+        learn=_STEADY_RATE,
+    ),
+    pipeline=_SCHEDULE,
+)
 
 
 def changed(config: Mapping[str, Any], **sections: Mapping[str, Any]) -> EasyDict:
@@ -16,6 +45,16 @@ def changed(config: Mapping[str, Any], **sections: Mapping[str, Any]) -> EasyDic
     values = copy.deepcopy(dict(config))
     apply_overrides(values, sections)
     return EasyDict(values)
+
+
+def plain_prompt_dt(**sections: Mapping[str, Any]) -> EasyDict:
+    """Return these settings on a Prompt-DT that imitates every episode, and always needs a demonstration."""
+    return changed(_PLAIN_PROMPT_DT, **sections)
+
+
+def plain_metadiffuser(**sections: Mapping[str, Any]) -> EasyDict:
+    """Return these settings on a MetaDiffuser that imitates every episode, and has the paper's encoder."""
+    return changed(_PLAIN_METADIFFUSER, **sections)
 
 
 def multi_task_dt(prompt_dt: Mapping[str, Any]) -> EasyDict:
@@ -28,8 +67,8 @@ def paper_prompt_dt(
     training_tasks: int, target_return: float | None = None, return_scale: float | None = None
 ) -> EasyDict:
     """Return Prompt-DT's published network, batch and schedule. Target and scale default to the data's."""
-    return EasyDict(
-        dataset=dict(episodes_per_task=100),
+    return plain_prompt_dt(
+        dataset=dict(episodes_per_task=100, prompt_episodes_per_task=5),
         policy=dict(
             context_length=20,
             target_return=target_return,
@@ -57,8 +96,8 @@ def paper_metadiffuser(
     dynamics_to_reward: float = 1.0,
 ) -> EasyDict:
     """Return MetaDiffuser's U-Net and schedule. The defaults are the paper's values for cheetah-vel."""
-    return EasyDict(
-        dataset=dict(episodes_per_task=100),
+    return plain_metadiffuser(
+        dataset=dict(episodes_per_task=100, prompt_episodes_per_task=5),
         policy=dict(
             horizon=horizon,
             context_length=context_length,

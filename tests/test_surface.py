@@ -62,3 +62,14 @@ def test_a_run_folder_of_version_1_is_reported_scored_and_resumed(stored, cli):
     assert json.loads(Path("run/eval.jsonl").read_text())["score"] == pytest.approx(score, abs=1e-3)
     resumed = dingen.serial_pipeline(run_dir="run", resume=True, train_iter=25)
     assert resumed.score == pytest.approx(stored["score_after_25"], abs=1e-2)
+
+
+@pytest.mark.parametrize("config", [[], ["-c", "metadiffuser_run/config.json"]])
+def test_a_metadiffuser_run_of_release_1_keeps_its_settings(config, stored, cli):
+    """Its logs have no prompt set, and all of their episodes were its demonstrations."""
+    assert cli("-m", "eval", "--run-dir", "metadiffuser_run", *config).exit_code == 0
+    assert json.loads(Path("metadiffuser_run/eval.jsonl").read_text())["score"] == pytest.approx(
+        -8.3386, abs=1e-3
+    )
+    resumed = dingen.serial_pipeline(run_dir="metadiffuser_run", resume=True, train_iter=16)
+    assert resumed.score == pytest.approx(-8.0633, abs=1e-2)

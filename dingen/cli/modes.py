@@ -107,6 +107,8 @@ def _print_result(result: Result) -> None:
         click.echo("\n" + tabulate(rows, headers="keys", floatfmt=column_formats(rows)) + "\n")
     if result.reason:
         click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
+    if result.by_episode:
+        click.echo(f"Mean return by episode: {', '.join(map(figure, result.by_episode))}")
     if result.score is not None:
         before = "" if result.initial_score is None else f" ({figure(result.initial_score)} before training)"
         facts = f"seed {result.seed}, {result.wall_seconds:.0f} s"

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from dingen.compare.runs import Run
-from dingen.compare.statistics import bootstrap_interval, interquartile_mean
 from dingen.errors import UserError
 from dingen.run.result import Result
+from dingen.utils.statistics import bootstrap_interval, interquartile_mean
 from dingen.utils.text import listed
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dingen.compare.comparison import Comparison
-from dingen.compare.statistics import bootstrap_interval, share_above
 from dingen.compare.tables import notes, tables
 from dingen.run.page import gallery, page
+from dingen.utils.statistics import bootstrap_interval, share_above
 from dingen.utils.text import printable
 
 _THRESHOLDS = 121

@@ -8,8 +8,8 @@ from dataclasses import astuple, dataclass, fields
 from tabulate import tabulate
 
 from dingen.compare.comparison import Comparison, Summary
-from dingen.compare.statistics import RESAMPLES
 from dingen.utils.figures import figure
+from dingen.utils.statistics import RESAMPLES
 from dingen.utils.text import for_latex, for_markdown, for_spreadsheet, printable
 
 _ALL = "all datasets"

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from dingen.config.stored import is_stored, migrated
 from dingen.config.text import parse_document
 from dingen.errors import UserError, nearest
 from dingen.registry import CONFIG_REGISTRY
@@ -114,7 +115,8 @@ def _from_module(module: types.ModuleType, origin: str) -> dict[str, Any]:
 def _from_mapping(content: Mapping[str, Any], origin: str) -> dict[str, Any]:
     halves = ("main_config", "create_config")
     if not any(half in content for half in halves):
-        return plain(content)
+        values = plain(content)
+        return migrated(values) if is_stored(values) else values
     if "main_config" not in content:
         raise UserError(f"{origin} has create_config but no main_config. Add main_config to it.")
     for key in content:

@@ -44,6 +44,7 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
     for key in ("evaluator", "dataset"):
         _default_for_env(values, key)
     _default_collector(values)
+    _add_run_defaults(values)
     return validate_settings(RunConfig, values)
 
 
@@ -122,7 +123,23 @@ def _default_for_env(values: dict[str, Any], key: str) -> None:
     env, section = values.get("env"), values.get(key, {})
     if isinstance(env, Mapping) and isinstance(section, Mapping) and not section.get("type"):
         suited = getattr(ENV_REGISTRY.get(str(env["type"])), f"default_{key}", None)
+        if suited == "meta" and isinstance(policy := values.get("policy"), Mapping):
+            suited = getattr(POLICY_REGISTRY.get(str(policy["type"])), "default_evaluator", suited)
         values[key] = {**section, "type": suited}
+
+
+def _add_run_defaults(values: dict[str, Any]) -> None:
+    """Fill in what the env, and after it the policy, suggests for keys that other sections leave out."""
+    for owner, registry in (("env", ENV_REGISTRY), ("policy", POLICY_REGISTRY)):
+        if not isinstance(values.get(owner), Mapping):
+            continue
+        for dotted, value in getattr(registry.get(str(values[owner]["type"])), "run_defaults", {}).items():
+            key, _, name = dotted.partition(".")
+            section, part = values.get(key, {}), part_of(RunConfig, key)
+            if part and isinstance(section, Mapping) and name not in section:
+                settings = getattr(part.registry.get(part.name_in(section)), "Config", Section)
+                if name in settings.model_fields:
+                    values[key] = {**section, name: value}
 
 
 def _default_collector(values: dict[str, Any]) -> None:

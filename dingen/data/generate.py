@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
 
@@ -13,7 +14,7 @@ from filelock import FileLock
 
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
-from dingen.envs.family import Quality, TaskFamily
+from dingen.envs.family import Behaviour, DataQuality, Quality, TaskFamily
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
@@ -61,8 +62,11 @@ def generate(family: TaskFamily, order: Order, make_controller: MakeController, 
     return EpisodeStore.from_episodes(episodes, provenance)
 
 
-def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> EpisodeStore:
+def behaviour_data(family: TaskFamily, quality: DataQuality, order: Order) -> EpisodeStore:
     """Return episodes of the family's behaviour policy, from the cache if they are there."""
+    if quality == "mixed" and order.episodes:
+        # A learner's logs come with no expert's demonstrations.
+        order = replace(order, prompt_episodes=0)
     make_controller = _behaviour_controllers(family, quality, order.seed)
     path = (
         cache_folder() / "datasets" / f"{family.config.type}-{quality}-{_cache_key(family, quality, order)}"
@@ -88,7 +92,7 @@ def behaviour_data(family: TaskFamily, quality: Quality, order: Order) -> Episod
 
 
 def behaviour_rollouts(
-    family: TaskFamily, quality: Quality, tasks: Sequence[int], count: int
+    family: TaskFamily, quality: DataQuality, tasks: Sequence[int], count: int
 ) -> list[Rollout]:
     """Play `count` fresh episodes of the behaviour policy on each of these tasks alone."""
     make_controller, rollouts = _behaviour_controllers(family, quality, derive_seed(0, "reference")), []
@@ -99,8 +103,37 @@ def behaviour_rollouts(
     return rollouts
 
 
-def _behaviour_controllers(family: TaskFamily, quality: Quality, seed: int) -> MakeController:
-    behaviour = family.behaviour(quality)
+def _behaviours(family: TaskFamily, quality: DataQuality) -> dict[Quality, Behaviour]:
+    """Return the policies that make such data, the worst first."""
+    if quality != "mixed":
+        return {quality: family.behaviour(quality)}
+    behaviours: dict[Quality, Behaviour] = {"random": family.behaviour("random")}
+    with suppress(UserError):
+        behaviours["medium"] = family.behaviour("medium")
+    return behaviours | {"expert": family.behaviour("expert")}
+
+
+def _improving(behaviours: Sequence[Behaviour]) -> Behaviour:
+    """Return a policy whose skill rises evenly over a batch's episodes, from the first of these to the last.
+
+    An episode whose skill lies between two of them takes each action from one or the other.
+    """
+
+    def act(observations: np.ndarray, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        skills = np.linspace(len(behaviours) - 1, 0, len(observations))[::-1]
+        levels = np.floor(skills + rng.random(len(skills))).astype(int)
+        actions = [
+            behaviours[level](observations[levels == level], parameters[levels == level], rng)
+            for level in np.unique(levels)
+        ]
+        return np.concatenate(actions)[np.argsort(np.argsort(levels, kind="stable"))]
+
+    return act
+
+
+def _behaviour_controllers(family: TaskFamily, quality: DataQuality, seed: int) -> MakeController:
+    behaviours = list(_behaviours(family, quality).values())
+    behaviour = _improving(behaviours) if quality == "mixed" else behaviours[0]
 
     def make_controller(task: int, seeds: Sequence[int]) -> Controller:
         rng = np.random.default_rng(derive_seed(seed, "behaviour", task))
@@ -110,7 +143,7 @@ def _behaviour_controllers(family: TaskFamily, quality: Quality, seed: int) -> M
     return make_controller
 
 
-def _cache_key(family: TaskFamily, quality: Quality, order: Order) -> str:
+def _cache_key(family: TaskFamily, quality: DataQuality, order: Order) -> str:
     splits = {
         "train_tasks",
         "test_tasks",
@@ -124,7 +157,7 @@ def _cache_key(family: TaskFamily, quality: Quality, order: Order) -> str:
         family.config.model_dump(mode="json", exclude=splits),
         family.parameters.tolist() if family.parameters.size else repr(family.tasks),
         asdict(family.spec),
-        family.data_version(quality),
+        *map(family.data_version, _behaviours(family, quality)),
         asdict(order),
     ]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]

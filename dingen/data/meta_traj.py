@@ -1,8 +1,9 @@
 """The `meta_traj` dataset: logged episodes of one task or many."""
 
 import logging
+from dataclasses import replace
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from dingen.data.dataset import Dataset
 from dingen.data.folders import qualities
@@ -10,7 +11,7 @@ from dingen.data.generate import Order, behaviour_data
 from dingen.data.load import load_dataset
 from dingen.data.names import PathOrId, locate
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import Quality
+from dingen.envs.family import DataQuality, Quality
 from dingen.registry import DATASET_REGISTRY
 
 _log = logging.getLogger(__name__)
@@ -30,17 +31,29 @@ class MetaTrajectories(Dataset):
         """The time limit of an episode, for files that do not mark it."""
         columns: dict[str, str | list[str] | None] = Field(default_factory=dict)
         """Which columns or keys hold each part of a step, as in {observations: [x, y], reward: score}."""
-        quality: Quality | None = None
-        """Which behaviour policy makes the data, or which of a folder's files are read. Expert if unset."""
+        quality: DataQuality | None = None
+        """Which behaviour policy makes the data, or which of a folder's files are read. Expert if unset.
+        Mixed episodes improve from random to expert, as a learner's do."""
+        best_episodes: int | float = 0.2
+        """Where a task has no prompt set, its demonstrations are its best episodes by return: a count such
+        as 3, or a share such as 0.2. The share 1.0 takes them all."""
         episodes_per_task: int = Field(20, ge=1)
         """Episodes to make for each task, to train on. Not used with `path`."""
         prompt_episodes_per_task: int = Field(5, ge=0)
-        """Further episodes to make for each task, as its demonstrations. Not used with `path`."""
+        """Further episodes to make for each task, as its demonstrations. Not used with `path`, nor for
+        mixed data."""
         further_prompt_qualities: list[Quality] = Field(default_factory=list)
         """Qualities of further demonstrations to make for the training tasks, so that the policy learns to
         read a task from poor episodes too. Not used with `path`."""
         seed: int = Field(0, ge=0)
         """Seed of the data that is made. It is apart from the run's, so that all seeds share one dataset."""
+
+        @field_validator("best_episodes")
+        @classmethod
+        def _count_or_share(cls, best: float) -> float:
+            if best <= 0 or (isinstance(best, float) and best > 1):
+                raise ValueError(f"is {best}. Give a count such as 3, or a share above 0 and up to 1.0.")
+            return best
 
         @property
         def order(self) -> Order:
@@ -53,7 +66,8 @@ class MetaTrajectories(Dataset):
         """Return the episodes at `path`, or else the family's own."""
         if self.config.path is not None:
             return self._read(self.config.path, self.config.quality)
-        return behaviour_data(self.family, self.config.quality or "expert", self.config.order)
+        store = behaviour_data(self.family, self.config.quality or "expert", self.config.order)
+        return replace(store, best_episodes=self.config.best_episodes)
 
     def load_quality(self, quality: Quality) -> EpisodeStore:
         """Return the folder's files of that quality if it has any, or else episodes that the family makes."""
@@ -74,5 +88,6 @@ class MetaTrajectories(Dataset):
         """List `further_prompt_qualities`. Logged data is trained on as it is."""
         return self.config.further_prompt_qualities if self.config.path is None else []
 
-    def _read(self, path: str, quality: Quality | None) -> EpisodeStore:
-        return load_dataset(path, quality, horizon=self.config.horizon, columns=self.config.columns)
+    def _read(self, path: str, quality: DataQuality | None) -> EpisodeStore:
+        store = load_dataset(path, quality, horizon=self.config.horizon, columns=self.config.columns)
+        return replace(store, best_episodes=self.config.best_episodes)

@@ -63,6 +63,8 @@ class EpisodeStore:
     final_observations: np.ndarray | None = None
     """[E, ...] float32. What followed each episode's last action, if that is known."""
     provenance: Provenance = field(default_factory=Provenance)
+    best_episodes: int | float = 1.0
+    """How many of its episodes stand in for a task's missing prompt set: a count, or as a float a share."""
 
     @classmethod
     def from_episodes(cls, episodes: Iterable[Episode], provenance: Provenance | None = None) -> Self:
@@ -144,8 +146,25 @@ class EpisodeStore:
         return self._preferring(~self.is_prompt, tasks)
 
     def demonstrations(self, *tasks: int) -> Self:
-        """Return these tasks' prompt episodes, or all episodes of a task that has none."""
-        return self._preferring(self.is_prompt, tasks)
+        """Return these tasks' prompt episodes. In a run, a task that has none gives its best episodes.
+
+        A store from `load_dataset` gives all of that task's, and `best` chooses among them.
+        """
+        shown = self._preferring(self.is_prompt, tasks)
+        chosen = shown.is_prompt | shown.is_among_best(self.best_episodes)
+        return replace(shown.select(chosen), best_episodes=1.0)
+
+    def best(self, amount: int | float) -> Self:
+        """Return each task's episodes of highest return: a count such as 3, or a share such as 0.2."""
+        return self.select(self.is_among_best(amount))
+
+    def is_among_best(self, amount: int | float) -> np.ndarray:
+        """Mark what `best` keeps [E]. That is at least one episode a task, and of equals the later."""
+        order = np.lexsort((self.returns, self.task_ids))
+        _, counts = np.unique(self.task_ids, return_counts=True)
+        ranks = np.repeat(np.cumsum(counts), counts) - 1 - np.arange(len(self))
+        kept = (amount * counts).round() if isinstance(amount, float) else np.full(len(counts), amount)
+        return (ranks < np.repeat(kept.clip(min=1), counts))[np.argsort(order)]
 
     def select(self, chosen: np.ndarray) -> Self:
         """Return a store with only the episodes that the boolean mask `chosen` [E] marks."""

@@ -19,6 +19,17 @@ Starts: TypeAlias = Literal["any", "whole", "tail"]
 _TICKETS = 1 << 62
 
 
+def evenly(tasks: Tensor, count: int) -> Tensor:
+    """Return `count` of these ids in a random order, with each as often as any other, give or take one."""
+    shuffled = tasks[torch.randperm(len(tasks), device=tasks.device)]
+    return shuffled[torch.arange(count, device=tasks.device) % len(shuffled)]
+
+
+def tickets_for(tasks: Tensor) -> Tensor:
+    """Return a large random whole number for each id."""
+    return torch.randint(_TICKETS, tasks.shape, device=tasks.device)
+
+
 class Windows:
     """Windows of `length` steps that never cross the end of an episode.
 
@@ -62,8 +73,7 @@ class Windows:
 
     def even_tasks(self, count: int) -> Tensor:
         """Return `count` task ids, with every task as often as any other, give or take one."""
-        shuffled = self.tasks[torch.randperm(len(self.tasks), device=self.device)]
-        return shuffled[torch.arange(count, device=self.device) % len(shuffled)]
+        return evenly(self.tasks, count)
 
     def draw(self, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
         """Return a window for each id in `tasks` [B], every allowed start of the task being as likely.
@@ -75,7 +85,7 @@ class Windows:
         also has `future_observations` [B, K, F, ...] and `future_mask` [B, K, F].
         """
         if tickets is None:
-            tickets = torch.randint(_TICKETS, tasks.shape, device=self.device)
+            tickets = tickets_for(tasks)
         slots = torch.searchsorted(self.tasks, tasks)
         low, high = self._task_bounds[slots], self._task_bounds[slots + 1]
         numbers = low + tickets % (high - low)

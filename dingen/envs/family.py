@@ -16,6 +16,8 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 
 Quality: TypeAlias = Literal["expert", "medium", "random"]
+# A family is never asked for "mixed" episodes, which are made from its other qualities.
+DataQuality: TypeAlias = Literal[Quality, "mixed"]
 SplitName: TypeAlias = Literal["test", "validation", "train"]
 # What a policy generates. Its env and its evaluator must be for the same.
 Medium: TypeAlias = Literal["episodes", "text", "images"]
@@ -82,6 +84,8 @@ class TaskFamily(Component):
     medium: ClassVar[Medium] = "episodes"
     default_evaluator: ClassVar[str] = "meta"
     default_dataset: ClassVar[str] = "meta_traj"
+    run_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Dotted keys of other sections, with the values that suit this family where a config gives none."""
     reward_keys: ClassVar[tuple[str, ...]] = ()
     """Where tasks differ in reward alone: the `info` entries that `reward` needs."""
 
@@ -112,6 +116,10 @@ class TaskFamily(Component):
         if self.spec.discrete:
             return lambda seen, _, rng: rng.integers(int(low[0]), int(high[0]) + 1, (len(seen), 1))
         return lambda observations, _, rng: rng.uniform(low, high, (len(observations), len(low)))
+
+    def best_return(self, task: int) -> float | None:
+        """Return the most that any policy can earn in an episode of this task, if that is known."""
+        return None
 
     def data_version(self, quality: Quality) -> str:
         """Return text that changes whenever the generated data would, so that no stale cache is used."""

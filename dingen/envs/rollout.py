@@ -11,6 +11,8 @@ from dingen.envs.vector import TaskEnvs
 
 # (observations [N, ...], rewards of the step before [N]) -> actions [N, A]
 Controller: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# (whose episodes have ended [N], observations [N, ...], rewards [N])
+EpisodeEnd: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 
 @dataclass(frozen=True)
@@ -24,39 +26,61 @@ class Rollout:
 
 def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Controller) -> list[Rollout]:
     """Play exactly one whole episode in each environment."""
-    for index, (task, seed) in enumerate(zip(tasks, seeds, strict=True)):
-        envs.reset(index, task, seed)
+    return [trial[0] for trial in roll_out_trials(envs, tasks, [[seed] for seed in seeds], act)]
+
+
+def roll_out_trials(
+    envs: TaskEnvs,
+    tasks: Sequence[int],
+    seeds: Sequence[Sequence[int]],
+    act: Controller,
+    on_end: EpisodeEnd | None = None,
+) -> list[list[Rollout]]:
+    """Play an episode for each of an environment's seeds, in a row.
+
+    An environment begins its next episode at once, so `act` sees no idle step before a trial is over.
+    """
+    for index, (task, own) in enumerate(zip(tasks, seeds, strict=True)):
+        envs.reset(index, task, own[0])
     gauge, spec, count = envs.family.gauge, envs.family.spec, len(tasks)
-    lengths, terminated, reward = np.zeros(count, dtype=int), np.zeros(count, dtype=bool), np.zeros(count)
-    success_key, succeeded = envs.family.success_key, np.zeros(count, dtype=bool)
+    success_key, reward = envs.family.success_key, np.zeros(count)
     rows = []
+    # For each environment and episode: the row after its last, whether it terminated, and what followed.
+    ends: list[list[tuple[int, bool, np.ndarray]]] = [[] for _ in tasks]
     while envs.running.any():
-        observation = envs.observations.copy()
+        observation, was_running = envs.observations.copy(), envs.running.copy()
         chosen = spec.checked(act(observation, reward), count)
         action = np.clip(chosen, spec.action_low, spec.action_high).astype(np.float32)
-        lengths += envs.running
         steps = envs.step(action)
         reward = steps.rewards
-        terminated |= steps.terminated
-        if success_key:
-            succeeded |= [bool(info.get(success_key)) for info in steps.infos]
+        success = [bool(info.get(success_key)) for info in steps.infos] if success_key else reward
         reading = [info.get(gauge.info_key, np.nan) for info in steps.infos] if gauge else reward
-        rows.append((observation, action, reward, reading))
-    observations, actions, rewards, readings = (
-        np.stack(column, axis=1) for column in zip(*rows, strict=True)
-    )
-    return [
-        Rollout(
-            Episode(
-                observations[index, :length],
-                actions[index, :length],
-                rewards[index, :length],
-                task=int(tasks[index]),
-                terminated=bool(terminated[index]),
-                final_observation=envs.observations[index].copy(),
-            ),
-            readings[index, :length] if gauge else None,
-            bool(succeeded[index]) if success_key else None,
+        rows.append((observation, action, reward, reading, success))
+        if (ended := was_running & ~envs.running).any():
+            if on_end:
+                on_end(ended, envs.observations, reward)
+            for index in np.flatnonzero(ended).tolist():
+                ends[index].append(
+                    (len(rows), bool(steps.terminated[index]), envs.observations[index].copy())
+                )
+                if len(ends[index]) < len(seeds[index]):
+                    envs.reset(index, tasks[index], seeds[index][len(ends[index])])
+            reward = np.where(ended & envs.running, 0.0, reward)
+    columns = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
+
+    def cut(index: int, start: int, stop: int, terminated: bool, final: np.ndarray) -> Rollout:
+        observations, actions, rewards, readings, successes = (own[index, start:stop] for own in columns)
+        episode = Episode(
+            observations,
+            actions,
+            rewards,
+            task=int(tasks[index]),
+            terminated=terminated,
+            final_observation=final,
         )
-        for index, length in enumerate(lengths)
+        return Rollout(episode, readings if gauge else None, bool(successes.any()) if success_key else None)
+
+    return [
+        [cut(index, own[number - 1][0] if number else 0, *end) for number, end in enumerate(own)]
+        for index, own in enumerate(ends)
     ]

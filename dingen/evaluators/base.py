@@ -30,6 +30,8 @@ class Evaluator(Component):
     """Whether it needs the scored tasks' episodes even for a policy that is shown none."""
     scores_logs: ClassVar[bool] = False
     """Whether it scores the dataset's episodes, and plays none."""
+    shows_demonstrations: ClassVar[bool] = True
+    """Whether a policy that takes demonstrations is given some."""
     medium: ClassVar[Medium] = "episodes"
     world: World = ALONE
     """Every rank calls `evaluate`, and rank 0's answer counts. `world.share_out` divides the work."""

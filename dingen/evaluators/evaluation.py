@@ -16,6 +16,8 @@ class Series:
     style: Style = "line"
     colour: int | None = None
     """Series with the same number share a colour."""
+    band: tuple[list[float], list[float]] | None = None
+    """The lower and the upper end of an interval around each point of a line."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Evaluation:
     pictures: list[Picture] = field(default_factory=list)
     measures: dict[str, float] = field(default_factory=dict)
     """Further figures to follow over training, besides the score."""
+    by_episode: list[float] = field(default_factory=list)
+    """Where a trial has several episodes, the mean return of each."""
 
     def __post_init__(self) -> None:
         self.score = float(self.score)

@@ -13,8 +13,9 @@ from dingen.envs.rollout import Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
 from dingen.evaluators.base import Evaluator
-from dingen.evaluators.charts import gauge_charts, plan_chart
-from dingen.evaluators.evaluation import Chart, Evaluation, Series
+from dingen.evaluators.charts import plan_chart
+from dingen.evaluators.evaluation import Evaluation
+from dingen.evaluators.summary import mean_returns, reference_returns, summarise_tasks
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
@@ -120,39 +121,20 @@ class MetaEvaluator(Evaluator):
 
     def summarise(self, rollouts: dict[int, list[Rollout]], first_returns: np.ndarray | None) -> Evaluation:
         """Turn each task's episodes into the score, its table and its charts."""
-        returns = {task: np.array([r.episode.rewards.sum() for r in own]) for task, own in rollouts.items()}
-        per_task = {task: float(own.mean()) for task, own in returns.items()}
-        rows: dict[int, dict[str, float | int | str]] = {
-            task: {"task": task, "return": per_task[task], "std": float(own.std())}
-            for task, own in returns.items()
-        }
-        if self.family.success_key:
-            for task, own in rollouts.items():
-                rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in own]))
-        names = [str(task) for task in self.tasks]
-        series = [Series("policy", names, list(per_task.values()), "bars")]
-        if references := self._reference_returns(first_returns):
-            label = "first episode" if self.config.context == "own" else "demonstrations"
-            series.append(Series(label, names, references, "bars"))
-            for task, value in zip(self.tasks, references, strict=True):
-                rows[task][label] = value
-        charts = [Chart("Return by task", "task", "return", series)]
-        if gauge := self.family.gauge:
-            traces = {task: _mean_trace(own) for task, own in rollouts.items()}
-            targets = {task: float(gauge.target(self.family.tasks[task])) for task in traces if gauge.target}
-            for task, trace in traces.items():
-                rows[task] |= {f"target {gauge.name}": targets[task]} if targets else {}
-                rows[task][gauge.name] = float(trace.mean())
-            charts += gauge_charts(gauge, traces, targets)
-        return Evaluation(float(np.mean(list(per_task.values()))), per_task, list(rows.values()), charts)
-
-    def _reference_returns(self, first_returns: np.ndarray | None) -> list[float]:
-        """Return the mean return of each task's own demonstrations, or first episodes, if all have some."""
+        references = reference_returns(self.family, self.tasks, self.data)
+        if self.config.context not in ("dataset", "own"):
+            # The data is then another set of demonstrations, and not the logs.
+            references = reference_returns(self.family, self.tasks, None)
         if first_returns is not None:
-            return first_returns.reshape(len(self.tasks), -1).mean(1).tolist()
-        if self.data and self.data.tasks == self.tasks:
-            return [float(self.data.demonstrations(task).returns.mean()) for task in self.tasks]
-        return []
+            references = {
+                "first episode": first_returns.reshape(len(self.tasks), -1).mean(1).tolist()
+            } | references
+        elif self.data and self.data.tasks == self.tasks:
+            shown = mean_returns(self.data.demonstrations(*self.tasks))
+            references = {"demonstrations": shown} | {
+                label: values for label, values in references.items() if values != shown
+            }
+        return summarise_tasks(self.family, rollouts, references)
 
 
 class _PlanKeeper:
@@ -169,13 +151,3 @@ class _PlanKeeper:
             self.plans[self._step] = planned.cpu().numpy()
         self._step += 1
         return actions
-
-
-def _mean_trace(rollouts: list[Rollout]) -> np.ndarray:
-    """Average the gauge at each step over the episodes that lasted that long."""
-    readings = [rollout.readings for rollout in rollouts if rollout.readings is not None]
-    longest = max(map(len, readings))
-    padded = [np.pad(reading, (0, longest - len(reading))) for reading in readings]
-    return np.sum(padded, axis=0) / np.sum(
-        [np.arange(longest) < len(reading) for reading in readings], axis=0
-    )

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 from dingen.utils.densities import gaussian_log_density, tanh_log_slope
 
+_LIKELIHOOD_WEIGHT = 0.05
+
 
 class SquaredErrorHead(nn.Module):
     """One action for each input, trained by mean squared error."""
@@ -69,9 +71,33 @@ class MixtureHead(nn.Module):
 
     def loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Return the negative log-likelihood [...], divided by the action's length."""
+        return _mixture_loss(*self.mixture(features), actions)
+
+
+class MixtureMeanHead(MixtureHead):
+    """A mixture that acts by its mean, and is trained on that mean's squared error too.
+
+    Likelihood fits a gait more closely than a squared error does. But alone it neglects the few steps that
+    are hard to predict, such as an episode's first, by giving them a wide spread.
+    """
+
+    def act(self, features: Tensor) -> Tensor:
+        """Map [..., F] to the mixture's mean [..., A]."""
+        log_weights, means, _ = self.mixture(features)
+        return (log_weights.exp()[..., None] * means).sum(-2)
+
+    def loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return the mean's squared error [...], plus a little of the negative log-likelihood."""
         log_weights, means, stds = self.mixture(features)
-        log_density = gaussian_log_density((actions.unsqueeze(-2) - means) / stds, stds.log()).sum(-1)
-        return -(log_weights + log_density).logsumexp(-1) / actions.shape[-1]
+        errors = (log_weights.exp()[..., None] * means).sum(-2) - actions
+        return errors.square().mean(-1) + _LIKELIHOOD_WEIGHT * _mixture_loss(
+            log_weights, means, stds, actions
+        )
+
+
+def _mixture_loss(log_weights: Tensor, means: Tensor, stds: Tensor, actions: Tensor) -> Tensor:
+    log_density = gaussian_log_density((actions.unsqueeze(-2) - means) / stds, stds.log()).sum(-1)
+    return -(log_weights + log_density).logsumexp(-1) / actions.shape[-1]
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -30,13 +30,17 @@ class Standardizer(nn.Module):
         self.mean.copy_(torch.as_tensor(mean))
         self.std.copy_(_scale(torch.as_tensor(mean), torch.as_tensor(std)))
 
+    def hide(self, columns: list[int]) -> None:
+        """Make these columns of the flattened rows read as zero, by giving them an infinite spread."""
+        self.std.view(-1)[columns] = torch.inf
+
     def forward(self, raw: Tensor) -> Tensor:
         """Standardise raw values."""
         return (raw - self.mean) / self.std
 
     def restore(self, standard: Tensor) -> Tensor:
-        """Undo `forward`."""
-        return standard * self.std + self.mean
+        """Undo `forward`. A hidden column gets its mean."""
+        return standard * self.std.nan_to_num(posinf=0.0) + self.mean
 
 
 class RunningMoments(nn.Module):

@@ -5,15 +5,15 @@ from pydantic import Field
 from torch import Tensor
 
 from dingen.envs.spec import Spec
-from dingen.models.base import Model
+from dingen.models.base import ContextModel, Model
 from dingen.models.layers import Activation
 from dingen.models.mlp import MLP
 from dingen.registry import MODEL_REGISTRY
 
 
 @MODEL_REGISTRY.register("task_context")
-class TaskContext(Model):
-    """MetaDiffuser's context encoder, with the reward and dynamics models that train it."""
+class TaskContext(ContextModel):
+    """The MetaDiffuser paper's context encoder, with the reward and dynamics models that train it."""
 
     class Config(Model.Config):
         """Settings of `task_context`."""

@@ -1,5 +1,6 @@
 """Building a run's components from its config. Every check on them happens here, before any work."""
 
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ from dingen.rewards.prompt_task import PromptTask
 from dingen.utils.allocator import reuse_freed_memory
 from dingen.utils.devices import choose_device, seed_torch
 from dingen.utils.seeds import derive_seed
+from dingen.utils.spinning import yield_cores_when_crowded
 
 _POLICY_FOR = {
     "text": "grpo",
@@ -39,6 +41,8 @@ _POLICY_FOR = {
     "episodes": "one that acts, such as bc",
 }
 _ENV_FOR = {"text": "prompts", "images": "images", "episodes": "a task family"}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Assembly:
                 f"The evaluator '{name}' gave the score {evaluation.score}. Check the env's rewards and "
                 "the policy's actions for NaN."
             )
-        if self.contexts and self.policy.needs_demonstrations:
+        if self.contexts and self.policy.needs_demonstrations and self.evaluator.shows_demonstrations:
             with torch.no_grad():
                 evaluation.charts += context_charts(self.policy, self.family, self.contexts, self.split)
         return evaluation
@@ -128,9 +132,9 @@ def assemble(
             f"The policy '{config.policy.type}' is told its task, but the tasks of the env "
             f"'{config.env.type}' are not numbers. Make each a number, or a list or dict of numbers."
         )
-    needs_context = (
-        policy.needs_demonstrations or EVALUATOR_REGISTRY.get(config.evaluator.type).needs_episodes
-    )
+    scoring = EVALUATOR_REGISTRY.get(config.evaluator.type)
+    is_shown = policy.needs_demonstrations and scoring.shows_demonstrations
+    needs_context = is_shown or scoring.needs_episodes
     context = config.evaluator.context if needs_context else None
     needs_store = context == "dataset" or (to_train and not policy.online and policy.medium == "episodes")
     if store is None and needs_store:
@@ -140,11 +144,30 @@ def assemble(
     evaluator = EVALUATOR_REGISTRY.build(config.evaluator, family, split.evaluation, scored)
     evaluator.world = world
     evaluator.check(policy)
+    if store and is_shown and not scoring.scores_logs:
+        _say_which_are_demonstrations(store)
     execution = choose_execution(config.pipeline, policy, device, world)
     policy.uses_cuda_graphs = execution.graph_plans
     if device.type == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = execution.tf32
     return Assembly(config, family, split, policy, evaluator, dataset, store, contexts, execution)
+
+
+def _say_which_are_demonstrations(store: EpisodeStore) -> None:
+    without = sorted(set(store.tasks) - set(store.task_ids[store.is_prompt].tolist()))
+    best = store.best_episodes
+    if without and not (isinstance(best, float) and best == 1):
+        _log.info(
+            "%d of %d tasks have no prompt set, so their demonstrations are their best %s by return "
+            "(dataset.best_episodes).",
+            len(without),
+            len(store.tasks),
+            f"{best:.0%} of episodes"
+            if isinstance(best, float)
+            else "episode"
+            if best == 1
+            else f"{best} episodes",
+        )
 
 
 def _check_medium(config: RunConfig, family: TaskFamily, dataset: Dataset) -> None:
@@ -167,3 +190,5 @@ def _set_up_torch(config: RunConfig, device: torch.device) -> None:
     reuse_freed_memory()
     if config.pipeline.threads:
         torch.set_num_threads(config.pipeline.threads)
+    if torch.get_num_threads() > 1:
+        yield_cores_when_crowded()

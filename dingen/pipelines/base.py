@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from dingen.config.base import Component, Section
 from dingen.config.schema import RunConfig
@@ -50,7 +50,8 @@ class Pipeline(Component):
         """Settings of every mode."""
 
         train_iter: int | None = Field(None, ge=1)
-        """Training iterations, over all stages. 3000 if neither this nor env_step is set."""
+        """Training iterations, over all stages. If neither this nor env_step is set, belief, metadiffuser
+        and prompt_dt choose by the size of the data, and other policies take 3000."""
         env_step: int | None = Field(None, ge=1)
         """Environment steps after which an online run ends. If train_iter is set too, the earlier counts."""
         device: str = "auto"
@@ -87,10 +88,17 @@ class Pipeline(Component):
         sebulba: SebulbaConfig = Field(default_factory=SebulbaConfig)
         """The actors and learners of sebulba_pipeline."""
 
+        _has_default_length: bool = PrivateAttr(False)
+
+        @property
+        def has_default_length(self) -> bool:
+            """Whether the config left the run's length open."""
+            return self._has_default_length
+
         @model_validator(mode="after")
         def _default_length(self) -> Self:
             if self.train_iter is None and self.env_step is None:
-                self.train_iter = DEFAULT_TRAIN_ITER
+                self.train_iter, self._has_default_length = DEFAULT_TRAIN_ITER, True
             return self
 
     def __init__(self, config: Config) -> None:

@@ -18,7 +18,8 @@ from dingen.config.validate import validate_settings
 from dingen.errors import Interrupted, UserError
 from dingen.pipelines.grid import Cell, GridConfig, cells_of, folder_name
 from dingen.pipelines.workers import RayCluster, Task, start_process, usable_cores
-from dingen.registry import PIPELINE_REGISTRY
+from dingen.policies.base import Policy
+from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.run.folder import DEFAULT_ROOT, RunFolder
 from dingen.run.restore import differences
 from dingen.run.result import Result
@@ -161,7 +162,11 @@ def _has_finished(cell: Cell) -> bool:
     result = Result.read(folder)
     if not (result and result.status == "finished" and cell.config):
         return False
-    if changed := differences(folder.read_config(), cell.config.to_dict(), ignore=_MAY_CHANGE):
+    # A length that the policy takes from the data is not known until the cell runs.
+    derives_length = POLICY_REGISTRY.get(cell.config.policy.type).usual_length is not Policy.usual_length
+    is_open = cell.config.pipeline.has_default_length and derives_length
+    ignored = (*_MAY_CHANGE, *["pipeline.train_iter"] * is_open)
+    if changed := differences(folder.read_config(), cell.config.to_dict(), ignore=ignored):
         raise UserError(
             f"{cell.folder} has finished with other settings: {'; '.join(changed)}. Choose another "
             "--run-dir, or delete that folder to run it again."

@@ -43,6 +43,7 @@ class EvaluatePipeline(Pipeline):
             scored_on=assembly.scored_on(checkpoint.progress["trained_tasks"]),
             per_task=evaluation.per_task,
             table=evaluation.table,
+            by_episode=evaluation.by_episode,
             train_iter=checkpoint.progress["train_iter"],
             wall_seconds=time.perf_counter() - started,
         )

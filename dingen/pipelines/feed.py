@@ -9,9 +9,11 @@ import numpy as np
 
 from dingen.config.validate import validate_section
 from dingen.data.dataset import TrainingData, load_checked
+from dingen.data.store import EpisodeStore
 from dingen.errors import UserError
 from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.execution import data_fits
+from dingen.policies.base import Policy
 from dingen.policies.image_generator import ImageGenerator
 from dingen.registry import (
     COLLECTOR_REGISTRY,
@@ -33,6 +35,8 @@ class Feed:
     tasks: list[int]
     fingerprint: str
     """Changes when the training data does."""
+    usual_length: int | None = None
+    """The iterations that the policy would choose for this data, if it chooses."""
 
 
 def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
@@ -70,6 +74,8 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     if fit_statistics:
         policy.observation_scaler.fit(data.episodes.observations)
         policy.fit_statistics(data)
+    policy.prepare(data)
+    _warn_of_logs_that_teach_little(policy, data.episodes)
     digest = hashlib.sha256()
     for store in (data.episodes, data.demonstrations):
         for column in (store.task_ids, store.offsets, store.rewards):
@@ -77,4 +83,17 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     # Prompts are often the training episodes again, and so may be there twice.
     size = sum(own.observations.nbytes + own.actions.nbytes for own in (data.episodes, data.demonstrations))
     source = DatasetSource(policy, data, data_fits(config.pipeline, size, policy.device))
-    return Feed(source, data.episodes.tasks, digest.hexdigest())
+    return Feed(source, data.episodes.tasks, digest.hexdigest(), policy.usual_length(data))
+
+
+def _warn_of_logs_that_teach_little(policy: Policy, episodes: EpisodeStore) -> None:
+    if not policy.adapts:
+        return
+    if len(episodes.tasks) == 1:
+        _log.warning("There is only one training task, so the policy cannot learn how tasks differ.")
+    if np.ptp(episodes.rewards) == 0:
+        _log.warning(
+            "Every training reward is %g, so rewards cannot show the task or what is better. Check "
+            "dataset.columns.",
+            episodes.rewards[0],
+        )

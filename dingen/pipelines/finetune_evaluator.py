@@ -67,7 +67,9 @@ class FinetuneEvaluator(MetaEvaluator):
         copied.config.learn = copied.config.learn.model_copy(
             update={**steady, "learning_rate": config.learning_rate}
         )
-        sample = copied.sampler(TrainingData(demonstrations, demonstrations))
+        data = TrainingData(demonstrations, demonstrations)
+        copied.prepare(data)
+        sample = copied.sampler(data)
         learner = Learner(copied, copied.stages()[-1], config.steps)
         seed_torch(seed, copied.device)
         with torch.enable_grad():

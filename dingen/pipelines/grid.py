@@ -18,7 +18,7 @@ from dingen.compare.runs import dataset_name, differing_keys, method_name, with_
 from dingen.config.base import Section, absolute_path
 from dingen.config.overrides import flatten
 from dingen.config.schema import RunConfig
-from dingen.envs.family import Quality
+from dingen.envs.family import DataQuality
 from dingen.errors import UserError
 from dingen.pipelines.launch import plan
 
@@ -147,7 +147,7 @@ def _cells(grid: GridConfig, shared: Mapping[str, Any], beside: Path) -> Iterato
 def _dataset_overrides(data: str | Mapping[str, Any], beside: Path) -> dict[str, Any]:
     if not isinstance(data, str):
         return flatten(data)
-    if data in get_args(Quality) and not os.path.exists(data):
+    if data in get_args(DataQuality) and not os.path.exists(data):
         return {"dataset.path": None, "dataset.quality": data}
     return {"dataset.path": _found(data, beside)}
 

@@ -114,6 +114,9 @@ class SerialPipeline(Pipeline):
         if start:
             load_weights(assembly.policy, start)
         feed = self.feed(assembly, fit_statistics=start is None)
+        if self.config.has_default_length and feed.usual_length:
+            # The stored config then has the length that was used.
+            self.config.train_iter = assembly.config.pipeline.train_iter = feed.usual_length
         limits = [
             self.config.train_iter,
             self.config.env_step and feed.source.iterations_for(self.config.env_step),
@@ -213,6 +216,8 @@ def _record(training: Training, assembly: Assembly, status: Status, reason: str 
     if status == "finished" and (evaluation := training.evaluation):
         write_json(folder.evaluation, asdict(evaluation) | {"initial": progress.initial_evaluation})
         result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
-        result = replace(result, normalised_score=evaluation.normalised_score)
+        result = replace(
+            result, normalised_score=evaluation.normalised_score, by_episode=evaluation.by_episode
+        )
     write_json(folder.result, result.to_dict())
     return result

@@ -56,6 +56,13 @@ class Actor:
         """Return the raw observations [N, H, ...] that the last `act` planned for, if it made plans."""
         return None
 
+    def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        """Learn how the episodes that `which` [N] marks ended. The next are on the same tasks.
+
+        `observations` [N, ...] and `rewards` [N] followed the last actions. By default, it resets.
+        """
+        self.reset(which)
+
     def reset(self, which: Tensor) -> None:
         """Forget the episodes of the environments that the boolean mask `which` [N] marks."""
 

@@ -1,5 +1,6 @@
 """The base class of policies."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,9 +24,12 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.scalers import ActionScaler, OneHotActions, Standardizer
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
+from dingen.policies.context_actor import ContextActor
 from dingen.policies.updates import LearnConfig, Loss, Stage, Update
 
 Demonstration: TypeAlias = Episode | Mapping[str, Any] | Iterable[Episode | Mapping[str, Any]]
+
+_log = logging.getLogger(__name__)
 
 
 class Policy(nn.Module, Component):
@@ -52,6 +56,10 @@ class Policy(nn.Module, Component):
     """Whether it learns from a collector and not from a dataset."""
     default_collector: ClassVar[str] = "replay"
     """The kind of collector that an online policy learns from."""
+    default_evaluator: ClassVar[str] = "meta"
+    """What scores it on a family of tasks, where the config names no evaluator."""
+    run_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Dotted keys of other sections, with the values that suit it where a config gives none."""
     starts_from: ClassVar[tuple[str, ...]] = ()
     """Other policies whose checkpoints `init_from` may name. `inherit` takes over their weights."""
     needs_pretraining: ClassVar[bool] = False
@@ -71,6 +79,8 @@ class Policy(nn.Module, Component):
     needs_task_parameters = False
     needs_rewards = False
     """Whether its actions depend on the rewards received so far."""
+    adapts = False
+    """Whether its actor carries what it has seen from one episode of a task into the next."""
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__()
@@ -89,7 +99,8 @@ class Policy(nn.Module, Component):
         self.observation_scaler = Standardizer(spec.feature_shape)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
-        self._episode_begun = False
+        self._episode_begun = self._was_shown = False
+        self._missed_rewards = 0
 
     @property
     def device(self) -> torch.device:
@@ -105,6 +116,13 @@ class Policy(nn.Module, Component):
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Compute more from the data, once `observation_scaler` is fitted. Keep it in buffers."""
+
+    def prepare(self, data: TrainingData) -> None:
+        """Get ready to train on this data. Unlike `fit_statistics`, it also runs for trained weights."""
+
+    def usual_length(self, data: TrainingData) -> int | None:
+        """Return the iterations to train for on this data, where the config leaves that open."""
+        return None
 
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""
@@ -174,7 +192,7 @@ class Policy(nn.Module, Component):
         seed: int = 0,
         explore: bool = False,
     ) -> None:
-        """Begin an episode in your own environment loop.
+        """Begin a task in your own environment loop, forgetting all that was seen before.
 
         `demonstration` is one or more episodes of the task, each an `Episode` or a dict of raw
         `observations`, `actions` and `rewards`; with `[]` the policy acts without one. `task` gives
@@ -184,12 +202,12 @@ class Policy(nn.Module, Component):
         name = f"The policy '{self.config.type}'"
         store = parameters = None
         if self.needs_demonstrations:
-            if demonstration is None:
+            if demonstration is None and self.default_evaluator != "adaptation":
                 raise UserError(
                     f"{name} must be shown its task. "
                     "Call policy.reset(demonstration), or reset([]) to try without."
                 )
-            if store := _as_store(demonstration):
+            if store := _as_store([] if demonstration is None else demonstration):
                 check_shapes(store, self.spec, "the policy")
         if self.needs_task_parameters:
             task = task if self.spec.task_size else ()
@@ -201,7 +219,7 @@ class Policy(nn.Module, Component):
         self.eval()
         with torch.no_grad():
             self._episode_actor = self.actor(Briefing([0], [seed], store, parameters, explore))
-        self._episode_begun = False
+        self._episode_begun, self._was_shown, self._missed_rewards = False, store is not None, 0
 
     def act(self, observation: Any, reward: Any = None) -> Any:
         """Return the action for one raw observation: an array, or an int for one agent's discrete action.
@@ -211,6 +229,47 @@ class Policy(nn.Module, Component):
         if self._episode_actor is None:
             self.reset()
         assert self._episode_actor is not None
+        observation = self._checked(observation)
+        if reward is None and self.needs_rewards and self._episode_begun:
+            raise UserError(
+                f"The policy '{self.config.type}' needs the last reward. Call "
+                "policy.act(observation, reward), or policy.reset(...) if a new episode begins."
+            )
+        if reward is None and self._episode_begun:
+            self._missed_rewards += 1
+            if isinstance(self._episode_actor, ContextActor):
+                reward = np.nan
+                if self._missed_rewards == 1 and not self._was_shown:
+                    _log.warning("The policy cannot infer its task without rewards. Pass them to policy.act.")
+        self._episode_begun = True
+        action = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
+        if not self.spec.discrete:
+            return action
+        return action[:, 0].astype(int) if self.spec.agents else int(action[0])
+
+    def end_episode(self, observation: Any, reward: float) -> None:
+        """Give it an episode's last observation and reward. The next `act` begins another on the same task.
+
+        A policy that adapts keeps all that it has seen, until `reset` tells it that a new task begins.
+        """
+        if self._episode_actor is None or not self._episode_begun:
+            raise UserError(
+                "No episode is under way. Call policy.end_episode once, after an episode's last act."
+            )
+        if self.adapts and (reward is None or self._missed_rewards):
+            raise UserError(
+                f"The policy '{self.config.type}' adapts by its rewards, and was not given them all. Call "
+                "policy.act(observation, reward) and policy.end_episode(observation, reward)."
+            )
+        last = (self._checked(observation)[None], np.reshape(0.0 if reward is None else reward, 1))
+        with torch.no_grad():
+            self._episode_actor.end_episode(
+                torch.ones(1, dtype=torch.bool, device=self.device),
+                *(torch.tensor(array, dtype=torch.float32, device=self.device) for array in last),
+            )
+        self._episode_begun = False
+
+    def _checked(self, observation: Any) -> np.ndarray:
         if (
             isinstance(observation, Mapping)
             and (parts := parts_of(observation)) != self.spec.observation_parts
@@ -227,16 +286,7 @@ class Policy(nn.Module, Component):
                 f"The observation has shape {observation.shape}, but the policy was trained on "
                 f"{self.spec.observation_shape}. Pass one observation from the same environment."
             )
-        if reward is None and self.needs_rewards and self._episode_begun:
-            raise UserError(
-                f"The policy '{self.config.type}' needs the last reward. Call "
-                "policy.act(observation, reward), or policy.reset(...) if a new episode begins."
-            )
-        self._episode_begun = True
-        action = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
-        if not self.spec.discrete:
-            return action
-        return action[:, 0].astype(int) if self.spec.agents else int(action[0])
+        return observation
 
 
 def _as_store(demonstration: Demonstration) -> EpisodeStore | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -14,13 +14,15 @@ from dingen.data.dataset import TrainingData
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.heads import CategoricalHead, MixtureHead, SquaredErrorHead
+from dingen.models.heads import CategoricalHead, MixtureHead, MixtureMeanHead, SquaredErrorHead
 from dingen.models.prompt_transformer import PromptKind, PromptMemory, PromptTransformer, Segment
 from dingen.models.scalers import shown_columns
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
+
+Head: TypeAlias = Literal["squared_error", "mixture", "mixture_mean"]
 
 
 @POLICY_REGISTRY.register("dt")
@@ -36,9 +38,9 @@ class DecisionTransformer(Policy):
         """Steps of history that it sees, the present one included (K)."""
         use_returns: bool = True
         """False hides the history's returns-to-go, which gives behaviour cloning."""
-        head: Literal["squared_error", "mixture"] = "squared_error"
-        """The paper's squared-error head, or a mixture of Gaussians that keeps different gaits apart.
-        Discrete actions are always learned by cross-entropy."""
+        head: Head = "squared_error"
+        """The paper's squared-error head, or a mixture of Gaussians that acts by its likeliest component,
+        which keeps gaits apart, or by its mean. Discrete actions are always learned by cross-entropy."""
         mixture_components: int = Field(8, ge=1)
         """Gaussians in the mixture head."""
         mixture_min_std: float = Field(0.02, gt=0)
@@ -68,11 +70,13 @@ class DecisionTransformer(Policy):
     return_scale: Tensor
     best_training_return: Tensor
 
-    def __init__(self, config: Config, spec: Spec, prompt: PromptKind = "none") -> None:
+    def __init__(
+        self, config: Config, spec: Spec, prompt: PromptKind = "none", extra_columns: int = 0
+    ) -> None:
         super().__init__(config, spec)
         self.needs_rewards = config.use_returns
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
-        shown = replace(spec, observation_shape=(len(self.columns),))
+        shown = replace(spec, observation_shape=(len(self.columns) + extra_columns,))
         self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, prompt)
         future_size = config.lookahead * len(self.columns)
         self.future_head = nn.Linear(self.model.width, future_size) if future_size else None
@@ -190,11 +194,12 @@ class DecisionTransformer(Policy):
 def _head(
     config: DecisionTransformer.Config, width: int, spec: Spec
 ) -> CategoricalHead | MixtureHead | SquaredErrorHead:
-    if config.head == "squared_error":
-        return (CategoricalHead if spec.discrete else SquaredErrorHead)(width, spec.action_size)
-    if spec.discrete:
+    if spec.discrete and config.head == "mixture":
         raise UserError("policy.head is 'mixture', but the env's actions are discrete. Leave it out.")
-    return MixtureHead(width, spec.action_size, config.mixture_components, config.mixture_min_std)
+    if spec.discrete or config.head == "squared_error":
+        return (CategoricalHead if spec.discrete else SquaredErrorHead)(width, spec.action_size)
+    mixture = MixtureHead if config.head == "mixture" else MixtureMeanHead
+    return mixture(width, spec.action_size, config.mixture_components, config.mixture_min_std)
 
 
 def extended(history: Batch, observations: Tensor, rewards: Tensor, targets: Tensor) -> Batch:

@@ -65,6 +65,10 @@ class PlanningActor(Actor):
         """Return the planned observations, if the last `act` made a plan for every environment."""
         return self._new_states
 
+    def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        """Drop those environments' plans. Their noise goes on, so that no episode repeats the last."""
+        self._executed[which.cpu().numpy()] = self._replan_every
+
     def reset(self, which: Tensor) -> None:
         """Drop those environments' plans, and start their noise afresh."""
         for index in which.nonzero().flatten().tolist():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from dingen.config.base import Section
 from dingen.data.windows import Batch
 from dingen.errors import UserError
+
+Schedule: TypeAlias = Literal["constant", "cosine", "linear"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class LearnConfig(Section):
     """Samples computed at once. A smaller number saves memory and gives the same gradient."""
     learning_rate: float = Field(1e-3, gt=0)
     """The rate at the end of the warm-up."""
-    schedule: Literal["constant", "cosine", "linear"] = "constant"
+    schedule: Schedule = "constant"
     """How the rate falls to zero between the warm-up and the end of a stage, if it does."""
     warmup_iter: int = Field(0, ge=0)
     """Iterations over which the rate rises linearly at the start of a stage."""

@@ -7,6 +7,7 @@ MODULES = {
         name: f"policies.{name}"
         for name in (
             "bc",
+            "belief",
             "diffuser",
             "diffusion_bc",
             "dppo",
@@ -30,6 +31,8 @@ MODULES = {
         "residual_mlp": "models.residual_mlp",
         "sable_network": "models.sable_network",
         "task_context": "models.task_context",
+        "task_encoder": "models.task_encoder",
+        "task_model": "models.task_model",
         "temporal_unet": "models.temporal_unet",
         "prompt_transformer": "models.prompt_transformer",
         **dict.fromkeys(("ddt", "dit", "mmdit"), "models.image_denoisers"),
@@ -71,6 +74,7 @@ MODULES = {
     },
     "evaluator": {
         "action_error": "evaluators.action_error",
+        "adaptation": "evaluators.adaptation",
         "answers": "evaluators.answers",
         "episodes": "evaluators.episodes",
         "finetune": "pipelines.finetune_evaluator",

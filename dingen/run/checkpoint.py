@@ -17,6 +17,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from dingen.config.stored import migrated
 from dingen.envs.nested import as_parts
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -151,7 +152,7 @@ def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
             key: tuple(value) if isinstance(value, list) else value for key, value in manifest["spec"].items()
         }
         spec["observation_parts"] = as_parts(spec.get("observation_parts", ()))
-        return Checkpoint(path, manifest["config"], Spec(**spec), manifest["progress"])
+        return Checkpoint(path, migrated(manifest["config"]), Spec(**spec), manifest["progress"])
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{MANIFEST} is incomplete") from error
 

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from dingen.config.stored import migrated
 from dingen.errors import UserError
 from dingen.utils.files import PARTIAL_PREFIX
 
@@ -112,7 +113,7 @@ class RunFolder:
             raise UserError(
                 f"{self.path} has no readable config.json. Name a run's folder, or give its config with -c."
             )
-        return config
+        return migrated(config)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Return the lines of metrics.jsonl, less any that a crash cut short."""

@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 _STYLE: Any = {
     "text.parse_math": False,  # A name with dollar signs is still a name.
@@ -51,9 +52,11 @@ def draw(chart: Mapping[str, Any]) -> bytes:
                 few = series["style"] == "line" and len(series["x"]) < _FEW_POINTS
                 marks: Any = _MARKS[series["style"]] | ({"marker": "."} if few else {})
                 (mark,) = axes.plot(series["x"], series["y"], color=colour, **marks)
-                if "band" in series:
+                if series.get("band") is not None:
                     axes.fill_between(series["x"], *series["band"], color=colour, alpha=0.15, linewidth=0)
             labelled += [(mark, series["label"])] if series["label"] else []
+        if not bars and all(_is_whole(series["x"]) for series in chart["series"]):
+            axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         title = textwrap.fill(chart["title"], _LINE_CHARACTERS, max_lines=2)
         axes.set(title=title, xlabel=chart["x_label"], ylabel=chart["y_label"])
         if len(labelled) > (0 if chart.get("legend") else 1):
@@ -61,6 +64,10 @@ def draw(chart: Mapping[str, Any]) -> bytes:
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
+
+
+def _is_whole(places: Any) -> bool:
+    return all(isinstance(place, int | float) and place % 1 == 0 for place in places)
 
 
 def _add_legend(figure: Figure, labelled: list[tuple[Any, str]]) -> None:

@@ -34,6 +34,8 @@ class Result:
     """Time from loading the data to the last evaluation, summed over resumptions."""
     reason: str | None = None
     """Why it ended early, if it did."""
+    by_episode: list[float] = field(default_factory=list)
+    """Under the evaluator `adaptation`, the mean return of each episode of a trial. The last is the score."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what is stored. The folder's own path is left out, so that the folder can move."""

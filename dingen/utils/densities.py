@@ -16,3 +16,13 @@ def gaussian_log_density(z: Tensor, log_std: Tensor) -> Tensor:
 def tanh_log_slope(unsquashed: Tensor) -> Tensor:
     """Return log(1 - tanh(u)^2), in a form that stays finite where tanh saturates."""
     return 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
+
+
+def size_tracking(log_size: Tensor, values: Tensor) -> Tensor:
+    """Return zeros to add to a loss, whose gradient moves exp(`log_size`) to the mean absolute value.
+
+    It is the gradient of a Laplace likelihood. Unlike a running mean, it is right across ranks and
+    micro-batches with no more work.
+    """
+    terms = log_size + values.detach().abs() * (-log_size).exp()
+    return terms - terms.detach()

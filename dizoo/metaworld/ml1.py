@@ -81,6 +81,14 @@ class ML1Family(TaskFamily):
     episode_length = 500
     gauge = Gauge("obj_to_target", "distance to the goal", "m")
     success_key = "success"
+    # Its episodes are long and slow, and those of a task all begin alike.
+    run_defaults: ClassVar = {
+        "dataset.episodes_per_task": 6,
+        "dataset.prompt_episodes_per_task": 1,
+        "evaluator.episodes_per_task": 2,
+        "evaluator.trials_per_task": 2,
+        "pipeline.eval_freq": 0,
+    }
 
     def make_env(self, parameters: Sequence[float], **options: Any) -> gymnasium.Env:
         """Return the environment of this task. `options`, such as `render_mode`, go to Meta-World."""
@@ -131,4 +139,5 @@ class PickPlace(ML1Family):
     env_name = "pick-place-v3"
     tasks = _draw_tasks(50)
     test_tasks = (11, 17, 25, 36, 41)
+    run_defaults: ClassVar = ML1Family.run_defaults | {"dataset.episodes_per_task": 3}
     skill: ClassVar = {"expert": (1.0, 0.1), "medium": (0.25, 0.1)}

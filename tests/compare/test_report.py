@@ -11,7 +11,7 @@ import pytest
 
 from dingen.compare.comparison import Summary
 from dingen.compare.runs import dataset_name
-from dingen.compare.statistics import bootstrap_interval, interquartile_mean, share_above
+from dingen.utils.statistics import bootstrap_interval, interquartile_mean, share_above
 
 pytestmark = pytest.mark.draws
 

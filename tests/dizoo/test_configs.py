@@ -45,6 +45,8 @@ def test_every_zoo_config_runs(name, monkeypatch):
     monkeypatch.setattr(tasks, "episode_length", 40 if is_single else min(tasks.episode_length, 40))
     monkeypatch.setattr("dingen.pipelines.serial.write_report", lambda *_: None)
     overrides = LITTLE_DATA | {"policy.learn.batch_size": 8} | ({"env": {}} if is_single else {})
+    if name.endswith("_belief"):
+        overrides["evaluator.trials_per_task"] = overrides.pop("evaluator.episodes_per_task")
     overrides |= {"policy.replan_every": 4} if name.endswith("metadiffuser_paper") else {}
     overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}
     overrides |= {"evaluator.steps": 2} if name.endswith("_finetune") else {}
@@ -94,7 +96,7 @@ def mean_score(name, overrides=None, seeds=(0, 1, 2)):
 @pytest.mark.slow
 def test_prompt_dt_runs_at_unseen_speeds_because_of_its_prompt():
     assert mean_score("cheetah_vel_prompt_dt") >= -25
-    assert mean_score("cheetah_vel_prompt_dt", {"policy.use_prompt": False}, seeds=[0]) < -100
+    assert mean_score("cheetah_vel_prompt_dt", {"evaluator.wrong_task": True}, seeds=[0]) < -50
 
 
 @pytest.mark.slow
@@ -105,7 +107,8 @@ def test_prompt_dt_runs_in_both_directions():
 @pytest.mark.slow
 def test_prompt_dt_learns_from_the_published_files(real_data):
     assert (
-        mean_score("cheetah_vel_prompt_dt", {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"}) >= -50
+        mean_score("cheetah_vel_prompt_dt_speeds", {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"})
+        >= -50
     )
 
 
@@ -136,3 +139,10 @@ def test_prompt_dt_closes_nine_tenths_of_the_gap_to_the_behaviour_policy(name):
         for quality in ("expert", "random")
     )
     assert mean_score(f"{name}_prompt_dt") >= random + 0.9 * (expert - random)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("policy", "least"), [("belief", -64), ("metadiffuser", -45), ("prompt_dt", -150)])
+def test_it_adapts_on_mixed_cheetah_logs_with_no_demonstration(policy, least):
+    overrides = {"dataset.quality": "mixed", "evaluator.type": "adaptation"}
+    assert mean_score(f"cheetah_vel_{policy}", overrides) >= least

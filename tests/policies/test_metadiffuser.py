@@ -1,4 +1,5 @@
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -13,7 +14,11 @@ from tests.support.toy import build_policy, marked_episode, marked_store, toy_co
 
 SMALL = {
     "model": {"width": 32, "layers": 1},
-    "context_model": {"size": 4, "width": 32},
+    "context_model": {"type": "task_context", "size": 4, "width": 32},
+    "return_margin": None,
+    "hide_task_marks": False,
+    "first_action_weight": 10,
+    "guide": {"reward_weight": 0, "dynamics_weight": 0},
     "horizon": 3,
     "context_length": 3,
     "diffusion": {"sampling_steps": 4, "condition_dropout": 0.2},
@@ -86,7 +91,7 @@ def test_the_losses_by_hand():
         "probe_rewards": torch.full((1, 2), 4.0)
     }
     on_plan, on_probe = (1 + 9) / 2 + (1 + 9) / 2, 16 + (1 + 9) / 2
-    assert policy.context_loss(batch).total.item() == pytest.approx((on_plan + on_probe) / 2)
+    assert policy.contexts.loss(batch).total.item() == pytest.approx((on_plan + on_probe) / 2)
     loss = policy.denoiser_loss(batch)
     # Actions are halved by their bounds, the first counts tenfold, and the first state not at all.
     assert (loss.total.item(), loss.count) == (pytest.approx(10 * 0.25 + 1 + 4 + 25), 4)
@@ -118,7 +123,7 @@ def test_the_context_depends_on_each_part_of_a_transition():
     assert len(torch.cat(vectors).unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize("loss", ["context_loss", "denoiser_loss"])
+@pytest.mark.parametrize("loss", ["contexts.loss", "denoiser_loss"])
 def test_episodes_shorter_than_the_horizon_work_and_junk_in_padding_changes_nothing(loss):
     policy, sample = prepared(marked_store(lengths=(1, 2, 5), prompts=0))
     batch = sample(64)
@@ -131,7 +136,7 @@ def test_episodes_shorter_than_the_horizon_work_and_junk_in_padding_changes_noth
     totals = []
     for each in (batch, spoiled):
         torch.manual_seed(1)
-        totals.append(getattr(policy, loss)(each).total)
+        totals.append(attrgetter(loss)(policy)(each).total)
     assert_close(*totals)
 
 
@@ -156,7 +161,9 @@ def test_the_guides_gradient_agrees_with_finite_differences():
 )
 def test_with_analytic_heads_each_guide_moves_its_own_term_the_right_way(process):
     def terms(**guide):
-        policy = build_policy("metadiffuser", **SMALL | {"guide": guide, "diffusion": {"process": process}})
+        sampling = {"process": process, "sampling_steps": None, "temperature": 1}
+        settings = {"guide": SMALL["guide"] | guide, "diffusion": sampling}
+        policy = build_policy("metadiffuser", **SMALL | settings)
         noising = policy.diffusion.process
 
         def standard_normal_data(noised, times, *_):
@@ -293,9 +300,8 @@ CHANGES = {
 def test_every_option_has_an_effect_and_takes_only_a_config_change(train_planner, monkeypatch):
     monkeypatch.setattr("dingen.pipelines.serial.write_report", lambda *_: None)
     own = [setting.key for setting in settings_of(dingen.POLICY_REGISTRY.get("metadiffuser").Config)]
-    assert [
-        key for key in own if not key.startswith((*CHANGES, "learn", "type", "import_names", "init_from"))
-    ] == []
+    elsewhere = "learn", "type", "import_names", "init_from", "return_margin", "hide_task_marks"
+    assert [key for key in own if not key.startswith((*CHANGES, *elsewhere))] == []
     guided = {"policy.guide.reward_weight": 1}
     usual = train_planner("usual", guided).score
     scores = {

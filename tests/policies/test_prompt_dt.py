@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import dingen
+from dizoo.recipes import plain_prompt_dt
 from tests.support.toy import build_policy, marked_store
 
 TRAINING_TASKS = (0, 1, 3, 4)
@@ -14,9 +15,8 @@ TRAINING_TASKS = (0, 1, 3, 4)
 def prepared(store=None, **settings):
     """A policy whose random weights are large enough for every input to matter."""
     torch.manual_seed(0)
-    policy = build_policy(
-        "prompt_dt", **{"context_length": 4, "prompt_length": 3, "model": {"width": 16}} | settings
-    )
+    small = {"context_length": 4, "prompt_length": 3, "model": {"width": 16}}
+    policy = build_policy("prompt_dt", **plain_prompt_dt().policy | small | settings)
     data = dingen.TrainingData.of(store or marked_store(), TRAINING_TASKS)
     policy.observation_scaler.fit(data.episodes.observations)
     policy.fit_statistics(data)
@@ -250,7 +250,8 @@ def test_a_nudge_to_a_constant_column_barely_moves_the_action(train):
 
 @pytest.mark.parametrize("head", ["squared_error", "mixture"])
 def test_it_solves_held_out_tasks_through_the_prompt(train, head):
-    settings = {"policy.head": head, "policy.model.width": 32, "policy.context_length": 1}
+    settings = {"policy": plain_prompt_dt().policy, "policy.learn.learning_rate": 3e-3}
+    settings |= {"policy.head": head, "policy.model.width": 32, "policy.context_length": 1}
     settings |= {"policy.windows_per_prompt": 4, "policy.return_noise": 1.0}
     settings |= {"policy.learn": {"batch_size": 32, "schedule": "cosine", "max_grad_norm": 1.0}}
     prompted = train("prompted", settings, train_iter=500)
@@ -259,3 +260,33 @@ def test_it_solves_held_out_tasks_through_the_prompt(train, head):
     assert prompted.initial_score < -5
     assert prompted.score > -1.5
     assert blind.score < -5
+
+
+def test_a_state_carries_the_reward_that_led_to_it_within_its_own_window():
+    policy, sample = prepared(use_rewards=True, windows_per_prompt=2, prompt_segments=2)
+    batch = sample(32)
+    for prefix, length in (("", 4), ("prompt_", 3)):
+        rewards, is_known = policy.segment(batch, prefix).states[..., -2:].unbind(-1)
+        # The reward of a marked step is its number plus 1, which is the next step's number.
+        raw, known = policy.reward_scaler.restore(rewards), is_known.bool()
+        assert_close(raw[known], batch[prefix + "timesteps"][known].float())
+        real = batch[prefix + "mask"].unflatten(1, (2, length)).sum(2)
+        assert torch.equal(known.unflatten(1, (2, length)).sum(2), real - 1)
+
+
+def test_some_prompts_are_dropped_and_some_come_from_any_episode():
+    batch = prepared(prompt_dropout=0.25, any_prompt_share=0.5)[1](2000)
+    assert (~batch["prompt_mask"].any(1)).float().mean() == pytest.approx(0.25, abs=0.04)
+    assert (batch["prompt_observations"][:, 0, 0] % 100 < 50).float().mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_with_no_demonstration_its_prompt_is_from_its_own_best_episode():
+    actor = prepared(prompt_dropout=0.1)[0].actor(dingen.Briefing([0, 1], [0, 1]))
+    for episode, last_reward in enumerate([1.0, 5.0, 2.0]):
+        actor(np.full((2, 2), episode), np.zeros(2))
+        actor.end_episode(torch.tensor([True, False]), torch.zeros(2, 2), torch.full((2,), last_reward))
+    assert actor.prompts["prompt_mask"].tolist() == [[False, False, True], [False] * 3]
+    assert [actor.prompts[f"prompt_{key}"][0, -1].max() for key in ("observations", "returns_to_go")] == [
+        1,
+        5,
+    ]

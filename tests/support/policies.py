@@ -5,13 +5,18 @@ from pathlib import Path
 import dingen
 from dingen.pipelines.assembly import assemble
 from dingen.pipelines.launch import plan
+from dizoo.recipes import plain_metadiffuser, plain_prompt_dt
 from tests.support.images import image_config, tiny_rae
 from tests.support.language import language_config, write_tiny_model
 from tests.support.toy import toy_config
 
 
 def weights_of(name):
-    (job,) = plan("serial_pipeline", small_config(name), [], {}, None, False)
+    """With the settings that release 1 stored, where a default has changed since."""
+    config, plain = small_config(name), {"prompt_dt": plain_prompt_dt, "metadiffuser": plain_metadiffuser}
+    overrides = {"policy": plain[name]().policy} if name in plain else {}
+    overrides |= {"policy.model.width": 256} if name == "metadiffuser" else {}
+    (job,) = plan("serial_pipeline", config, [], overrides, None, False)
     weights = assemble(job.config, to_train=False).policy.state_dict()
     return " ".join(f"{key}{list(weights[key].shape)}".replace(" ", "") for key in sorted(weights))
 
@@ -31,6 +36,8 @@ def small_config(name, **settings):
             type=name, **settings | ({"autoencoder": tiny_rae()} if "decoder" in settings else {})
         )
     config = toy_config() | {"policy": {"type": name, **settings}, "evaluator": {"episodes_per_task": 1}}
+    if name == "belief":
+        config["evaluator"] = {"trials_per_task": 1}
     if env is not None:
         config["env"] = {"type": "relay", "import_names": ["tests.support.team"], **env}
     if issubclass(policy, dingen.OnPolicy):

@@ -72,7 +72,7 @@ def read(path: Path) -> EpisodeStore:
         manifest = read_manifest(path / MANIFEST, "dataset", FORMAT_VERSION)
         shapes = manifest["shapes"]
         names = [name for name in _DTYPES if name in shapes or name != "final_observations"]
-        columns = {name: _map_column(path, name, shapes[name]) for name in names}
+        columns: dict[str, Any] = {name: _map_column(path, name, shapes[name]) for name in names}
         _check_layout(columns)
         provenance = Provenance(str(path), "dingen", "stored offsets")
         return with_notes(EpisodeStore(**columns, provenance=provenance), manifest)

@@ -2,7 +2,9 @@
 
 from easydict import EasyDict
 
-main_config = EasyDict(
+from dizoo.recipes import plain_prompt_dt
+
+main_config = plain_prompt_dt(
     dataset=dict(episodes_per_task=2, prompt_episodes_per_task=0),
     policy=dict(
         context_length=1,

@@ -1,22 +1,6 @@
-"""MetaDiffuser on ML1 reach, sized for a laptop."""
+"""MetaDiffuser on ML1 reach, with every setting at its default."""
 
 from easydict import EasyDict
 
-main_config = EasyDict(
-    dataset=dict(episodes_per_task=2, prompt_episodes_per_task=1),
-    policy=dict(
-        horizon=2,
-        context_share=0.4,
-        first_action_weight=30,
-        # All but the hand. The idle puck's place would give away a training task.
-        ignore_columns=list(range(3, 39)),
-        model=dict(width=64),
-        context_model=dict(size=8, width=64),
-        diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
-        guide=dict(reward_weight=0.1, dynamics_weight=0.05),
-        learn=dict(batch_size=128, learning_rate=3e-3, schedule="cosine", warmup_iter=100),
-    ),
-    evaluator=dict(episodes_per_task=2),
-    pipeline=dict(train_iter=4000, eval_freq=0, log_freq=100, save_freq=2000),
-)
+main_config = EasyDict()
 create_config = EasyDict(env=dict(type="ml1_reach"), policy=dict(type="metadiffuser"))

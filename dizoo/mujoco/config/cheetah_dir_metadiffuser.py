@@ -2,8 +2,11 @@
 
 from easydict import EasyDict
 
-main_config = EasyDict(
+from dizoo.recipes import plain_metadiffuser
+
+main_config = plain_metadiffuser(
     policy=dict(
+        model=dict(width=256),
         diffusion=dict(sampling_steps=5, temperature=0.2, condition_dropout=0.1),
         guide=dict(reward_weight=0.1, dynamics_weight=0.05),
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=100, weight_decay=0.05),

@@ -2,7 +2,9 @@
 
 from easydict import EasyDict
 
-main_config = EasyDict(
+from dizoo.recipes import plain_prompt_dt
+
+main_config = plain_prompt_dt(
     policy=dict(
         target_return=1500,
         return_scale=1000,

@@ -2,7 +2,9 @@
 
 from easydict import EasyDict
 
-main_config = EasyDict(
+from dizoo.recipes import plain_metadiffuser
+
+main_config = plain_metadiffuser(
     dataset=dict(episodes_per_task=8, prompt_episodes_per_task=1),
     policy=dict(
         horizon=2,

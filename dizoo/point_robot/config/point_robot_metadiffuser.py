@@ -2,7 +2,9 @@
 
 from easydict import EasyDict
 
-main_config = EasyDict(
+from dizoo.recipes import plain_metadiffuser
+
+main_config = plain_metadiffuser(
     policy=dict(
         horizon=2,
         context_length=19,

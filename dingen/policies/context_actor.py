@@ -1,0 +1,83 @@
+"""An actor that learns its task from the transitions that it sees."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dingen.data.store import EpisodeStore
+from dingen.data.transitions import Transitions, transition_counts
+from dingen.data.windows import Batch
+from dingen.policies.actor import Actor, Briefing
+
+
+class ContextActor(Actor):
+    """Passes each transition of a trial to `observe`, after those of any demonstrations.
+
+    A subclass writes `observe`, `decide` and `forget`. What it has observed lasts from episode to episode.
+    """
+
+    def __init__(self, device: torch.device, briefing: Briefing) -> None:
+        super().__init__(device)
+        self._demonstrated = demonstrated_steps(briefing.demonstrations, briefing.tasks, device)
+        self._is_unbriefed = torch.ones(len(briefing.tasks), dtype=torch.bool, device=device)
+        self._has_acted = torch.zeros_like(self._is_unbriefed)
+        self._last: Batch = {}
+
+    def observe(self, steps: Batch) -> None:
+        """Take in K raw transitions for each environment, of which those with a true `mask` [N, K] count.
+
+        The other keys are `observations`, `actions`, `rewards` and `next_observations`, all [N, K, ...].
+        """
+        raise NotImplementedError
+
+    def decide(self, observations: Tensor) -> Tensor:
+        """Return raw actions [N, A] for raw observations [N, ...], given all that has been observed."""
+        raise NotImplementedError
+
+    def forget(self, which: Tensor) -> None:
+        """Drop all that was observed in the environments that the boolean mask `which` [N] marks."""
+        raise NotImplementedError
+
+    def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
+        """Observe the step that led here, then decide."""
+        if self._demonstrated and self._is_unbriefed.any():
+            mask = self._demonstrated["mask"] & self._is_unbriefed[:, None]
+            self.observe(self._demonstrated | {"mask": mask})
+            self._is_unbriefed = torch.zeros_like(self._is_unbriefed)
+        self._finish_step(self._has_acted, observations, rewards)
+        actions = self.decide(observations)
+        self._last = {"observations": observations, "actions": actions}
+        self._has_acted = torch.ones_like(self._has_acted)
+        return actions
+
+    def overrule(self, actions: Tensor) -> None:
+        """Observe those actions in place of its own."""
+        self._last["actions"] = actions
+
+    def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        """Observe those episodes' last steps."""
+        self._finish_step(which & self._has_acted, observations, rewards)
+        self._has_acted = self._has_acted & ~which
+
+    def reset(self, which: Tensor) -> None:
+        """Go back to knowing only the demonstrations."""
+        self.forget(which)
+        self._is_unbriefed, self._has_acted = self._is_unbriefed | which, self._has_acted & ~which
+
+    def _finish_step(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        if self._last:
+            # A reward that the user's loop did not pass arrives as NaN.
+            mask = which & ~rewards.isnan()
+            step = self._last | {"rewards": rewards.nan_to_num(), "next_observations": observations}
+            self.observe({key: rows[:, None] for key, rows in (step | {"mask": mask}).items()})
+
+
+def demonstrated_steps(
+    store: EpisodeStore | None, tasks: Sequence[int], device: torch.device, most: int = 256
+) -> Batch:
+    """Return each task's transitions [N, K, ...], evenly thinned if they are many, or {} if none has any."""
+    if store is None or not transition_counts(store).any():
+        return {}
+    steps = Transitions(store, device).spread(torch.tensor(tasks, device=device), most)
+    return {key: steps[key] for key in ("observations", "actions", "rewards", "next_observations", "mask")}
