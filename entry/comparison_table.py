@@ -72,7 +72,7 @@ def planned(
                     continue
                 folder = RunFolder(out / name / f"seed{seed}")
                 (job,) = plan("serial_pipeline", name, [seed], parse_overrides(assignments), None, False)
-                if folder.holds_run() and _settings(_stored_job(folder)) != _settings(job):
+                if folder.holds_run() and _settings(_stored_job(folder), job) != _settings(job, job):
                     raise dingen.UserError(
                         f"{folder.path} was made with other settings. Remove it, or choose another --out."
                     )
@@ -85,9 +85,14 @@ def _stored_job(folder: RunFolder) -> dingen.Job:
     return plan("serial_pipeline", None, [], {}, folder.path, True)[0]
 
 
-def _settings(job: dingen.Job) -> dict[str, Any]:
-    config = job.config.to_dict()
-    return {**config, "pipeline": {**config["pipeline"], "threads": None}}
+def _settings(job: dingen.Job, planned_job: dingen.Job) -> dict[str, Any]:
+    """Leave out the threads, and a length that the policy is to take from the data."""
+    config, is_open = job.config.to_dict(), planned_job.config.pipeline.has_default_length
+    derives = (
+        dingen.POLICY_REGISTRY.get(job.config.policy.type).usual_length is not dingen.Policy.usual_length
+    )
+    left_out = {"threads": None} | ({"train_iter": None} if is_open and derives else {})
+    return {**config, "pipeline": config["pipeline"] | left_out}
 
 
 def train(runs: Sequence[Run], assignments: Sequence[str], jobs: int) -> None:

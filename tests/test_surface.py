@@ -12,6 +12,7 @@ from entry.config_reference import PAGE, page
 from tests.support.files import stored_result
 from tests.support.policies import weights_of
 from tests.support.surface import LIST, documented, surface
+from tests.support.toy import toy_config
 
 STORED = Path(__file__).parent / "fixtures" / "version_1"
 
@@ -72,4 +73,18 @@ def test_a_metadiffuser_run_of_release_1_keeps_its_settings(config, stored, cli)
         -8.3386, abs=1e-3
     )
     resumed = dingen.serial_pipeline(run_dir="metadiffuser_run", resume=True, train_iter=16)
+    assert resumed.score == pytest.approx(-8.0633, abs=1e-2)
+
+
+def test_the_config_that_made_a_run_of_release_1_still_resumes_it_and_starts_from_it(stored):
+    policy = {
+        "type": "metadiffuser",
+        "model": {"width": 8, "layers": 1},
+        "context_model": {"size": 2, "width": 4},
+    }
+    dataset = {"episodes_per_task": 6, "prompt_episodes_per_task": 0}
+    config = toy_config() | {"policy": policy, "dataset": dataset}
+    start = {"policy.init_from": "metadiffuser_run", "dataset.best_episodes": 1.0}
+    assert dingen.serial_pipeline(config, overrides=start).initial_score == pytest.approx(-8.3386, abs=1e-3)
+    resumed = dingen.serial_pipeline(config, run_dir="metadiffuser_run", resume=True, train_iter=16)
     assert resumed.score == pytest.approx(-8.0633, abs=1e-2)

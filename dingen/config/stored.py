@@ -1,5 +1,9 @@
 """Reading a config that an earlier release stored, so that the run keeps its own settings."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 # By section and type: each key that release 1 lacked, with the value that behaves as that release did.
@@ -14,6 +18,8 @@ _BEFORE_THE_KEY_EXISTED: dict[tuple[str, str], dict[str, Any]] = {
         "any_prompt_share": 0.0,
     },
 }
+# Leaving one of these out of a config says something, and a stored run must not undo that.
+_NOT_DEFAULTS = ("import_names", "init_from", "path", "quality")
 
 
 def is_stored(config: dict[str, Any]) -> bool:
@@ -32,4 +38,38 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
         key: config[key] | {name: value for name, value in added.items() if name not in config[key]}
         for (key, kind), added in _BEFORE_THE_KEY_EXISTED.items()
         if isinstance(config.get(key), dict) and config[key].get("type") == kind
+    }
+
+
+def keep_earlier_defaults(values: dict[str, Any], path: Path, sections: Sequence[str]) -> None:
+    """If release 1 wrote the run or checkpoint at `path`, fill in from it what these sections leave out.
+
+    The config that made a run then still describes that run, although defaults have changed since.
+    """
+    stored = _config_at(path) or {}
+    earlier = migrated(stored)
+    for key in sections:
+        given = values.get(key) or {}
+        if isinstance(given, dict) and earlier.get(key) != stored.get(key):
+            values[key] = _filled(given, earlier[key])
+
+
+def _config_at(path: Path) -> dict[str, Any] | None:
+    """A file that cannot be read is left for whatever opens the run, which says what is wrong with it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (manifest := path / "manifest.json").exists():
+            return dict(json.loads(manifest.read_bytes())["config"])
+        return dict(json.loads((path / "config.json").read_bytes()))
+    return None
+
+
+def _filled(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    if given.get("type") not in (None, stored.get("type")):
+        return given
+    filled = {key: value for key, value in stored.items() if key not in _NOT_DEFAULTS} | given
+    return {
+        key: _filled(value, stored[key])
+        if isinstance(value, dict) and isinstance(stored.get(key), dict)
+        else value
+        for key, value in filled.items()
     }

@@ -13,6 +13,8 @@ _MOST_ROWS_PER_EPISODE = 100
 # In units of a column's standard deviation over all tasks.
 _AT_REST = 0.05
 _FOLDS = 5
+# Beyond this, as with images, the regression would take more memory than the training.
+_MOST_COLUMNS = 1000
 _RIDGE = 1e-3
 _USEFUL_ERROR_RATIO = 0.8
 
@@ -27,7 +29,7 @@ def good_episodes(store: EpisodeStore, margin: float | None) -> np.ndarray:
     """
     if margin is None:
         return np.ones(len(store), dtype=bool)
-    returns, best = store.returns, store.is_among_best(_BEST_SHARE)
+    returns, best = store.comparable_returns, store.is_among_best(_BEST_SHARE)
     tasks, slots = np.unique(store.task_ids, return_inverse=True)
     bars = np.full(len(tasks), np.inf)
     np.minimum.at(bars, slots[best], returns[best])
@@ -36,7 +38,7 @@ def good_episodes(store: EpisodeStore, margin: float | None) -> np.ndarray:
 
 def headroom(store: EpisodeStore) -> float:
     """Return how much more a task's best fifth earns in a step than its mean, in standard deviations."""
-    returns, best = store.returns, store.is_among_best(_BEST_SHARE)
+    returns, best = store.comparable_returns, store.is_among_best(_BEST_SHARE)
     slots = np.unique(store.task_ids, return_inverse=True)[1]
     means = np.bincount(slots, returns) / np.bincount(slots)
     unit = store.rewards.std(dtype=np.float64) * store.lengths.max()
@@ -50,7 +52,7 @@ def task_marks(store: EpisodeStore) -> list[int]:
     training tasks apart by it, and is then lost on a new one. Columns that help to predict the actions of
     other tasks, as an observed goal does, are not marks.
     """
-    if len(store.tasks) < _FOLDS:
+    if len(store.tasks) < _FOLDS or store.observations[0].size > _MOST_COLUMNS:
         return []
     best = store.best(_BEST_SHARE)
     chosen = np.unique(np.linspace(0, len(best) - 1, _MOST_EPISODES).astype(int))

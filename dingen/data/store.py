@@ -127,6 +127,17 @@ class EpisodeStore:
         ]
         return np.concatenate([np.zeros(0), *sums])
 
+    @property
+    def comparable_returns(self) -> np.ndarray:
+        """Each episode's return, with a truncated one's scaled up to the length of its task's longest.
+
+        Where rewards are costs, a fragment would otherwise beat every whole episode.
+        """
+        tasks, slots = np.unique(self.task_ids, return_inverse=True)
+        longest = np.zeros(len(tasks))
+        np.maximum.at(longest, slots, self.lengths)
+        return self.returns * np.where(self.terminated, 1.0, longest[slots] / self.lengths)
+
     def chunks(self) -> Iterator[tuple[slice, slice]]:
         """Yield runs of whole episodes, of a few megabytes where episodes are shorter, with their rows."""
         marks = np.arange(0, self.offsets[-1], rows_at_once(self.observations.shape))
@@ -160,7 +171,7 @@ class EpisodeStore:
 
     def is_among_best(self, amount: int | float) -> np.ndarray:
         """Mark what `best` keeps [E]. That is at least one episode a task, and of equals the later."""
-        order = np.lexsort((self.returns, self.task_ids))
+        order = np.lexsort((self.comparable_returns, self.task_ids))
         _, counts = np.unique(self.task_ids, return_counts=True)
         ranks = np.repeat(np.cumsum(counts), counts) - 1 - np.arange(len(self))
         kept = (amount * counts).round() if isinstance(amount, float) else np.full(len(counts), amount)

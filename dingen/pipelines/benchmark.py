@@ -17,6 +17,7 @@ from dingen.config.overrides import apply_overrides
 from dingen.config.validate import validate_settings
 from dingen.errors import Interrupted, UserError
 from dingen.pipelines.grid import Cell, GridConfig, cells_of, folder_name
+from dingen.pipelines.launch import resolve
 from dingen.pipelines.workers import RayCluster, Task, start_process, usable_cores
 from dingen.policies.base import Policy
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
@@ -166,7 +167,8 @@ def _has_finished(cell: Cell) -> bool:
     derives_length = POLICY_REGISTRY.get(cell.config.policy.type).usual_length is not Policy.usual_length
     is_open = cell.config.pipeline.has_default_length and derives_length
     ignored = (*_MAY_CHANGE, *["pipeline.train_iter"] * is_open)
-    if changed := differences(folder.read_config(), cell.config.to_dict(), ignore=ignored):
+    config = resolve(load_config(cell.source), {**cell.overrides, "seed": cell.seed}, cell.folder)
+    if changed := differences(folder.read_config(), config.to_dict(), ignore=ignored):
         raise UserError(
             f"{cell.folder} has finished with other settings: {'; '.join(changed)}. Choose another "
             "--run-dir, or delete that folder to run it again."

@@ -9,6 +9,7 @@ from typing import Any
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.overrides import apply_overrides, flatten
 from dingen.config.schema import RunConfig
+from dingen.config.stored import keep_earlier_defaults
 from dingen.config.validate import NEEDS_CONFIG, UnknownTypeError, validate_config, without_imports
 from dingen.errors import UserError
 from dingen.pipelines.base import Job
@@ -67,7 +68,8 @@ def plan(
         changes = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
         # A seed that had not begun when the others were stopped takes the first one's config.
         stored_in = path if path and RunFolder(path).holds_run() else places[0][1]
-        config = _stored_config(stored_in, changes) if values is None else resolve(values, changes)
+        continued = path if resume or mode == "eval" else None
+        config = _stored_config(stored_in, changes) if values is None else resolve(values, changes, continued)
         jobs.append(Job(config, path, resume))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
@@ -87,11 +89,18 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
     return [(seed, run_dir) for seed in seeds] or [(None, run_dir)]
 
 
-def resolve(values: dict[str, Any], changes: Mapping[str, Any]) -> RunConfig:
-    """Return a loaded config with these overrides, validated."""
+def resolve(values: dict[str, Any], changes: Mapping[str, Any], continued: Path | None = None) -> RunConfig:
+    """Return a loaded config with these overrides, validated. `continued` is a run that it goes on with."""
     changed = copy.deepcopy(values)
     apply_overrides(changed, changes)
     _take_env_from_dataset(changed)
+    if continued:
+        keep_earlier_defaults(changed, continued, ("dataset", "policy"))
+    if isinstance(policy := changed.get("policy"), dict) and isinstance(policy.get("init_from"), str):
+        # How the weights were optimised is no setting of theirs.
+        learn = policy.get("learn", {})
+        keep_earlier_defaults(changed, Path(policy["init_from"]).expanduser(), ("policy",))
+        changed["policy"]["learn"] = learn
     try:
         return validate_config(changed)
     except UserError as error:

@@ -9,8 +9,9 @@ from torch import Tensor
 from dingen.data.dataset import TrainingData
 from dingen.data.selection import headroom
 from dingen.data.store import EpisodeStore
-from dingen.data.transitions import Transitions
+from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch, Windows
+from dingen.errors import UserError
 from dingen.models.scalers import Standardizer
 from dingen.models.task_context import TaskContext
 from dingen.models.task_encoder import TaskEncoder
@@ -135,11 +136,18 @@ class RunningContext:
         are consecutive, as its first steps are.
         """
         device = self._policy.device
-        logged, shown = (Transitions(store, device) for store in (data.episodes, data.demonstrations))
+        logged, shown = Transitions(data.episodes, device), data.demonstrations
+        if lacking := sorted(set(data.episodes.tasks) - set(logged.tasks.tolist())):
+            raise UserError(
+                f"{data.episodes.provenance.origin}: the tasks {lacking} have only truncated episodes of one "
+                "step, so no step's next observation is known. Leave them out of env.train_tasks."
+            )
+        serves_all = set(shown.task_ids[transition_counts(shown) > 0].tolist()) >= set(data.episodes.tasks)
+        demonstrated = Transitions(shown, device) if serves_all else logged
 
         def sample(tasks: Tensor) -> Batch:
             count = len(tasks) // 2
-            scattered = shown.draw(tasks[:count].repeat_interleave(self._length))
+            scattered = demonstrated.draw(tasks[:count].repeat_interleave(self._length))
             runs = logged.draw(tasks[count:], self._length)
             sets = {
                 key: torch.cat([rows.unflatten(0, (count, self._length)), runs[key]])

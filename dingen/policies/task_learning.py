@@ -18,7 +18,7 @@ _CANDIDATES = 768
 _BEST_SHARE = 0.2
 _STEPS_FOR_STATISTICS = 50_000
 _STEPS_TO_PLACE_A_TASK = 256
-_TRANSITIONS_AT_ONCE = 64
+_TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE = 64, 16_384
 
 
 class TaskLearning:
@@ -108,6 +108,7 @@ class TaskLearning:
     def surprise(self, steps: Batch, candidates: Tensor) -> Tensor:
         """Return each candidate's negative log-likelihood [N, C] of raw transitions [N, K, ...]."""
         mask = steps["mask"]
-        columns = (rows.flatten(0, 1).split(_TRANSITIONS_AT_ONCE) for rows in self.scaled(steps))
+        at_once = min(_TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE // self._policy.spec.observation_size + 1)
+        columns = (rows.flatten(0, 1).split(at_once) for rows in self.scaled(steps))
         each = [self.model.surprise(Scaled(*chunk), candidates) for chunk in zip(*columns, strict=True)]
         return torch.where(mask[..., None], torch.cat(each).unflatten(0, mask.shape), 0.0).sum(1)

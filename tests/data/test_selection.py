@@ -90,3 +90,12 @@ def test_windows_of_transitions_span_a_tasks_episodes_with_their_end_flags():
     steps = transitions.draw(tasks)["observations"]
     assert torch.equal(steps[:, 0].long() // 100, tasks)
     assert len(steps.unique(dim=0)) == 5
+
+
+def test_a_fragment_does_not_beat_whole_episodes_by_having_fewer_costs():
+    whole, fragment, ended = (
+        dingen.Episode(np.zeros(length), np.zeros(length), np.full(length, cost), terminated=terminated)
+        for length, cost, terminated in ((10, -0.5, False), (2, -1.0, False), (4, -1.0, True))
+    )
+    assert dingen.EpisodeStore.from_episodes([whole, fragment]).best(1).lengths.tolist() == [10]
+    assert dingen.EpisodeStore.from_episodes([whole, fragment, ended]).best(1).lengths.tolist() == [4]

@@ -83,8 +83,12 @@ ODD_LOGS = {
     "tasks alike": lambda logs: [replace(e, task=task) for e in logs if e.task == 0 for task in range(10)],
     "one episode a task": lambda logs: logs[::20],
     "one step of a task": lambda logs: [
-        dingen.Episode([[0.0, 0.0]], [[1.0]], [-1.0]),
-        *(e for e in logs if e.task),
+        dingen.Episode([[0.0, 0.0]], [[1.0]], [-1.0], 9, terminated=True),
+        *(e for e in logs if e.task != 9),
+    ],
+    "a fragment as the prompt": lambda logs: [
+        dingen.Episode([[0.0, 0.0]], [[1.0]], [0.0], 9, is_prompt=True),
+        *logs,
     ],
     "one reward": lambda logs: [replace(e, rewards=np.eye(12)[3] * (n == 5)) for n, e in enumerate(logs)],
     "no reward": lambda logs: [replace(e, rewards=np.zeros(12)) for e in logs],
