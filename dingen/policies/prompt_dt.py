@@ -15,7 +15,7 @@ from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.prompt_transformer import PromptKind, Segment
+from dingen.models.prompt_transformer import PromptKind, PromptMemory, Segment
 from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.dt import DecisionTransformer, Head, HistoryActor
@@ -24,6 +24,7 @@ from dingen.registry import POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
 _PROMPT = "prompt_"
+_IS_PROMPTED = "is_prompted"
 _USUAL_LENGTH = 3500
 _BEST_SHARE = 0.2
 # The reward that led to a state, and whether that is known.
@@ -59,8 +60,8 @@ class PromptDT(DecisionTransformer):
         mixture_min_std: float = Field(0.35, gt=0)
         """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
         use_rewards: bool = True
-        """Whether a state's token also carries the reward that led to it. That is the difference of two
-        returns-to-go, which is too small for the network to find."""
+        """Whether a state's token also carries the reward that led to it: in the prompt, and in a history that
+        has none. That is the difference of two returns-to-go, which is too small for the network to find."""
         prompt_dropout: float = Field(0.2, ge=0, lt=1)
         """The share of training samples with no prompt. With 0 it never learns to begin a task that it has
         not been shown, and cannot adapt."""
@@ -162,9 +163,27 @@ class PromptDT(DecisionTransformer):
         is_known = (
             mask & mask.roll(1, 1) & is_inner & (timesteps > 0) & bool(prefix or self.config.use_returns)
         )
+        if not prefix and _IS_PROMPTED in batch:
+            is_known = is_known & ~batch[_IS_PROMPTED]
         rewards = torch.where(is_known, self.reward_scaler(returns.roll(1, 1) - returns), 0.0)
         joined = torch.cat([segment.states, rewards[..., None], is_known[..., None]], dim=-1)
         return segment._replace(states=joined)
+
+    def features(self, batch: Batch) -> Tensor:
+        """Return the network's output at each state. A history shows its rewards only if it has no prompt.
+
+        In good episodes a poor reward nearly always calls for more of the same, as when speeding up. A policy
+        that had overshot its goal would trust that over its prompt, and run away.
+        """
+        if self.config.use_prompt:
+            batch = batch | {_IS_PROMPTED: batch[_PROMPT + "mask"].any(1, keepdim=True)}
+        return super().features(batch)
+
+    def newest_action(self, history: Batch, memory: PromptMemory | None) -> Tensor:
+        """Return the raw action at the last state of each history, whose rewards are shown as in training."""
+        if memory is not None:
+            history = history | {_IS_PROMPTED: memory.real.any(1, keepdim=True)}
+        return super().newest_action(history, memory)
 
     def prompt_windows(self, demonstrations: EpisodeStore) -> Windows:
         """Return the segments that prompts are made of."""

@@ -39,7 +39,7 @@ def test_query_shows_every_field_with_default_and_meaning(cli):
     rows = {
         line.split()[0]: line for line in cli("-q", "policy", "prompt_dt").stdout.splitlines() if line.strip()
     }
-    assert rows["learn.batch_size"].split()[1:3] == ["64", "Samples"]
+    assert rows["learn.batch_size"].split()[1:3] == ["48", "Samples"]
     assert "prompt_transformer" in rows["model.type"]
     assert {"use_prompt", "model.width", "init_from"} <= rows.keys()
 

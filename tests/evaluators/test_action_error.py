@@ -135,5 +135,5 @@ def test_a_run_on_logs_is_later_scored_in_a_simulator_by_its_return(cli):
 
 
 def test_a_key_of_the_old_type_says_how_to_start_the_section_afresh(cli):
-    words = ["-m", "serial_pipeline", "-c", "cheetah_vel_prompt_dt", "-o", "policy.type=bc"]
+    words = ["-m", "serial_pipeline", "-c", "cheetah_vel_prompt_dt_speeds", "-o", "policy.type=bc"]
     assert_refused(cli(*words), "is a setting of 'prompt_dt'", "-o policy=null")

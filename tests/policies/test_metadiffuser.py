@@ -279,7 +279,7 @@ CHANGES = {
     "diffusion.process": {"type": "flow"},
     "diffusion.sampler": {"type": "ddim"},
     "diffusion.sampling_steps": 2,
-    "diffusion.temperature": 0.3,
+    "diffusion.temperature": 0.7,
     "diffusion.condition_dropout": 0.6,
     "diffusion.guidance_weight": 2,
     "diffusion.clip": 0.1,

@@ -139,7 +139,13 @@ def test_a_prompt_cut_to_some_columns_shows_nothing_else():
 
 def test_the_lookahead_adds_the_error_of_the_later_states_that_exist():
     policy = build_policy(
-        "prompt_dt", use_prompt=False, context_length=1, lookahead=2, lookahead_weight=3, ignore_columns=[0]
+        "prompt_dt",
+        head="squared_error",
+        use_prompt=False,
+        context_length=1,
+        lookahead=2,
+        lookahead_weight=3,
+        ignore_columns=[0],
     )
     for parameter in (*policy.future_head.parameters(), *policy.head.parameters()):
         parameter.data.zero_()
