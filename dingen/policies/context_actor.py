@@ -22,6 +22,8 @@ class ContextActor(Actor):
         self._demonstrated = demonstrated_steps(briefing.demonstrations, briefing.tasks, device)
         self._is_unbriefed = torch.ones(len(briefing.tasks), dtype=torch.bool, device=device)
         self._has_acted = torch.zeros_like(self._is_unbriefed)
+        # A plain flag beside the mask, so that a step need not wait for a GPU to read it.
+        self._may_be_unbriefed = True
         self._last: Batch = {}
 
     def observe(self, steps: Batch) -> None:
@@ -41,10 +43,10 @@ class ContextActor(Actor):
 
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Observe the step that led here, then decide."""
-        if self._demonstrated and self._is_unbriefed.any():
+        if self._demonstrated and self._may_be_unbriefed:
             mask = self._demonstrated["mask"] & self._is_unbriefed[:, None]
             self.observe(self._demonstrated | {"mask": mask})
-            self._is_unbriefed = torch.zeros_like(self._is_unbriefed)
+            self._is_unbriefed, self._may_be_unbriefed = torch.zeros_like(self._is_unbriefed), False
         self._finish_step(self._has_acted, observations, rewards)
         actions = self.decide(observations)
         self._last = {"observations": observations, "actions": actions}
@@ -63,6 +65,7 @@ class ContextActor(Actor):
     def reset(self, which: Tensor) -> None:
         """Go back to knowing only the demonstrations."""
         self.forget(which)
+        self._may_be_unbriefed = True
         self._is_unbriefed, self._has_acted = self._is_unbriefed | which, self._has_acted & ~which
 
     def _finish_step(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
@@ -79,5 +82,6 @@ def demonstrated_steps(
     """Return each task's transitions [N, K, ...], evenly thinned if they are many, or {} if none has any."""
     if store is None or not transition_counts(store).any():
         return {}
-    steps = Transitions(store, device).spread(torch.tensor(tasks, device=device), most)
-    return {key: steps[key] for key in ("observations", "actions", "rewards", "next_observations", "mask")}
+    steps = Transitions(store, torch.device("cpu")).spread(torch.tensor(tasks), most)
+    keys = "observations", "actions", "rewards", "next_observations", "mask"
+    return {key: steps[key].to(device) for key in keys}

@@ -137,12 +137,12 @@ class RunningContext:
         """
         device = self._policy.device
         logged, shown = Transitions(data.episodes, device), data.demonstrations
-        if lacking := sorted(set(data.episodes.tasks) - set(logged.tasks.tolist())):
+        if lacking := sorted(set(data.episodes.tasks) - _tasks_with_a_transition(data.episodes)):
             raise UserError(
                 f"{data.episodes.provenance.origin}: the tasks {lacking} have only truncated episodes of one "
                 "step, so no step's next observation is known. Leave them out of env.train_tasks."
             )
-        serves_all = set(shown.task_ids[transition_counts(shown) > 0].tolist()) >= set(data.episodes.tasks)
+        serves_all = _tasks_with_a_transition(shown) >= set(data.episodes.tasks)
         demonstrated = Transitions(shown, device) if serves_all else logged
 
         def sample(tasks: Tensor) -> Batch:
@@ -233,6 +233,10 @@ class RunningContext:
     def actor(self, briefing: Briefing, plan: Plan) -> Actor:
         """Return an actor that infers the task anew before each plan."""
         return _ReplanningActor(self._policy, self._model, self.tasks, briefing, plan)
+
+
+def _tasks_with_a_transition(store: EpisodeStore) -> set[int]:
+    return set(store.task_ids[transition_counts(store) > 0].tolist())
 
 
 class _ReplanningActor(ContextActor):

@@ -47,9 +47,21 @@ def test_metadiffuser_samples_learns_and_acts_on_its_own_device(model, process):
         diffusion=diffusion,
         guide={"reward_weight": 1},
         candidates=2,
-    ).to(META)
-    batch = policy.sampler(dingen.TrainingData.of(marked_store(), (0, 1)))(4)
-    (policy.context_loss(batch).total + policy.denoiser_loss(batch).total).backward()
+        context_model={"type": "task_context" if model == "temporal_unet" else "task_encoder"},
+    )
+    assert_works_on_its_own_device(policy)
+
+
+def test_belief_samples_learns_and_acts_on_its_own_device():
+    assert_works_on_its_own_device(build_policy("belief"))
+
+
+def assert_works_on_its_own_device(policy):
+    data = dingen.TrainingData.of(marked_store(), (0, 1))
+    policy.prepare(data)
+    batch = policy.to(META).sampler(data)(4)
+    sum(update.loss(batch).total for stage in policy.stages() for update in stage.updates).backward()
     actor = policy.actor(dingen.Briefing([0, 1], [0, 1], marked_store([0, 1])))
-    actions = actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META))
-    assert {tensor.device for tensor in [actions, *(p.grad for p in policy.parameters())]} == {META}
+    actions = [actor.act(torch.zeros(2, 2, device=META), torch.zeros(2, device=META)) for _ in range(2)]
+    gradients = [own.grad for own in policy.parameters() if own.requires_grad]
+    assert {tensor.device for tensor in [*actions, *gradients]} == {META}
