@@ -60,8 +60,8 @@ class PromptDT(DecisionTransformer):
         mixture_min_std: float = Field(0.35, gt=0)
         """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
         use_rewards: bool = True
-        """Whether a state's token also carries the reward that led to it: in the prompt, and in a history that
-        has none. That is the difference of two returns-to-go, which is too small for the network to find."""
+        """Whether a state's token also carries the reward that led to it: in the prompt, and in a history
+        with none. As the difference of two returns-to-go, it is too small for the network to find."""
         prompt_dropout: float = Field(0.2, ge=0, lt=1)
         """The share of training samples with no prompt. With 0 it never learns to begin a task that it has
         not been shown, and cannot adapt."""

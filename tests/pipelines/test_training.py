@@ -122,6 +122,10 @@ CHANGES = {
     "learn.weight_decay": 0.5,
     "learn.max_grad_norm": 0.01,
     "learn.ema_decay": 0.5,
+    "use_rewards": False,
+    "prompt_dropout": 0.6,
+    "any_prompt_share": 0.9,
+    "return_margin": 0,
 }
 
 
@@ -135,10 +139,11 @@ def test_every_option_of_prompt_dt_has_an_effect(train, monkeypatch):
         "model.import_names",
         "learn.micro_batch_size",
         "learn.ema_warmup_iter",
+        "hide_task_marks",
     }
     keys = {setting.key for setting in settings(dingen.POLICY_REGISTRY.get("prompt_dt").Config)}
     assert keys - tested_elsewhere == CHANGES.keys()
-    base = {"policy.head": "mixture", "policy.lookahead": 2}
+    base = {"policy.head": "mixture", "policy.lookahead": 2, "policy.learn.warmup_iter": 0}
     usual = train("usual", base).score
     scores = {key: train(key, base | {f"policy.{key}": value}).score for key, value in CHANGES.items()}
     assert [key for key, score in scores.items() if score == usual] == []
