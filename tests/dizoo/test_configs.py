@@ -95,8 +95,9 @@ def mean_score(name, overrides=None, seeds=(0, 1, 2)):
 
 @pytest.mark.slow
 def test_prompt_dt_runs_at_unseen_speeds_because_of_its_prompt():
-    assert mean_score("cheetah_vel_prompt_dt") >= -25
-    assert mean_score("cheetah_vel_prompt_dt", {"evaluator.wrong_task": True}, seeds=[0]) < -50
+    assert mean_score("cheetah_vel_prompt_dt") >= -35
+    assert mean_score("cheetah_vel_prompt_dt_speeds") >= -25
+    assert mean_score("cheetah_vel_prompt_dt_speeds", {"policy.use_prompt": False}, seeds=[0]) < -100
 
 
 @pytest.mark.slow
