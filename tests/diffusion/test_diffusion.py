@@ -262,7 +262,7 @@ def test_each_guide_step_starts_from_the_last_and_is_clipped():
         ({"process": {"type": "flow"}, "sampler": {"type": "ddim"}}, "euler or euler_maruyama"),
         ({"process": {"type": "flow", "prediction": "noise"}}, r"process\.prediction"),
         ({"sampling_steps": 21}, "sampling_steps: is 21, but the process has 20"),
-        ({"guidance_weight": 2}, "guidance_weight.*condition_dropout"),
+        ({"guidance_weight": 2, "condition_dropout": 0}, "guidance_weight.*condition_dropout"),
     ],
 )
 def test_parts_that_do_not_fit_are_refused_by_name(settings, words):
