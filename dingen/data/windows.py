@@ -1,5 +1,6 @@
 """Cutting whole batches of windows out of a store with one gather a column."""
 
+import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
@@ -14,9 +15,10 @@ from dingen.utils.devices import as_tensor
 Batch: TypeAlias = dict[str, Tensor]
 # Batch size -> batch. It draws from torch's global generator, which the loop seeds at each step.
 Sampler: TypeAlias = Callable[[int], Batch]
-Starts: TypeAlias = Literal["any", "whole", "tail"]
+Starts: TypeAlias = Literal["any", "whole", "tail", "best"]
 
 _TICKETS = 1 << 62
+_BEST_STARTS = 0.05
 
 
 def evenly(tasks: Tensor, count: int) -> Tensor:
@@ -33,10 +35,10 @@ def tickets_for(tasks: Tensor) -> Tensor:
 class Windows:
     """Windows of `length` steps that never cross the end of an episode.
 
-    `starts` says where one may begin: at "any" step, only where it fits "whole", or only at the
-    episode's "tail". A window that is cut short is padded on the side that `pad` names. With
-    `lookahead`, each step also brings that many of the observations that follow it. `returns` [N]
-    replaces the undiscounted returns to go.
+    `starts` says where one may begin: at "any" step, only where it fits "whole", only at the
+    episode's "tail", or where it is among the episode's "best" twentieth by reward. A window that is cut
+    short is padded on the side that `pad` names. With `lookahead`, each step also brings that many of the
+    observations that follow it. `returns` [N] replaces the undiscounted returns to go.
     """
 
     def __init__(
@@ -62,6 +64,13 @@ class Windows:
         last_whole = np.maximum(lengths - length, 0)
         first = last_whole if starts == "tail" else np.zeros_like(lengths)
         counts = lengths if starts == "any" else last_whole - first + 1
+        self._best_starts = None
+        if starts == "best":
+            ranked = [
+                _best_starts(store.rewards[store.offsets[e] : store.offsets[e + 1]], length) for e in order
+            ]
+            counts = np.array([len(own) for own in ranked])
+            self._best_starts = torch.as_tensor(np.concatenate(ranked), device=device)
         bounds = np.concatenate([[0], np.cumsum(counts)])
         tasks, first_episodes = np.unique(store.task_ids[order], return_index=True)
         self.tasks = torch.as_tensor(tasks, device=device)
@@ -90,7 +99,8 @@ class Windows:
         low, high = self._task_bounds[slots], self._task_bounds[slots + 1]
         numbers = low + tickets % (high - low)
         episodes = torch.searchsorted(self._episode_bounds, numbers, right=True)
-        starts = (numbers + self._start_of_number[episodes])[:, None]
+        ranked = self._best_starts
+        starts = (numbers + self._start_of_number[episodes] if ranked is None else ranked[numbers])[:, None]
         ends = torch.minimum(starts + self.length, self._lengths[episodes, None])
         timesteps = (ends - self.length if self._pad == "left" else starts) + torch.arange(
             self.length, device=self.device
@@ -112,6 +122,12 @@ class Windows:
             )
             batch["future_mask"] = mask[..., None] & (ahead < lengths)
         return {**batch, "timesteps": timesteps, "mask": mask}
+
+
+def _best_starts(rewards: np.ndarray, length: int) -> np.ndarray:
+    """Return where an episode's best whole windows begin, the best first, and of equals the earlier."""
+    sums = np.convolve(rewards.astype(np.float64), np.ones(min(length, len(rewards))), "valid")
+    return np.argsort(-sums, kind="stable")[: math.ceil(_BEST_STARTS * len(sums))]
 
 
 def _returns_to_go(store: EpisodeStore) -> np.ndarray:

@@ -11,12 +11,12 @@ from torch import Tensor
 from dingen.data.dataset import TrainingData
 from dingen.data.selection import good_episodes, task_marks
 from dingen.data.store import EpisodeStore
-from dingen.data.windows import Batch, Sampler, Windows
+from dingen.data.windows import Batch, Sampler, Starts, Windows
 from dingen.envs.episode import Episode
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.prompt_transformer import PromptKind, PromptMemory, Segment
-from dingen.models.scalers import Standardizer
+from dingen.models.scalers import Standardizer, raw_columns
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.dt import DecisionTransformer, Head, HistoryActor
 from dingen.policies.from_logs import AnnealedLearning, LogSettings, length_for
@@ -74,8 +74,8 @@ class PromptDT(DecisionTransformer):
         """Steps in each segment of the prompt (H)."""
         prompt_segments: int = Field(1, ge=1)
         """Segments in the prompt, each drawn on its own from the task's demonstrations (J)."""
-        prompt_start: Literal["random", "tail"] = "random"
-        """Where a segment lies in its episode: anywhere, or always at the end."""
+        prompt_start: Literal["best", "random", "tail"] = "random"
+        """Where a segment lies in its episode: among the best rewarded twentieth, anywhere, or at the end."""
         prompt_columns: list[NonNegativeInt] | None = Field(None, min_length=1)
         """If set, the prompt shows these columns of the observation and nothing else. It is for data in
         which each task has a demonstrator of its own, whose style the policy would take for the task."""
@@ -104,7 +104,7 @@ class PromptDT(DecisionTransformer):
                 f"sees: {self.columns.tolist()}."
             )
         in_prompt = torch.tensor(
-            [column in (config.prompt_columns or ()) for column in self.columns.tolist()]
+            [column in (config.prompt_columns or ()) for column in raw_columns(spec)[self.columns].tolist()]
             + [False] * extra_columns
         )
         self.register_buffer("in_prompt", in_prompt, persistent=False)
@@ -187,8 +187,9 @@ class PromptDT(DecisionTransformer):
 
     def prompt_windows(self, demonstrations: EpisodeStore) -> Windows:
         """Return the segments that prompts are made of."""
-        whole = self.config.prompt_start == "random"
-        return Windows(demonstrations, self.config.prompt_length, self.device, "whole" if whole else "tail")
+        start = self.config.prompt_start
+        starts: Starts = "whole" if start == "random" else start
+        return Windows(demonstrations, self.config.prompt_length, self.device, starts)
 
     def draw_prompts(self, windows: Windows, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
         """Return J segments end to end for each of `tasks` [B], as [B, J * H, ...]."""
