@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from safetensors import SafetensorError
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.files import cache_folder, new_file, to_json
 from dingen.utils.progress import progress_bar
 
@@ -52,7 +52,7 @@ def cached(
             return read(path)
     except OSError as error:
         raise UserError(
-            f"Cannot cache the {kind} in {path.parent}: {error.strerror}. Set DINGEN_CACHE to a writable "
+            f"Cannot cache the {kind} in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable "
             "folder with room."
         ) from error
 

@@ -1,5 +1,6 @@
 """The base class of datasets, and the checks that their episodes pass before training."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ from gymnasium.envs.registration import parse_env_id
 from dingen.config.base import Component
 from dingen.data.cache import digest_of
 from dingen.data.generate import Order, behaviour_data
-from dingen.data.logs import LoggedTasks
-from dingen.data.store import STEP_COLUMNS, EpisodeStore
-from dingen.envs.family import Quality, SplitName, TaskFamily
+from dingen.data.logs import LoggedTasks, Use
+from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore
+from dingen.data.task_names import with_family_ids
+from dingen.envs.family import Quality, TaskFamily
 from dingen.envs.nested import Parts
 from dingen.envs.single import SingleTask
 from dingen.envs.spec import Spec
@@ -78,6 +80,24 @@ class TrainingData:
             demonstrations = EpisodeStore.from_episodes(chain(demonstrations, *others), store.provenance)
         return cls(episodes, demonstrations)
 
+    def fingerprint(self) -> str:
+        """Return text that changes with the data. Release 1 stored only what comes before the colon."""
+        stores, digest = (self.episodes, self.demonstrations), hashlib.sha256()
+        for store in stores:
+            for column in (store.task_ids, store.offsets, store.rewards):
+                digest.update(np.ascontiguousarray(column).data)
+        return f"{digest.hexdigest()}:{digest_of(*map(digest_of_store, stores))}"
+
+
+def is_same_data(first: str, second: str) -> bool:
+    """Compare two fingerprints, as far as both go."""
+    return all(one == other for one, other in zip(first.split(":"), second.split(":"), strict=False))
+
+
+def digest_of_store(store: EpisodeStore) -> str:
+    """Return a checksum of all that is learned from or scored against, whichever format held it."""
+    return digest_of(store.offsets, *(getattr(store, name) for name in (*STEP_COLUMNS, *EPISODE_COLUMNS)))
+
 
 def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeStore:
     """Load the dataset, or its demonstrations of a `quality`. They must be finite and fit the family."""
@@ -85,17 +105,21 @@ def load_checked(dataset: Dataset, quality: Quality | None = None) -> EpisodeSto
     check_shapes(store, family.spec, f"the env '{family.config.type}'")
     if isinstance(family, SingleTask):
         store = _as_one_task(store, family)
-    if not isinstance(family, LoggedTasks):
-        _check_tasks(store, family)
-        _warn_of_bounds(store, family.spec)
+    if isinstance(family, LoggedTasks):
+        return store
+    # The family's own episodes have its ids already.
+    is_logged = quality is None or store.provenance.task_names
+    store = with_family_ids(store, family, getattr(dataset.config, "task_ids", None) if is_logged else None)
+    _check_tasks(store, family)
+    _warn_of_bounds(store, family.spec)
     return store
 
 
-def load_logs(dataset: Dataset, split: SplitName, trained_for: Spec | None) -> EpisodeStore:
+def load_logs(dataset: Dataset, use: Use) -> EpisodeStore:
     """Load a dataset whose family has no simulator, and describe the family by it."""
     store, family = _loaded(dataset, None), dataset.family
     assert isinstance(family, LoggedTasks)
-    store = family.read(store, split, trained_for)
+    store = family.read(store, use)
     check_shapes(store, family.spec, "the trained policy")
     if family.config.action_low is not None or family.config.action_high is not None:
         _warn_of_bounds(store, family.spec)
@@ -127,8 +151,24 @@ def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
         _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, own)
     if len(store.tasks) > 1:
         _log.warning("%s has %d tasks. The env has one, so they are pooled.", origin, len(store.tasks))
-    store = replace(store, task_ids=np.zeros_like(store.task_ids))
+    _warn_of_other_settings(store, family)
+    store = replace(store, task_ids=np.zeros_like(store.task_ids)).described(task_names=())
     return store.described(family=None) if logged_in else store
+
+
+def _warn_of_other_settings(store: EpisodeStore, family: SingleTask) -> None:
+    recorded, own = store.provenance, family.config.options
+    changes = [
+        f"env.options.{key}={value}" for key, value in recorded.env_options.items() if own.get(key) != value
+    ]
+    if recorded.time_limit not in (None, family.episode_length):
+        changes.append(f"env.episode_length={recorded.time_limit}")
+    if changes:
+        _log.warning(
+            "%s was recorded with other settings than the policy is scored with. To match it, set %s.",
+            recorded.origin,
+            ", ".join(changes),
+        )
 
 
 def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:
@@ -160,11 +200,18 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
                 "Use episodes from the same environment, and check any dataset.columns."
             )
     for _, rows in store.chunks() if spec.discrete else ():
-        actions, low, high = store.actions[rows], spec.action_low[0], spec.action_high[0]
-        if len(odd := actions[actions != actions.round().clip(low, high)]):
+        actions, low, high = store.actions[rows], spec.action_low, spec.action_high
+        for row, entry in np.argwhere(actions != actions.round().clip(low, high))[:1]:
             raise UserError(
-                f"{origin} has the action {odd[0]:g}, but {owner} takes the whole numbers {low:g} to "
-                f"{high:g}. Use episodes from the same environment."
+                f"{origin} has the action {actions[row, entry]:g}, but {owner} takes the whole numbers "
+                f"{low[entry]:g} to {high[entry]:g}. Use episodes from the same environment."
+            )
+    for column, least, count in spec.categories:
+        values = store.observations.reshape(len(store.rewards), -1)[:, column]
+        if len(odd := values[values != values.round().clip(least, least + count - 1)]):
+            raise UserError(
+                f"{origin} has {odd[0]:g} in column {column} of its observations, but {owner} has the whole "
+                f"numbers {least} to {least + count - 1} there. Use episodes from the same environment."
             )
 
 

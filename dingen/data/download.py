@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from filelock import FileLock
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.files import new_file
 from dingen.utils.progress import progress_bar
 
@@ -52,7 +52,7 @@ def download(url: str, path: Path, is_sound: Callable[[Path], bool]) -> None:
         raise UserError(f"{state}Cannot download {url}: {error}. {fix}") from error
     except OSError as error:
         raise UserError(
-            f"Cannot write {path}: {error.strerror}. Free some room, or choose another folder."
+            f"Cannot write {path}: {cause_of(error)}. Free some room, or choose another folder."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""A folder of files as one dataset, with a task for each."""
+"""A folder of files as one dataset, with a task for each log."""
 
 import re
 from collections import Counter
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dingen.data.flat.roles import NoStepsError
+from dingen.data.parts import without_part
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
 from dingen.errors import UserError
 from dingen.utils.text import listed
@@ -44,18 +45,23 @@ def qualities(path: Path) -> set[str]:
 
 
 def read_members(
-    origin: Path, paths: Sequence[Path], read: Callable[[Path], EpisodeStore], quality: str | None
+    origin: Path,
+    paths: Sequence[Path],
+    read: Callable[[Sequence[Path]], Iterator[tuple[Path, EpisodeStore | NoStepsError]]],
+    quality: str | None,
 ) -> EpisodeStore:
-    """Read the files in turn into one store. One that holds no steps at all is left out, with a warning."""
+    """Read the files into one store. One that holds no steps at all is left out, with a warning.
+
+    `read` yields each log under the path of its first file.
+    """
     warnings: list[str] = []
     builder, members, shapes, skipped = StoreBuilder(), [], dict[object, Path](), []
     paths, family = _as_prompt_dt(origin, paths, quality, warnings)
-    for path in paths:
-        try:
-            store = read(path)
-        except NoStepsError as error:
-            skipped.append((path.name, error))
+    for path, found in read(paths):
+        if isinstance(found, NoStepsError):
+            skipped.append((path.name, found))
             continue
+        store = found
         shapes.setdefault((store.observations.shape[1:], store.actions.shape[1:]), path)
         if len(shapes) > 1:
             (before, first), (now, _) = shapes.items()
@@ -113,15 +119,18 @@ def _tasks(members: Sequence[_Member], warnings: list[str]) -> tuple[np.ndarray,
         return ids, tuple(names.tolist())
     if any(member.task_ids.any() for member in members):
         return np.concatenate([member.task_ids for member in members]), ()
-    stems, counts = [member.path.stem for member in members], [len(member.task_ids) for member in members]
+    stems = [without_part(member.path.stem) for member in members]
+    counts = [len(member.task_ids) for member in members]
     numbers = next((found for found in _numberings(stems) if None not in found), None)
     if numbers is not None:
         return np.repeat(np.array(numbers, dtype=np.int64), counts), ()
-    if len(members) == 1:
-        return members[0].task_ids, ()
-    numbering = listed([f"{member.path.name} is {number}" for number, member in enumerate(members)])
+    files = [without_part(member.path.name) for member in members]
+    places = {name: number for number, name in enumerate(dict.fromkeys(files))}
+    if len(places) == 1:
+        return np.zeros(sum(counts), dtype=np.int64), ()
+    numbering = listed([f"{name} is {number}" for name, number in places.items()])
     warnings.append(f"The names give no task numbers, so the tasks are numbered in order: {numbering}.")
-    return np.repeat(np.arange(len(members)), counts), tuple(member.path.name for member in members)
+    return np.repeat([places[name] for name in files], counts), tuple(places)
 
 
 def _numberings(stems: Sequence[str]) -> Iterator[list[int | None]]:
@@ -139,7 +148,8 @@ def _numberings(stems: Sequence[str]) -> Iterator[list[int | None]]:
 
 def _merged(members: Sequence[_Member], warnings: list[str]) -> Provenance:
     def values(name: str) -> list[object]:
-        return list(dict.fromkeys(getattr(member.provenance, name) for member in members))
+        found = (getattr(member.provenance, name) for member in members)
+        return list({repr(value): value for value in found}.values())
 
     counts = Counter(warning for member in members for warning in member.provenance.warnings)
     own = [
@@ -151,9 +161,10 @@ def _merged(members: Sequence[_Member], warnings: list[str]) -> Provenance:
         warnings.append(
             f"{len(own) - _MOST_WARNINGS} more warnings are shown if you name one file at a time."
         )
-    shared = ("family", "discrete", "observation_parts", "env_id", "reference_scores", "end_flags")
+    shared = "family", "discrete", "observation_parts", "end_flags"
+    of_env = "env_id", "env_options", "time_limit", "reference_scores"
     return replace(
-        Provenance(**{name: values(name)[0] for name in shared if len(values(name)) == 1}),  # type: ignore[arg-type]
+        Provenance(**{name: values(name)[0] for name in (*shared, *of_env) if len(values(name)) == 1}),  # type: ignore[arg-type]
         format=", ".join(map(str, values("format"))),
         split_by="; ".join(map(str, values("split_by"))),
         warnings=tuple(warnings),

@@ -17,13 +17,16 @@ from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.family import Behaviour, DataQuality, Quality, TaskFamily
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.files import cache_folder
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 
 # (task, a seed for each episode) -> what acts in those episodes
 MakeController: TypeAlias = Callable[[int, Sequence[int]], Controller]
+
+# These fields of a spec join a cache's key only where they are set, so that earlier caches stay in use.
+_IF_SET = ("whole_actions", "categories")
 
 _log = logging.getLogger(__name__)
 
@@ -87,7 +90,7 @@ def behaviour_data(family: TaskFamily, quality: DataQuality, order: Order) -> Ep
             return native.read(path)
     except OSError as error:
         raise UserError(
-            f"Cannot cache data in {path.parent}: {error.strerror}. Set DINGEN_CACHE to a writable folder."
+            f"Cannot cache data in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable folder."
         ) from error
 
 
@@ -138,7 +141,7 @@ def _behaviour_controllers(family: TaskFamily, quality: DataQuality, seed: int) 
     def make_controller(task: int, seeds: Sequence[int]) -> Controller:
         rng = np.random.default_rng(derive_seed(seed, "behaviour", task))
         parameters = family.parameters[[task] * len(seeds)]
-        return lambda observations, _: behaviour(observations, parameters, rng)
+        return lambda observations, _: behaviour(observations.copy(), parameters, rng)
 
     return make_controller
 
@@ -156,7 +159,7 @@ def _cache_key(family: TaskFamily, quality: DataQuality, order: Order) -> str:
         native.FORMAT_VERSION,
         family.config.model_dump(mode="json", exclude=splits),
         family.parameters.tolist() if family.parameters.size else repr(family.tasks),
-        asdict(family.spec),
+        {key: value for key, value in asdict(family.spec).items() if value or key not in _IF_SET},
         *map(family.data_version, _behaviours(family, quality)),
         asdict(order),
     ]

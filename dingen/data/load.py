@@ -8,21 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dingen.data.actions import with_kind_of_actions
 from dingen.data.flat.roles import NoStepsError, column_map
+from dingen.data.flat.table import Table, store_from_table
 from dingen.data.folders import members_of, read_members
-from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.formats.hdf5 import open_hdf5
+from dingen.data.formats.tables import TableFormat, joined_tables
 from dingen.data.names import d4rl_dataset, locate
+from dingen.data.parts import by_content, by_name
 from dingen.data.store import EpisodeStore
 from dingen.data.terminals import with_time_limits
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.registry import FORMAT_REGISTRY
 
-_DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet")
+_DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet", ".jsonl")
+# These say whether actions are discrete. In the others, that is guessed from whole numbers.
+_DECLARING_FORMATS = ("dingen", "minari", "d3rlpy")
 _LFS_POINTER = b"version https://git-lfs"
 # What a file that dingen does not read begins with, and what to tell its owner.
 _KNOWN_STARTS = {
-    (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed. Unpack it first.",
+    (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed, and no text table. Unpack it.",
     (b"PK\x03\x04",): "is a zip archive, a workbook or a torch file. Unpack it, or save it as CSV or .npz.",
     (b"\x93NUMPY",): "is a single array. Save observations, actions and rewards together with numpy.savez.",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "is a web page, not the data. Download the file itself.",
@@ -54,7 +60,7 @@ def load_dataset(
     formats = _formats()
     paths = [place] if not place.is_dir() or _format_of(place, formats) else _contents(place, formats)
     quality = quality if place.is_dir() else None
-    store = read_members(place, paths, lambda member: _read(member, formats, options), quality)
+    store = read_members(place, paths, lambda members: _logs(members, formats, options), quality)
     if known:
         store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
     return with_time_limits(store, options.horizon)
@@ -93,6 +99,8 @@ def describe(store: EpisodeStore) -> dict[str, Any]:
         "obs_parts": {name: list(shape) for name, shape in provenance.observation_parts},
         "task_names": list(provenance.task_names),
         "env": provenance.env_id,
+        "env_options": provenance.env_options,
+        "time_limit": provenance.time_limit,
         "reference_scores": list(provenance.reference_scores or ()),
     }
     return (
@@ -131,8 +139,45 @@ def _format_of(path: Path, formats: Mapping[str, Format]) -> str | None:
     return None
 
 
-def _read(path: Path, formats: Mapping[str, Format], options: ReadOptions) -> EpisodeStore:
-    if (name := _format_of(path, formats)) is None:
+def _logs(
+    paths: Sequence[Path], formats: Mapping[str, Format], options: ReadOptions
+) -> Iterator[tuple[Path, EpisodeStore | NoStepsError]]:
+    """Yield each log, which may lie in several files, under the path of its first."""
+    kinds, tables = {path: _format_of(path, formats) or "" for path in paths}, dict[Path, Table | None]()
+
+    def table_of(path: Path) -> Table | None:
+        if path not in tables:
+            reader, tables[path] = formats.get(kinds[path]), None
+            # What is wrong with a file is said when it is read alone.
+            with suppress(UserError), _damage_explained(path):
+                tables[path] = reader.table(path, options) if isinstance(reader, TableFormat) else None
+        return tables[path]
+
+    for group in by_content(by_name(paths), table_of):
+        store, kind = None, kinds[group[0]]
+        with suppress(NoStepsError), _damage_explained(group[0]):
+            if len(paths) > 1 and len(found := [t for t in map(table_of, group) if t]) == len(group):
+                store = store_from_table(joined_tables(found, name_of_parts(group)), options.horizon)
+            elif len(group) > 1 and kind and all(kinds[path] == kind for path in group):
+                store = formats[kind].read_parts(group, options)
+        if store is not None:
+            yield group[0], _labelled(store, name_of_parts(group), kind)
+        for path in group:
+            tables.pop(path, None)
+            try:
+                if store is None:
+                    yield path, _read(path, kinds[path], formats, options)
+            except NoStepsError as error:
+                yield path, error
+
+
+def _labelled(store: EpisodeStore, origin: str, kind: str) -> EpisodeStore:
+    store = store.described(origin=origin, format=kind)
+    return store if kind in _DECLARING_FORMATS else with_kind_of_actions(store)
+
+
+def _read(path: Path, name: str, formats: Mapping[str, Format], options: ReadOptions) -> EpisodeStore:
+    if not name:
         raise _unknown(path, formats)
     with _damage_explained(path):
         store = formats[name].read(path, options)
@@ -140,7 +185,7 @@ def _read(path: Path, formats: Mapping[str, Format], options: ReadOptions) -> Ep
         raise UserError(
             f"The format '{name}' read a {type(store).__name__}. Return an EpisodeStore from `read`."
         )
-    return store.described(origin=str(path), format=name)
+    return _labelled(store, str(path), name)
 
 
 def _unknown(path: Path, formats: Mapping[str, Format]) -> UserError:
@@ -191,7 +236,7 @@ def _damage_explained(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except PermissionError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        raise UserError(f"Cannot read {path}: {cause_of(error)}. Check its permissions.") from error
     except MemoryError as error:
         raise UserError(
             f"{path} does not fit in memory. Set DINGEN_MEMORY_LIMIT lower, or split it."

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -12,6 +13,7 @@ from dingen.data.load import load_dataset
 from dingen.data.names import PathOrId, locate
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import DataQuality, Quality
+from dingen.errors import UserError
 from dingen.registry import DATASET_REGISTRY
 
 _log = logging.getLogger(__name__)
@@ -31,6 +33,9 @@ class MetaTrajectories(Dataset):
         """The time limit of an episode, for files that do not mark it."""
         columns: dict[str, str | list[str] | None] = Field(default_factory=dict)
         """Which columns or keys hold each part of a step, as in {observations: [x, y], reward: score}."""
+        task_ids: dict[str, int] | Literal["sorted"] | None = None
+        """Which of the env's tasks each name in the data stands for, as in {left: 0, right: 1}. Names that
+        the env knows, and such as task_3, need no entry. "sorted" numbers the names in sorted order."""
         quality: DataQuality | None = None
         """Which behaviour policy makes the data, or which of a folder's files are read. Expert if unset.
         Mixed episodes improve from random to expert, as a learner's do."""
@@ -77,6 +82,14 @@ class MetaTrajectories(Dataset):
         if config.path is not None:
             if quality in qualities(locate(config.path)):
                 return self._read(config.path, quality)
+            try:
+                self.family.behaviour(quality)
+            except UserError:
+                raise UserError(
+                    f"evaluator.context is {quality}, but {config.path} has no files named as "
+                    f"FAMILY-TASK-{quality}, and the env '{self.family.config.type}' cannot make such "
+                    "episodes. Add those files, or leave evaluator.context out."
+                ) from None
             _log.info(
                 "%s has no files marked %s, so the env's own such episodes are used.", config.path, quality
             )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.memory import check_fits
 
 
@@ -97,11 +97,12 @@ class _Unpickler(pickle._Unpickler):
         return _ADMITTED[key]
 
 
-def load_data_pickle(path: Path) -> Any:
-    """Return the pickle's content as dicts, lists, arrays, numbers and text, or raise UserError."""
+def load_data_pickle(path: Path, start: int = 0) -> Any:
+    """Return the pickle at byte `start` as dicts, lists, arrays, numbers and text, or raise UserError."""
     try:
         check_fits(path, path.stat().st_size)
         with path.open("rb") as file:
+            file.seek(start)
             content = _built(_Unpickler(file, encoding="latin1").load(), {})
         # A small file can refer to one array any number of times.
         check_fits(path, _expanded_size(content, {}))
@@ -118,7 +119,7 @@ def load_data_pickle(path: Path) -> Any:
         ) from error
     except OSError as error:
         raise UserError(
-            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+            f"Cannot read {path}: {cause_of(error)}. Check the path and its permissions."
         ) from error
     except Exception as error:
         raise UserError(

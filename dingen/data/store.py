@@ -1,6 +1,6 @@
 """The columnar episode store that every format is read into."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -10,10 +10,10 @@ import numpy as np
 from dingen.envs.episode import Episode
 from dingen.envs.nested import Parts
 from dingen.errors import UserError
-from dingen.utils.memory import GrowingArray, row_chunks, rows_at_once
+from dingen.utils.memory import GrowingArray, row_chunks, rows_at_once, take_rows
 
 STEP_COLUMNS = ("observations", "actions", "rewards")
-EPISODE_COLUMNS = ("task_ids", "terminated", "is_prompt", "final_observations")
+EPISODE_COLUMNS = ("task_ids", "terminated", "is_prompt", "final_observations", "lacks_final")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Provenance:
     """The gymnasium environment that the data is from, if that is known."""
     reference_scores: tuple[float, float] | None = None
     """The returns that count as 0 and 100 in the normalised score, if the data has any."""
+    env_options: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments that the environment was made with, as far as they are recorded and are plain values."""
+    time_limit: int | None = None
+    """The environment's time limit, if that is recorded."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,6 +69,8 @@ class EpisodeStore:
     provenance: Provenance = field(default_factory=Provenance)
     best_episodes: int | float = 1.0
     """How many of its episodes stand in for a task's missing prompt set: a count, or as a float a share."""
+    lacks_final: np.ndarray | None = None
+    """[E] bool, where only some final observations are known. The other rows hold the last observation."""
 
     @classmethod
     def from_episodes(cls, episodes: Iterable[Episode], provenance: Provenance | None = None) -> Self:
@@ -92,13 +98,16 @@ class EpisodeStore:
     def __getitem__(self, index: int) -> Episode:
         index = range(len(self))[index]
         rows = slice(self.offsets[index], self.offsets[index + 1])
+        finals, lacks = self.final_observations, self.lacks_final
         return Episode(
             self.observations[rows],
             self.actions[rows],
             self.rewards[rows],
             task=int(self.task_ids[index]),
             terminated=bool(self.terminated[index]),
-            final_observation=None if self.final_observations is None else self.final_observations[index],
+            final_observation=None
+            if finals is None or (lacks is not None and lacks[index])
+            else finals[index],
             is_prompt=bool(self.is_prompt[index]),
         )
 
@@ -112,6 +121,17 @@ class EpisodeStore:
     def tasks(self) -> list[int]:
         """The ids of the tasks present, in order."""
         return np.unique(self.task_ids).tolist()
+
+    @property
+    def has_final(self) -> np.ndarray:
+        """Whether each episode's final observation is known."""
+        is_stored = np.full(len(self), self.final_observations is not None)
+        return is_stored if self.lacks_final is None else is_stored & ~self.lacks_final
+
+    def name_of(self, task: int) -> str:
+        """Return what the data calls a task: its name, or else its id."""
+        names = self.provenance.task_names
+        return names[task] if 0 <= task < len(names) else str(task)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -206,7 +226,7 @@ class EpisodeStore:
             number = np.sum((self.task_ids[:index] == task) & (self.is_prompt[:index] == is_prompt))
             raise UserError(
                 f"{_place(self.provenance.origin, task, is_prompt, number)}, step {step} (counted from 0): "
-                f"{'NaN' if np.isnan(column[row]).any() else 'infinity'} in {name}. "
+                f"{name_of_bad_value(column[row])} in {name}. "
                 "Repair or remove that episode."
             )
 
@@ -220,42 +240,44 @@ class StoreBuilder:
 
     def __init__(self) -> None:
         self._rows: dict[str, GrowingArray] = {}
-        self._facts: dict[str, list[Any]] = {"lengths": [], "task_ids": [], "terminated": [], "is_prompt": []}
-        self._knows_finals = True
+        self._facts: dict[str, list[Any]] = {
+            name: [] for name in ("lengths", "task_ids", "terminated", "is_prompt", "has_final")
+        }
 
     def add_episode(self, episode: Episode) -> None:
         """Append an episode that has passed `as_arrays`."""
         final = episode.final_observation
-        self._add(episode, None if final is None else final[None])
-        facts = len(episode.rewards), episode.task, episode.terminated, episode.is_prompt
+        self._add(episode, episode.observations[-1:] if final is None else final[None])
+        facts = len(episode.rewards), episode.task, episode.terminated, episode.is_prompt, final is not None
         for column, fact in zip(self._facts.values(), facts, strict=True):
             column.append(fact)
 
     def add_store(self, store: EpisodeStore) -> None:
         """Append every episode of a store."""
-        self._add(store, store.final_observations)
+        finals = store.final_observations
+        self._add(store, take_rows(store.observations, store.offsets[1:] - 1) if finals is None else finals)
         for name, column in self._facts.items():
             column += getattr(store, name).tolist()
 
     def columns(self) -> dict[str, Any]:
-        """Return the arrays of an `EpisodeStore`. It has final observations only if every episode has."""
+        """Return the arrays of an `EpisodeStore`."""
+        has_final = np.array(self._facts["has_final"], dtype=bool)
         rows: dict[str, Any] = {name: column.finish() for name, column in self._rows.items()}
         return rows | {
             "offsets": offsets_of(self._facts["lengths"]),
             "task_ids": np.array(self._facts["task_ids"], dtype=np.int64),
             "terminated": np.array(self._facts["terminated"], dtype=bool),
             "is_prompt": np.array(self._facts["is_prompt"], dtype=bool),
-            "final_observations": rows["final_observations"] if self._knows_finals else None,
+            "final_observations": rows["final_observations"] if has_final.any() else None,
+            "lacks_final": ~has_final if has_final.any() and not has_final.all() else None,
         }
 
-    def _add(self, steps: Episode | EpisodeStore, finals: np.ndarray | None) -> None:
-        self._knows_finals &= finals is not None
+    def _add(self, steps: Episode | EpisodeStore, finals: np.ndarray) -> None:
         arrays = {name: getattr(steps, name) for name in STEP_COLUMNS} | {"final_observations": finals}
         for name, rows in arrays.items():
-            if rows is not None:
-                if name not in self._rows:
-                    self._rows[name] = GrowingArray(rows.shape[1:])
-                self._rows[name].append(rows)
+            if name not in self._rows:
+                self._rows[name] = GrowingArray(rows.shape[1:])
+            self._rows[name].append(rows)
 
 
 def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Episode:
@@ -264,8 +286,11 @@ def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Epis
     for name in (*STEP_COLUMNS, "final_observation"):
         if name in STEP_COLUMNS or episode.final_observation is not None:
             try:
-                with np.errstate(over="ignore"):
+                with np.errstate(over="raise"):
                     arrays[name] = np.atleast_1d(np.asarray(getattr(episode, name), dtype=np.float32))
+            except FloatingPointError:
+                value = name_of_bad_value(np.asarray(getattr(episode, name), dtype=np.float64))
+                raise UserError(f"{place}: {value} in {name}. Repair or remove that episode.") from None
             except (TypeError, ValueError) as error:
                 raise UserError(f"{place}: {name} is not an array of numbers. Make it one.") from error
     lengths = {name: len(arrays[name]) for name in STEP_COLUMNS}
@@ -307,3 +332,12 @@ def first_bad_row(column: np.ndarray) -> int | None:
         if not (finite := np.isfinite(column[rows])).all():
             return rows.start + int(np.argwhere(~finite)[0, 0])
     return None
+
+
+def name_of_bad_value(row: np.ndarray) -> str:
+    """Say what in a row float32 cannot hold."""
+    if np.isnan(row).any():
+        return "NaN"
+    if np.isinf(row).any():
+        return "infinity"
+    return f"{np.ravel(row)[np.abs(row).argmax()]:g}, which is beyond float32's largest number, 3.4e38,"

@@ -115,4 +115,4 @@ class Transitions(Steps):
 
 def transition_counts(store: EpisodeStore) -> np.ndarray:
     """Return how many steps of each episode `Transitions` can draw."""
-    return store.lengths - (~store.terminated & (store.final_observations is None))
+    return store.lengths - (~store.terminated & ~store.has_final)

@@ -61,7 +61,8 @@ MODULES = {
         },
         **dict.fromkeys(("di-engine", "meta_traj"), "data.formats.di_engine"),
         "dingen": "data.formats.native",
-        "pickle": "data.formats.pickles",
+        "jsonl": "data.formats.json_lines",
+        **dict.fromkeys(("npy", "pickle"), "data.formats.pickles"),
     },
     "collector": {"groups": "sources.groups", "on_policy": "sources.on_policy", "replay": "sources.replay"},
     "env": {

@@ -67,6 +67,21 @@ def test_a_public_file_gives_its_known_values(name, real_data, cli):
     assert warning in " ".join(facts["warnings"]) if warning else facts["warnings"] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "steps", "mean", "terminated"),
+    [
+        ("hopper-medium-v2-ratio-100", 21, 9013, 1327.382, 21),
+        ("hopper-medium-replay-v2-ratio-40", 50, 8491, 444.896, 42),
+        ("halfcheetah-medium-v2-ratio-100", 18, 8991, 2432.881, 0),
+        ("antmaze-umaze-v0-ratio-100", 105, 5383, 94 / 105, 94),
+    ],
+)
+def test_samples_of_d4rl_that_numpy_saved(name, count, steps, mean, terminated, real_data):
+    store = dingen.load_dataset(real_data / "d4rl-samples" / f"{name}.npy")
+    assert (len(store), len(store.rewards), store.terminated.sum()) == (count, steps, terminated)
+    assert store.returns.mean() == pytest.approx(mean, abs=5e-4)
+
+
 def test_the_empty_file_is_refused(real_data):
     with pytest.raises(dingen.UserError, match=r"scoring\.hdf5 holds no steps"):
         dingen.load_dataset(real_data / "d4rl" / "scoring.hdf5")

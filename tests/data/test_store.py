@@ -27,7 +27,8 @@ def test_prompt_episodes_are_trained_on_only_where_a_task_has_no_others():
         ({"rewards": np.ones((12, 2))}, "one reward a step"),
         ({"actions": np.ones((12, 3))}, r"\(3,\), but earlier episodes have \(1,\)"),
         ({"actions": ["left"] * 12}, "not an array of numbers"),
-        ({"rewards": np.r_[np.ones(11), 1e300]}, "step 11 .*infinity in rewards"),
+        ({"rewards": np.r_[np.ones(11), 1e300]}, r"1e\+300, which is beyond float32.* in rewards"),
+        ({"rewards": np.r_[np.ones(11), np.inf]}, "step 11 .*infinity in rewards"),
         ({"observations": np.full((12, 2), np.nan)}, "step 0 .*NaN in observations"),
     ],
 )

@@ -169,7 +169,7 @@ def test_thousands_are_told_from_decimals_by_the_rest_of_the_file(rows, rewards)
         (CLEAN.replace("obs_1", "OBS 0").replace("obs_2", "obs_1"), "two columns named"),
         (CLEAN.replace("reward", "pay"), "no 'rewards', only obs_0"),
         (csv_text(TABLE | {"task": ["Up"] + ["up."] * 17}), "task has both 'Up' and 'up.'"),
-        (BODY, "no 'observations'"),
+        (BODY, "has no header"),
         (CLEAN.replace("True", "maybe", 1), "line 6: terminated is 'maybe', which is neither"),
         (
             CLEAN.replace(str(TABLE["obs_0"][2]), "#DIV/0!"),

@@ -1,7 +1,7 @@
 """Dicts of arrays, as HDF5 files, archives and pickles hold them: flat, or with an axis of episodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.nested import is_nested, leaves
 from dingen.errors import UserError
-from dingen.utils.memory import check_fits
+from dingen.utils.memory import check_fits, memory_limit
 
 _LENGTHS = ("traj_lengths", "trajectory_lengths", "episode_lengths", "path_lengths", "lengths")
+_SAMPLED = 256
+_SMOOTHER = 1.5
 _BLOCK = "the first axis"
 
 
@@ -33,6 +35,8 @@ def store_from_arrays(
     lengths = next((arrays[others[name]] for name in _LENGTHS if name in others), None)
     rewards = as_array(used[keys["rewards"][0]], "rewards", place)
     warnings: list[str] = []
+    if _has_one_env(used, keys, rewards.shape):
+        used = {key: _mapped(value, _without_env_axis) for key, value in used.items()}
     if _has_episode_axis(used, keys, rewards.shape, place):
         mask = next((arrays[others[name]] for name in ("mask", "attention_mask") if name in others), None)
         used, keys, warnings = _flattened(used, keys, rewards.shape[:2], mask, lengths, place)
@@ -46,6 +50,46 @@ def store_from_arrays(
     if "episode_returns" in others:
         store = _cross_checked(store, Column(arrays[others["episode_returns"]], "episode_returns", place))
     return store
+
+
+def store_from_parts(
+    parts: Sequence[Mapping[Any, Any]], provenance: Provenance, columns: ColumnMap, horizon: int | None
+) -> EpisodeStore | None:
+    """Find the episodes in dicts of flat arrays laid end to end. Returns None if they cannot be joined."""
+    keys = find_keys(parts[0], columns, provenance.origin)
+    names = [key for own in keys.values() for key in own]
+    if any(set(part) != set(parts[0]) for part in parts) or {*_LENGTHS, "masks"} & set(
+        map(plain_name, parts[0])
+    ):
+        return None
+    pieces, size = {name: [part[name] for part in parts] for name in names}, 0
+    rewards = pieces[keys["rewards"][0]]
+    for own in pieces.values():
+        shapes = [getattr(piece, "shape", ()) for piece in own]
+        if [shape[:1] for shape in shapes] != [np.shape(piece)[:1] for piece in rewards]:
+            return None
+        if (
+            len({shape[1:] for shape in shapes}) > 1
+            or (size := size + sum(p.nbytes for p in own)) > memory_limit()
+        ):
+            return None
+    joined = {name: np.concatenate([piece[:] for piece in own]) for name, own in pieces.items()}
+    return store_from_arrays(joined, provenance, columns, horizon)
+
+
+def _has_one_env(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], rewards: Any) -> bool:
+    """Tell whether the arrays are [T, 1, ...], as a vector env of one environment gives them."""
+    if rewards[1:2] != (1,):
+        return False
+    seen, taken = (
+        getattr(next(leaves(arrays[keys[role][0]]), ("", None))[1], "shape", ())
+        for role in ("observations", "actions")
+    )
+    return len(seen) > 2 and len(taken) > 2 and seen[1:2] == taken[1:2] == (1,)
+
+
+def _without_env_axis(array: Any) -> Any:
+    return array[:, 0] if getattr(array, "shape", ())[1:2] == (1,) else array
 
 
 def _has_episode_axis(
@@ -67,6 +111,7 @@ def _flattened(
     place: str,
 ) -> tuple[dict[Any, Any], dict[str, list[Any]], list[str]]:
     """Lay [E, T, ...] arrays end to end without their padding."""
+    labels = {role: keys[role] for role in ("task", "is_prompt") if role in keys}
     keys = {role: own for role, own in keys.items() if role in (*VECTORS, "rewards", *FLAGS)}
     keys.pop("is_prompt", None)
     grids = {key: _grid(arrays[key], str(key), shape, place) for own in keys.values() for key in own}
@@ -76,12 +121,12 @@ def _flattened(
         grids["the following observation"] = _mapped(grids[seen], lambda grid: grid[:, 1:])
         grids[seen] = _mapped(grids[seen], lambda grid: grid[:, :-1])
     warnings, is_padded = [], mask is not None or lengths is not None
-    real = np.ones(shape, dtype=bool)
+    real, is_turned = np.ones(shape, dtype=bool), False
     if mask is not None:
         real = _grid(mask, "mask", shape, place)[:, : shape[1]].reshape(shape) != 0
     elif lengths is not None:
         real = np.arange(shape[1]) < Column(lengths, "lengths", place).require_scalars().read()
-    elif _is_time_major(grids, keys):
+    elif is_turned := _is_time_major(grids, keys):
         grids, real = {key: _mapped(grid, lambda g: g.swapaxes(0, 1)) for key, grid in grids.items()}, real.T
         warnings.append("The first axis is time and the second is parallel environments, which were parted.")
     else:
@@ -93,6 +138,15 @@ def _flattened(
     }
     flat[_BLOCK] = np.nonzero(real)[0]
     has_flags = any(np.any(flat[keys[role][0]]) for role in FLAGS if role in keys)
+    for role, (key,) in labels.items():
+        label = np.asarray(arrays[key][...] if hasattr(arrays[key], "shape") else arrays[key])
+        if label.shape[:2] == shape and label.size == real.size:
+            flat[key], keys[role] = (
+                (label.reshape(shape).T if is_turned else label.reshape(shape))[real],
+                [key],
+            )
+        elif label.size == len(real):
+            flat[key], keys[role] = label.reshape(-1)[flat[_BLOCK]], [key]
     return flat, keys | {"env" if has_flags and not is_padded else "episode": [_BLOCK]}, warnings
 
 
@@ -115,10 +169,23 @@ def _mapped(value: Any, change: Any) -> Any:
 
 
 def _is_time_major(grids: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> bool:
-    if "next_observations" not in keys:
+    """Take the surest sign that there is: next observations, flags that fill a line, or smooth motion."""
+    first = {role: next(leaves(grids[own[0]]))[1] for role, own in keys.items()}
+    now = first["observations"]
+    if "next_observations" in first and now.shape == (then := first["next_observations"]).shape:
+        return bool((then[:-1] == now[1:]).sum() > (then[:, :-1] == now[:, 1:]).sum())
+    flags = [first[role].reshape(first[role].shape[:2]) != 0 for role in FLAGS if role in first]
+    flagged = np.any(flags, axis=0) if flags else np.zeros((1, 1), dtype=bool)
+    for role, line in (("episode_starts", 0), ("done", -1), ("terminated", -1), ("truncated", -1)):
+        if role in first and flagged[line].all() != flagged[:, line].all():
+            return bool(flagged[line].all())
+    if len(now) == 1:
         return False
-    now, then = (next(leaves(grids[keys[role][0]]))[1] for role in ("observations", "next_observations"))
-    return now.shape == then.shape and (then[:-1] == now[1:]).sum() > (then[:, :-1] == now[:, 1:]).sum()
+    sample = now[:_SAMPLED, :_SAMPLED].astype(np.float64)
+    down, across = (np.abs(np.diff(sample, axis=axis)).mean() for axis in (0, 1))
+    if max(down, across) > _SMOOTHER * min(down, across):
+        return bool(down < across)
+    return bool(flagged.any()) and now.shape[0] > now.shape[1] and not flagged[:, -1].all()
 
 
 def _ends_of(lengths: Any, rows: int, name: str, place: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +20,7 @@ _FLAG_WORDS = {
     for word, value in zip(pair.split("/"), (1.0, 0.0), strict=True)
 }
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_MOST_DIGITS = 100
 _OTHER_MARK = {".": ",", ",": "."}
 # With the mark as a thousands separator; a number such as 1,234 also fits the other reading.
 _GROUPED = {
@@ -60,18 +62,15 @@ class CellReader:
                 f"{self._place}, {locate(odd[0])}: {name} has {len(known[cells[odd[0]]])} numbers, but "
                 f"earlier rows have {width}. Give each row the same."
             )
-        with np.errstate(over="ignore"):
-            return np.array([known[cell] or [np.nan] * width for cell in cells], dtype=np.float32)
+        return np.array([known[cell] or [np.nan] * width for cell in cells], dtype=np.float64)
 
     def _plain_numbers(self, cells: Sequence[str]) -> np.ndarray | None:
         """Convert a whole column at once, if it has one kind of mark that can only be the decimal one."""
         text = "\n".join(cells)
         if "_" in text or self._marks == {".", ","} or _OTHER_MARK[self._decimal_mark] in text:
             return None
-        with suppress(ValueError), np.errstate(over="ignore"):
-            if "," not in text:
-                return np.array(cells, dtype=np.float64).astype(np.float32)
-            return np.array([cell.replace(",", ".") for cell in cells], dtype=np.float64).astype(np.float32)
+        with suppress(ValueError):
+            return np.array([cell.replace(",", ".") for cell in cells] if "," in text else cells, np.float64)
         return None
 
     @cached_property
@@ -135,22 +134,40 @@ def _as_number(text: str) -> float:
     raise ValueError("which is not a number. Correct that cell.")
 
 
-def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
-    """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10."""
-    values, which = np.unique(cells, return_inverse=True)
+def exact_numbers(texts: Sequence[str]) -> list[Decimal] | None:
+    """Return these labels as numbers with every digit, or None if one is no number."""
+    cells = [_tidied(text) for text in texts]
+    marked = [cell for cell in cells if not cell.isdecimal()]
+    # Beside 999, 1,000 is the next number.
+    is_grouped = len(marked) < len(cells) and all(_GROUPED[","].fullmatch(cell) for cell in marked)
     try:
-        return np.array([_as_number(_tidied(value).replace(",", ".")) for value in values.tolist()])[which]
-    except ValueError:
-        # Composed accents, full-width letters and no-break spaces are other encodings of one name.
-        names = [unicodedata.normalize("NFKC", value) for value in values.tolist()]
-        spellings: dict[str, str] = {}
-        for value in names:
-            if (
-                other := spellings.setdefault(" ".join(value.casefold().rstrip(".").split()), value)
-            ) != value:
-                raise UserError(
-                    f"{place}: {name} has both {other!r} and {value!r}. Spell them alike if they are one, or "
-                    "name them further apart."
-                ) from None
-        as_typed = dict(zip(reversed(names), values[::-1].tolist(), strict=True))
-        return np.array([as_typed[name] for name in names])[which]
+        numbers = [Decimal(cell.replace(",", "" if is_grouped else ".")) for cell in cells if "_" not in cell]
+    except InvalidOperation:
+        return None
+    is_sound = all(number.is_finite() and abs(number.adjusted()) < _MOST_DIGITS for number in numbers)
+    return numbers if is_sound and len(numbers) == len(cells) else None
+
+
+def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
+    """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10.
+
+    Numbers that no array could keep apart stay text.
+    """
+    values, which = np.unique(cells, return_inverse=True)
+    if (numbers := exact_numbers(values.tolist())) is not None:
+        if all(number == int(number) and abs(number) < 2**63 for number in numbers):
+            return np.array([int(number) for number in numbers])[which]
+        rounded = [float(number) for number in numbers]
+        if len(set(rounded)) == len(set(numbers)) and max(map(abs, rounded)) < 2**53:
+            return np.array(rounded)[which]
+    # Composed accents, full-width letters and no-break spaces are other encodings of one name.
+    names = [unicodedata.normalize("NFKC", value) for value in values.tolist()]
+    spellings: dict[str, str] = {}
+    for value in names:
+        if (other := spellings.setdefault(" ".join(value.casefold().rstrip(".").split()), value)) != value:
+            raise UserError(
+                f"{place}: {name} has both {other!r} and {value!r}. Spell them alike if they are one, or "
+                "name them further apart."
+            )
+    as_typed = dict(zip(reversed(names), values[::-1].tolist(), strict=True))
+    return np.array([as_typed[name] for name in names])[which]

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dingen.data.store import first_bad_row
+from dingen.data.store import first_bad_row, name_of_bad_value
 from dingen.envs.nested import Parts, as_parts, leaves
 from dingen.errors import UserError
 from dingen.utils.memory import GrowingArray, check_fits, row_chunks
+
+# With fewer values of float32 across a column's range, rounding hides much of what it says.
+_FEWEST_LEVELS = 64
+_FLOAT64_NOISE = 1e-13
 
 
 class Column:
@@ -17,6 +21,8 @@ class Column:
 
     def __init__(self, value: Any, name: str, place: object) -> None:
         self.name, self._place = name, place
+        self.warnings: list[str] = []
+        """What `read` has lost."""
         named = [
             (key, as_array(leaf, f"{name}/{key}".strip("/"), place)) for key, leaf in leaves(_by_key(value))
         ]
@@ -40,7 +46,11 @@ class Column:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
-            pieces = [np.asarray(array[rows], dtype=np.float32) for array in self._arrays]
+            return np.asarray(self.exact(rows), dtype=np.float32)
+
+    def exact(self, rows: slice) -> np.ndarray:
+        """Return these rows with the precision that the file has."""
+        pieces = [np.asarray(array[rows]) for array in self._arrays]
         if len(pieces) > 1:
             return np.concatenate([p.reshape(len(p), math.prod(p.shape[1:])) for p in pieces], axis=1)
         return pieces[0].reshape(len(pieces[0]), *self.shape[1:])
@@ -51,7 +61,7 @@ class Column:
         if (bad := first_bad_row(values)) is not None:
             raise UserError(
                 f"{self._place}, row {(rows.start or 0) + bad} (counted from 0): "
-                f"{'NaN' if np.isnan(values[bad]).any() else 'infinity'} in {self.name}. "
+                f"{name_of_bad_value(self.exact(rows)[bad])} in {self.name}. "
                 "Repair or remove that episode."
             )
         return values
@@ -61,7 +71,28 @@ class Column:
         array = GrowingArray(self.shape[1:], len(self))
         for rows in row_chunks(self.shape):
             array.append(self.finite(rows))
-        return array.finish()
+        values = array.finish()
+        if len(values) and any(own.dtype.itemsize >= 4 and own.dtype != np.float32 for own in self._arrays):
+            self.warnings = self._lost_detail(values)
+        return values
+
+    def _lost_detail(self, values: np.ndarray) -> list[str]:
+        size = np.abs(values[0])
+        is_narrow = values.max(0) - values.min(0) < _FEWEST_LEVELS * np.spacing(size)
+        if not (is_narrow := is_narrow & (size > 0)).any():
+            return []
+        first, spread, error = self.exact(slice(1)).astype(np.float64)[:, is_narrow], 0.0, 0.0
+        for rows in row_chunks(self.shape):
+            exact = self.exact(rows)[:, is_narrow]
+            spread = np.maximum(spread, np.abs(exact - first).max(0))
+            error = np.maximum(error, np.abs(exact - values[rows][:, is_narrow].astype(np.float64)).max(0))
+        is_lost = (spread > _FLOAT64_NOISE * size[is_narrow]) & (error > 0)
+        return [
+            f"Column {np.flatnonzero(is_narrow)[index]} of {self.name} varies by "
+            f"{np.ravel(spread)[index]:.3g} around {first[0, index]:.9g}, and float32 loses most of that. "
+            "Subtract that offset from it, in the data and when acting."
+            for index in np.flatnonzero(is_lost)[:1]
+        ]
 
     def require_scalars(self) -> "Column":
         """Return the column if it is (N,) or (N, 1)."""

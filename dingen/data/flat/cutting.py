@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dingen.data.flat.links import Successors, chain_order, match_breaks
+from dingen.data.flat.ordering import Clock
 from dingen.data.flat.roles import how_to_map
 from dingen.errors import UserError
 from dingen.utils.memory import take_rows
@@ -13,14 +14,16 @@ from dingen.utils.memory import take_rows
 HORIZON = "--horizon N (dataset.horizon in a config)"
 # With no next observations to go by, flags count as doubled if this share of their runs is.
 _DOUBLED_SHARE = 0.75
+_PAID_SHARE = 0.9
 
 
 @dataclass
 class Log:
-    """N rows in the order of the file, with whatever marks it has."""
+    """N rows in the order that their labels give, with whatever marks they have."""
 
     place: str
     observations: np.ndarray
+    rewards: np.ndarray
     following: Any
     """The next observations as a `Column`, or None."""
     flags: dict[str, np.ndarray]
@@ -29,7 +32,7 @@ class Log:
     """What the file calls each role."""
     group_ends: np.ndarray
     """[N], true on the last row of each task, environment or labelled episode, and of the file."""
-    steps: np.ndarray | None = None
+    clock: Clock | None = None
     exact: bool = False
     """Whether the writer is known to flag each end once, and nothing else."""
 
@@ -57,17 +60,19 @@ def find_episodes(log: Log, horizon: int | None) -> Cuts:
     if not log.exact and not {"episode_ends", "episode_starts"} & set(log.flags):
         flagged = _without_doubles(flagged, log, cuts)
     closed, stream_ends = flagged, log.group_ends
-    if is_labelled:
+    if is_labelled and cuts.successors and _is_shuffled(log, cuts.successors):
+        cuts.rules.append(log.names["episode"])
+        closed = stream_ends = np.logical_or(*_follow_next_observations(log, flagged, cuts))
+    elif is_labelled:
         cuts.rules.append(log.names["episode"])
         _check_labelled(log, flagged, sources, cuts)
-        closed = flagged | stream_ends
+        closed = _with_restarts(log, flagged | stream_ends, cuts)
     else:
         cuts.rules += sources
         if cuts.successors:
             closed, stream_ends = _follow_next_observations(log, flagged, cuts)
-        elif log.steps is not None and not sources and (restarts := np.diff(log.steps) < 0).any():
-            cuts.rules.append(f"restarts of {log.names['step']}")
-            closed = np.append(restarts, True) | stream_ends
+        else:
+            closed = _with_restarts(log, flagged, cuts)
         if horizon:
             closed = _with_horizon(closed, stream_ends, horizon, cuts, log.place)
     cuts.lasts = np.flatnonzero(closed | stream_ends)
@@ -75,6 +80,31 @@ def find_episodes(log: Log, horizon: int | None) -> Cuts:
         _without_ends(log, cuts)
     _leave_out_unfinished(closed, stream_ends, cuts)
     return cuts
+
+
+def _is_shuffled(log: Log, successors: Successors) -> bool:
+    """Tell whether labelled episodes with no clock break in most rows, and go on in other rows."""
+    inner = ~log.group_ends
+    if log.clock or 2 * (inner & ~successors.continues).sum() <= inner.sum():
+        return False
+    following = match_breaks(log.observations, successors, log.group_ends, np.zeros_like(inner))[1]
+    return bool((following >= 0).mean() > 0.5)
+
+
+def _with_restarts(log: Log, closed: np.ndarray, cuts: Cuts) -> np.ndarray:
+    """End an episode wherever the clock goes back."""
+    if log.clock is None:
+        return closed
+    restarts = np.append(np.diff(log.clock.readings) < 0, False)
+    if not (count := int((restarts & ~closed & ~log.group_ends).sum())):
+        return closed | restarts
+    if cuts.rules:
+        cuts.warnings.append(
+            f"{count:,} episodes end with no flag or new label, where {log.clock.name} goes back. They count "
+            "as truncated."
+        )
+    cuts.rules.append(f"restarts of {log.clock.name}")
+    return closed | restarts | log.group_ends
 
 
 def _end_flags(log: Log) -> tuple[np.ndarray, list[str]]:
@@ -99,6 +129,12 @@ def _without_doubles(flagged: np.ndarray, log: Log, cuts: Cuts) -> np.ndarray:
         return flagged
     run_lasts = np.flatnonzero(flagged & ~early)
     is_long = early[run_lasts - 1]
+    if _mark_a_goal(log, flagged, early):
+        cuts.warnings.append(
+            f"{early.sum():,} terminals follow another at once, as where every step near a goal is flagged. "
+            "Each is kept as an episode of one step, so the mean return is not that of whole attempts."
+        )
+        return flagged
     # Time limits are flagged once even where terminals are doubled.
     judged = is_long | ~log.flags["truncated"][run_lasts] if "truncated" in log.flags else is_long | True
     is_habit = is_long.sum() > 1 and is_long[judged].mean() >= _DOUBLED_SHARE
@@ -110,6 +146,14 @@ def _without_doubles(flagged: np.ndarray, log: Log, cuts: Cuts) -> np.ndarray:
         return flagged & ~early
     cuts.warnings.append(f"{early.sum():,} end flags follow another at once, and make episodes of one step.")
     return flagged
+
+
+def _mark_a_goal(log: Log, flagged: np.ndarray, early: np.ndarray) -> bool:
+    """Tell flags that each pay for a success from a flag that is written twice, or that marks padding."""
+    in_runs = early | np.roll(early, 1)
+    if (log.rewards[in_runs] > np.quantile(log.rewards[~flagged], _PAID_SHARE)).mean() >= _PAID_SHARE:
+        return bool(np.ptp(log.rewards[in_runs]) == 0 or (early[1:] & early[:-1]).any())
+    return False
 
 
 def _check_labelled(log: Log, flagged: np.ndarray, sources: list[str], cuts: Cuts) -> None:

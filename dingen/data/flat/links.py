@@ -1,5 +1,6 @@
 """What next observations reveal: where a log breaks, and which later row takes each break up."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from typing import Any
@@ -9,7 +10,21 @@ import numpy as np
 from dingen.utils.memory import GrowingArray, row_chunks, take_rows
 
 # A writer may round the two copies of an observation apart.
-_TOLERANCE = 1e-6
+_ABSOLUTE_ROUNDING, _RELATIVE_ROUNDING = 1e-6, 1e-5
+_SHARE_OF_RANGE = 1e-3
+
+
+def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Tell [N] which rows of two arrays [N, ...] differ by rounding at most, whatever a column's unit."""
+    first, second = (side.reshape(len(side), math.prod(side.shape[1:])) for side in (first, second))
+    is_same = (first == second).all(1)
+    if not is_same.all():
+        spread = np.maximum(first.max(0), second.max(0)) - np.minimum(first.min(0), second.min(0))
+        first, second = first[~is_same], second[~is_same]
+        rounding = _ABSOLUTE_ROUNDING + _RELATIVE_ROUNDING * np.abs(second)
+        allowed = np.minimum(rounding, _SHARE_OF_RANGE * spread) + np.spacing(np.abs(second))
+        is_same[~is_same] = (np.abs(first - second) <= allowed).all(1)
+    return is_same
 
 
 class Successors:
@@ -22,11 +37,7 @@ class Successors:
         kept = GrowingArray(observations.shape[1:])
         for rows in row_chunks(observations.shape):
             values, later = following.finite(rows), observations[rows.start + 1 : rows.stop + 1]
-            first, second = (
-                side.reshape(len(side), values[0].size) for side in (values[: len(later)], later)
-            )
-            same = (first == second).all(1)
-            same[~same] = np.isclose(first[~same], second[~same], atol=_TOLERANCE).all(1)
+            same = are_alike(values[: len(later)], later)
             self.continues[rows.start : rows.start + len(same)] = same
             kept.append(values[~self.continues[rows] | ends[rows]])
         self._observations = observations

@@ -21,7 +21,7 @@ _NAMES = {
     "episode": ("episode_id", "episode_index", "ep", "eps_id", "trajectory", "trajectory_id", "traj_id"),
     "task": ("task_id", "task_index", "task_name"),
     "env": ("env_id", "env_index", "worker", "worker_id"),
-    "step": ("timestep", "time_step", "step_index", "t"),
+    "step": ("timestep", "time_step", "step_index", "t", "timestamp", "time_stamp", "datetime", "time"),
     "is_prompt": (),
 }
 ROLES = tuple(_NAMES)

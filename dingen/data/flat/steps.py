@@ -1,19 +1,22 @@
 """From a dict of arrays with a row for each step to a store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dingen.data.flat.clocks import clock_readings
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
-from dingen.data.flat.labels import group_rows, read_label, task_ids
+from dingen.data.flat.labels import read_label, task_ids
+from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings
 from dingen.data.flat.roles import FLAGS, LABELS, VECTORS
 from dingen.data.store import EpisodeStore, Provenance, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.errors import UserError
-from dingen.utils.memory import take_rows
+from dingen.utils.memory import row_chunks, take_rows
 
 
 def store_from_steps(
@@ -36,30 +39,62 @@ def store_from_steps(
         if role in keys
         and (label := read_label(arrays[keys[role][0]], rows, keys[role][0], place)) is not None
     }
-    if "step" in labels and labels["step"].dtype.kind not in "iuf":
-        del labels["step"]
     names = {role: "+".join(map(str, keys[role])) for role in (*columns, *labels)}
+    clock, warnings = _clock(labels.pop("step", None), names, place)
     observations, following = _observations(columns, flags, labels, rows, place)
     steps = {"actions": columns["actions"].read(), "rewards": columns["rewards"].read().reshape(rows)}
     if "is_prompt" in flags:
         labels["is_prompt"] = flags.pop("is_prompt")
-    order, group_ends = group_rows(labels, _flagged_ends(flags, rows))
-    if order is not None:
+    are_equal = partial(_are_equal, [observations, *steps.values()])
+    marks = Rows(place, labels, names, _flagged_ends(flags, rows), are_equal, following is not None)
+    arranged = arrange(marks, clock)
+    if len(order := arranged.order) < rows or (np.diff(order) != 1).any():
         observations = take_rows(observations, order)
         following = following and Column(take_rows(following.read(), order), following.name, place)
         flags, labels = ({role: column[order] for role, column in own.items()} for own in (flags, labels))
         steps = {name: take_rows(column, order) for name, column in steps.items()}
-        by = " and ".join(names[role] for role in labels)
-        warning = f"The rows are interleaved or out of order. Episodes were rebuilt from {by}."
-        provenance = replace(provenance, warnings=(*provenance.warnings, warning))
     names.setdefault("next_observations", names["observations"])
-    log = Log(place, observations, following, flags, names, group_ends, labels.get("step"), exact)
+    log = Log(
+        place,
+        observations,
+        steps["rewards"],
+        following,
+        flags,
+        names,
+        arranged.group_ends,
+        arranged.clock,
+        exact,
+    )
+    warnings += [*arranged.warnings, *columns["observations"].warnings, *columns["actions"].warnings]
     provenance = replace(
         provenance,
         discrete=provenance.discrete or columns["actions"].is_whole_number,
         observation_parts=provenance.observation_parts or columns["observations"].parts,
+        warnings=(*provenance.warnings, *warnings),
     )
     return _cut_store(log, steps, labels, find_episodes(log, horizon), provenance)
+
+
+def _clock(labels: np.ndarray | None, names: Mapping[str, str], place: str) -> tuple[Clock | None, list[str]]:
+    if labels is None:
+        return None, []
+    if (readings := clock_readings(labels, names["step"], place)) is not None:
+        return Clock(names["step"], readings, labels), []
+    return None, [
+        f"The order of values such as '{labels[0]}' in {names['step']} is not known, so the file's order is "
+        "kept. To sort by them, write numbers, or times such as 2024-05-31T14:00:00."
+    ]
+
+
+def _are_equal(columns: Sequence[np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The narrowest column goes first, so that few observations are read."""
+    is_equal = np.ones(len(first), dtype=bool)
+    for column in reversed(columns):
+        pairs = np.flatnonzero(is_equal)
+        for chunk in row_chunks((len(pairs), *column.shape[1:])):
+            own = pairs[chunk]
+            is_equal[own] = (column[first[own]] == column[second[own]]).reshape(len(own), -1).all(1)
+    return is_equal
 
 
 def _check_lengths(columns: Mapping[str, Column], place: str) -> int:
@@ -132,6 +167,8 @@ def _cut_store(
         ordered = log.flags["terminated"] if cuts.order is None else log.flags["terminated"][cuts.order]
         flags["terminated"] = np.logical_or.reduceat(ordered, cuts.lasts + 1 - all_lengths)[cuts.kept]
     terminated, end_flags, warnings = terminated_by(flags, lengths, log.exact)
+    if log.clock:
+        warnings += clock_warnings(log.clock if cuts.order is None else log.clock.at(cuts.order), cuts.lasts)
     finals = cuts.successors.after(lasts) if cuts.successors else None
     if not log.exact and cuts.order is None:
         if terminated.any() and repeats_at_ends(log.observations, cuts.lasts):

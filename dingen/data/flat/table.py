@@ -2,8 +2,10 @@
 
 import fnmatch
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,30 @@ from dingen.data.flat.roles import (
     require_steps,
 )
 from dingen.data.flat.steps import store_from_steps
-from dingen.data.store import EpisodeStore, Provenance
+from dingen.data.store import EpisodeStore, Provenance, name_of_bad_value
 from dingen.envs.nested import is_nested
 from dingen.errors import UserError, suggest
+from dingen.utils.text import listed
 
 _INDEX = re.compile(r"|index|idx|row|unnamed_\d+|index_level_\d+")
 _PREFIXES = sorted(((name, role) for role in VECTORS for name in names_of(role)), key=lambda p: -len(p[0]))
+_VECTOR_NAME = re.compile(rf"({'|'.join(prefix for prefix, _ in _PREFIXES)})(\d+|_.+|)")
+_ROLE_OF_PREFIX = dict(_PREFIXES)
+_MOST_LISTED = 30
 _SCALARS = {name: role for role in reversed(ROLES) if role not in VECTORS for name in names_of(role)}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's columns by role. An empty cell is NaN."""
+
+    place: str
+    arrays: dict[str, Any]
+    names: dict[str, list[str]]
+    """The columns that play each role."""
+    locate: Callable[[int], str]
+    """Names a row for a message, with its file."""
+    warnings: Sequence[str] = ()
 
 
 def recognised_count(header: Sequence[str], columns: ColumnMap) -> int:
@@ -61,24 +80,26 @@ def find_columns(
     found = {role: own for role, own in found.items() if own}
     require_steps(found, [name for name in header if name], place)
     used = {index for own in found.values() for index in own}
-    if twice := [index for index in used if names.count(names[index]) > 1]:
+    counts = Counter(names)
+    if twice := [index for index in used if counts[names[index]] > 1]:
         raise UserError(f"{place} has two columns named '{header[twice[0]]}'. Rename or remove one.")
     if unused := [header[i] for i, name in enumerate(names) if i not in used and not _INDEX.fullmatch(name)]:
-        warnings.append(f"These columns are not used: {', '.join(unused)}.")
+        warnings.append(f"These columns are not used: {listed(unused, _MOST_LISTED)}.")
     return found, warnings
 
 
 def _matching(pattern: str, names: Sequence[str]) -> list[int]:
     plain = "*".join(map(plain_name, pattern.split("*")))
+    if "*" not in plain:
+        return [index for index, name in enumerate(names) if plain and name == plain]
     return [index for index, name in enumerate(names) if plain and fnmatch.fnmatchcase(name, plain)]
 
 
+@lru_cache(1 << 18)
 def _vector_name(name: str) -> tuple[str | None, str, str]:
     """Part a name such as next_obs_3 into its role, its prefix and the rest."""
-    for prefix, role in _PREFIXES:
-        if match := re.fullmatch(rf"{prefix}(\d+|_.+|)", name):
-            return role, prefix, match[1].lstrip("_")
-    return None, "", ""
+    match = _VECTOR_NAME.fullmatch(name)
+    return (_ROLE_OF_PREFIX[match[1]], match[1], match[2].lstrip("_")) if match else (None, "", "")
 
 
 def _vector_columns(
@@ -91,8 +112,8 @@ def _vector_columns(
     ]
     for family in families:
         if numbered := sorted((int(rest), index) for index, rest in family.items() if rest.isdecimal()):
-            numbers = sorted({number for number, _ in numbered})
-            if gaps := [n for n in range(min(numbers[0], 1), numbers[0] + len(numbers)) if n not in numbers]:
+            numbers, first = {number for number, _ in numbered}, min(numbered[0][0], 1)
+            if gaps := [n for n in range(first, first + len(numbers)) if n not in numbers]:
                 raise UserError(
                     f"{place} has the column '{header[numbered[-1][1]]}' but none with the number {gaps[0]}. "
                     f"Add it, or list the columns with {how_to_map(role, 'NAME,NAME')}."
@@ -108,42 +129,41 @@ def _vector_columns(
     return named
 
 
-def store_from_table(
-    arrays: dict[str, Any],
-    found: Mapping[str, list[int]],
-    header: Sequence[str],
-    provenance: Provenance,
-    horizon: int | None,
-    locate: Callable[[int], str],
-) -> EpisodeStore:
-    """Find the episodes in a table's arrays by role. An empty cell is NaN, and `locate` names its row."""
-    place = provenance.origin
+def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
+    """Find the episodes in a table."""
+    place, arrays, found, locate = table.place, dict(table.arrays), table.names, table.locate
+    provenance = Provenance(place, warnings=tuple(table.warnings))
     if not len(arrays["rewards"]):
         raise UserError(f"{place} holds no steps: it has a header and no rows. Use a file with an episode.")
     for role in set(LABELS) & set(arrays):
         if arrays[role].dtype.kind == "U":
             if len(blank := np.flatnonzero(arrays[role] == "")):
-                raise UserError(
-                    f"{place}, {locate(blank[0])}: {header[found[role][0]]} is empty. Fill it in."
-                )
-            arrays[role] = as_labels(arrays[role], header[found[role][0]], place)
+                raise UserError(f"{locate(blank[0])}: {found[role][0]} is empty. Fill it in.")
+            arrays[role] = as_labels(arrays[role], found[role][0], place)
     is_final = _final_rows(arrays)
     for role, values in arrays.items():
         if not is_nested(values) and values.dtype.kind == "f" and role not in FLAGS:
-            bad = ~np.isfinite(values.reshape(len(values), -1))
+            cells = values.reshape(len(values), -1)
+            bad = ~np.isfinite(cells) | (np.abs(cells) > np.finfo(np.float32).max)
             bad[is_final & (role != "observations")] = False
             if bad.any():
                 row, column = np.argwhere(bad)[0]
-                name = header[found[role][column if len(found[role]) == bad.shape[1] else 0]]
-                raise UserError(
-                    f"{place}, {locate(row)}: {name} is empty, NaN or infinite. Fill it in, "
-                    "or remove that episode."
+                name, cell = (
+                    found[role][column if len(found[role]) == bad.shape[1] else 0],
+                    cells[row, column],
                 )
-    names = {role: header[own[0]] if role not in VECTORS else role for role, own in found.items()}
+                problem = (
+                    f"{name_of_bad_value(cell)} so it cannot be stored. Correct it"
+                    if np.isfinite(cell)
+                    else "empty, NaN or infinite. Fill it in"
+                )
+                raise UserError(f"{locate(row)}: {name} is {problem}, or remove that episode.")
+    names = {role: own[0] if role not in VECTORS else role for role, own in found.items()}
     if is_final.any():
         seen = Column(arrays["observations"], "observations", place)
         provenance = replace(provenance, observation_parts=seen.parts)
         arrays["observations"] = seen.read()
+        provenance = replace(provenance, warnings=(*provenance.warnings, *seen.warnings))
         arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
         arrays["episode_ends"] = np.roll(is_final, -1)
         for role in {"terminated", "truncated", "done"} & set(arrays):
@@ -152,7 +172,7 @@ def store_from_table(
         names |= {"next_observations": "next_observations", "episode_ends": "rows with no action"}
     actions = arrays["actions"]
     if not is_nested(actions) and actions[0].size == 1:
-        is_bare = not any(character.isdigit() for character in header[found["actions"][0]])
+        is_bare = not any(character.isdigit() for character in found["actions"][0])
         provenance = replace(provenance, discrete=is_bare and bool((actions == actions.round()).all()))
     keys = {role: [name] for role, name in names.items()}
     return store_from_steps(

@@ -1,5 +1,6 @@
 """The base class of file formats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -34,12 +35,16 @@ class Format:
         """Return its episodes, for instance through `EpisodeStore.from_episodes`."""
         raise UserError(f"The format {type(self).__name__} has no `read` method. Write one.")
 
+    def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:
+        """Read files that are consecutive pieces of one log, if an episode can span them in this format."""
+        return None
+
     def write(self, store: EpisodeStore, path: Path) -> None:
         """Write the store to `path`, which does not exist yet."""
         raise NotImplementedError
 
     def environment(self, path: Path) -> dict[str, Any]:
-        """Return the `id` and `reference_scores` of the env that it names, without reading its episodes."""
+        """Return what it records of `env.id`, `options`, `episode_length` and `reference_scores`, quickly."""
         return {}
 
 
@@ -49,3 +54,8 @@ def first_bytes(path: Path, count: int = 8) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(count)
+
+
+def name_of_parts(paths: Sequence[Path]) -> str:
+    """Name the log that these files make together."""
+    return f"{paths[0]} to {paths[-1].name}" if len(paths) > 1 else str(paths[0])

@@ -11,55 +11,50 @@ import numpy as np
 
 from dingen.data.flat.cells import CellReader
 from dingen.data.flat.roles import FLAGS, LABELS, ColumnMap
-from dingen.data.flat.table import find_columns, recognised_count, store_from_table
-from dingen.data.formats.base import Format, ReadOptions, first_bytes
-from dingen.data.store import EpisodeStore, Provenance
+from dingen.data.flat.table import Table, find_columns, recognised_count
+from dingen.data.formats.base import ReadOptions
+from dingen.data.formats.tables import TableFormat, text_sample, unpacked_suffix, whole_text
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
-from dingen.utils.files import decoded, read_text
-from dingen.utils.memory import check_fits
 
 _SUFFIXES = (".csv", ".tsv", ".tab")
 _USUAL_SEPARATORS = ",;\t|"
-_SAMPLE_BYTES = 1 << 18
 _LINES_BEFORE_HEADER = 100
 _NUMBER = re.compile(r"\s*[-+\u2212]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _CELLS_AT_ONCE = 200_000
-# The bytes, their text and the arrays are all held at one point.
-_MEMORY_PER_BYTE = 3
+# Each column of a chunk costs a call, so a wide table takes more cells at once.
+_LEAST_ROWS_AT_ONCE = 64
+_LONGEST_CELL = 2**31 - 1
+_CHARACTERS_JUDGED = 200
 
 
 @FORMAT_REGISTRY.register("csv")
-class Csv(Format):
+class Csv(TableFormat):
     """A text table with a header and a row for each step, with any separator and in any common encoding."""
 
     rank = 50
 
     def recognises(self, path: Path) -> bool:
         """Tell whether it is text with a header of known names, or with a table's suffix or shape."""
-        start = first_bytes(path, _SAMPLE_BYTES)
-        if len(start) == _SAMPLE_BYTES:
-            # Cut before a line's end, so that no character is split. UTF-16 and UTF-32 have zeros beside it.
-            start = start[: start.rfind(b"\n") // (4 if b"\0" in start else 1) * (4 if b"\0" in start else 1)]
-        text = decoded(start) if start else None
+        text = text_sample(path)
         if not text or text.lstrip().startswith(("{", "[", "<")):
             return False
-        if path.suffix.lower() in _SUFFIXES:
+        if unpacked_suffix(path) in _SUFFIXES:
             return True
         header = _find_header(text, {})
         rows = [cells for _, cells in islice(_rows(text, header, str(path), strict=False), 3)]
         is_numeric = any(_NUMBER.fullmatch(cell) for cells in rows for cell in cells)
         return len(header.names) > 2 and is_numeric and {len(cells) for cells in rows} == {len(header.names)}
 
-    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+    def table(self, path: Path, options: ReadOptions) -> Table:
         """Find the header, and convert the columns that are needed."""
-        check_fits(path, _MEMORY_PER_BYTE * path.stat().st_size)
-        text, place = read_text(path), str(path)
+        text, place = whole_text(path), str(path)
         header = _find_header(text, options.columns)
+        _require_names(header, options.columns, place)
         found, warnings = find_columns(header.names, options.columns, place)
         pieces: dict[str, list[np.ndarray]] = {role: [] for role in found}
         rows, reader, lines = _rows(text, header, place), None, [np.zeros(0, dtype=int)]
-        while chunk := list(islice(rows, 1 + _CELLS_AT_ONCE // len(header.names))):
+        while chunk := list(islice(rows, max(_LEAST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(header.names)))):
             lines.append(np.array([line for line, _ in chunk]))
             cells = list(zip(*(row for _, row in chunk), strict=True))
             numeric = [cells[i] for role, own in found.items() if role not in (*FLAGS, *LABELS) for i in own]
@@ -70,19 +65,26 @@ class Csv(Format):
                     for i in own
                 ]
                 pieces[role].append(np.concatenate(read, axis=-1))
+        names = {role: [header.names[index] for index in own] for role, own in found.items()}
         if reader is None:
-            raise UserError(
-                f"{place} holds no steps: it has a header and no rows. Use a file with an episode."
-            )
+            return Table(place, {"rewards": np.zeros(0)}, names, str)
         if (
             not text.endswith("\n")
             and max(index for own in found.values() for index in own) == len(cells) - 1
         ):
             warnings += _cut_off_warning(cells[-1])
         arrays, line_of = {role: np.concatenate(own) for role, own in pieces.items()}, np.concatenate(lines)
-        provenance = Provenance(place, warnings=tuple(warnings))
-        return store_from_table(
-            arrays, found, header.names, provenance, options.horizon, lambda r: f"line {line_of[r]}"
+        return Table(place, arrays, names, lambda row: f"{place}, line {line_of[row]}", warnings)
+
+
+def _require_names(header: "_Header", columns: ColumnMap, place: str) -> None:
+    """pandas numbers the columns that have no name, and those numbers can be mapped."""
+    numbers = sum(bool(_NUMBER.fullmatch(name)) for name in header.names)
+    is_numbered = [name for name in header.names if name][:3] == ["0", "1", "2"]
+    if 2 * numbers > len(header.names) and not (columns and is_numbered):
+        raise UserError(
+            f"{place} has no header: its first row holds numbers. Add a line above it that names the "
+            "columns, such as obs_0,obs_1,action,reward,terminated."
         )
 
 
@@ -109,6 +111,8 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _split(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
+    # A wide header that is tried with the wrong separator is one long cell.
+    csv.field_size_limit(_LONGEST_CELL)
     return csv.reader(
         map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
     )
@@ -121,6 +125,12 @@ def _find_header(text: str, columns: ColumnMap) -> _Header:
     for number, line in enumerate(lines, start=1):
         if best_score[0] and number > best.line:
             break
+        if (
+            number > 1
+            and _NUMBER.fullmatch(re.sub(r"[\s,;|eE+-]", "", line[:_CHARACTERS_JUDGED]))
+            and best.names
+        ):
+            continue
         line = line.lstrip("#\ufeff")
         below = next((own for own in lines[number:] if re.search(r"\w", own)), "")
         others = sorted(set(re.findall(r"""[^\w"'.\[\]()\n+-]""", line)) - set(_USUAL_SEPARATORS))

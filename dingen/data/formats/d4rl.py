@@ -1,15 +1,17 @@
 """D4RL's layout: one HDF5 file of flat arrays. It is also how any other HDF5 file of steps is read."""
 
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from dingen.data.flat.arrays import store_from_arrays
-from dingen.data.formats.base import ReadOptions
+from dingen.data.flat.arrays import store_from_arrays, store_from_parts
+from dingen.data.formats.base import ReadOptions, name_of_parts
 from dingen.data.formats.hdf5 import Hdf5Layout, open_hdf5
 from dingen.data.formats.notes import environment_in, notes_of, with_notes
 from dingen.data.store import EpisodeStore, Provenance
@@ -17,6 +19,8 @@ from dingen.registry import FORMAT_REGISTRY
 from dingen.utils.files import new_file
 
 _NOTES = "dingen"
+
+_log = logging.getLogger(__name__)
 
 
 @FORMAT_REGISTRY.register("d4rl")
@@ -33,8 +37,18 @@ class D4RL(Hdf5Layout):
             store = store_from_arrays(file, provenance, options.columns, options.horizon, exact=bool(notes))
         return with_notes(store, json.loads(notes)) if notes else store
 
+    def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:
+        """Join the files' arrays, unless dingen wrote them, and so kept each episode whole."""
+        with ExitStack() as stack:
+            files = [stack.enter_context(open_hdf5(path)) for path in paths]
+            if any(_NOTES in file.attributes for file in files):
+                return None
+            return store_from_parts(files, Provenance(name_of_parts(paths)), options.columns, options.horizon)
+
     def write(self, store: EpisodeStore, path: Path) -> None:
         """Write the usual arrays, with `tasks` and `is_prompt` where they say anything."""
+        if store.has_final.any() and not store.has_final.all():
+            _log.warning("Some episodes lack their final observation, so no next_observations are written.")
         with new_file(path) as partial, h5py.File(partial, "w") as file:
             file.attrs[_NOTES] = json.dumps(notes_of(store))
             for episodes, rows in store.chunks():
@@ -62,7 +76,7 @@ def _columns(store: EpisodeStore, episodes: slice, rows: slice) -> Iterator[tupl
         flags = np.zeros(offsets[-1], dtype=bool)
         flags[lasts] = ended
         yield name, flags
-    if store.final_observations is not None:
+    if store.final_observations is not None and store.has_final.all():
         following = np.roll(store.observations[rows], -1, axis=0)
         following[lasts] = store.final_observations[episodes]
         yield "next_observations", following

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dingen.data.flat.columns import Column, joined
-from dingen.data.flat.labels import task_ids
+from dingen.data.flat.labels import exact_array, task_ids
+from dingen.data.flat.links import are_alike
 from dingen.data.flat.roles import find_keys
 from dingen.data.formats.base import ReadOptions
 from dingen.data.store import EpisodeStore, Provenance, as_arrays
@@ -36,8 +37,8 @@ def store_from_entries(
             f"In {reader.disordered:,} episodes a next observation is not the following step's observation. "
             "The following step's is used. Check for missing or disordered steps."
         )
-    tasks, names = task_ids(np.array(reader.tasks))
-    store = replace(store, terminated=terminated, task_ids=tasks).warned(*warnings)
+    tasks, names = task_ids(exact_array(reader.tasks))
+    store = replace(store, terminated=terminated, task_ids=tasks).warned(*warnings, *reader.lost)
     return store.described(end_flags=end_flags, task_names=names, **reader.facts)
 
 
@@ -48,6 +49,7 @@ class _EntryReader:
         self.roles: set[str] = set()
         self.tasks: list[Any] = []
         self.facts: dict[str, Any] = {}
+        self.lost: list[str] = []
         self.flagged_early = self.disordered = 0
 
     def episodes(self, entries: Iterable[Mapping[Any, Any]]) -> Iterator[Episode]:
@@ -74,10 +76,11 @@ class _EntryReader:
                     f"{place}: the next observations differ in shape from the observations. Match them."
                 )
             final = following[-1]
-            self.disordered += not np.allclose(following[:-1], observations[1:], atol=1e-6)
+            self.disordered += not are_alike(following[:-1], observations[1:]).all()
         self._read_flags(
             {role: entry[keys[role][0]] for role in _END_FLAGS if role in keys}, len(rewards), place
         )
+        self.lost = self.lost or seen.warnings
         self.facts = {
             "discrete": actions.is_whole_number and self.facts.get("discrete", True),
             "observation_parts": seen.parts,
@@ -103,7 +106,10 @@ class _EntryReader:
 
 def _one_label(entry: Mapping[Any, Any], keys: list[Any] | None) -> Any:
     """Return a label that is given once, or again for each step. A task's parameters are no label: 0."""
-    if not keys or not isinstance(label := entry[keys[0]], int | float | str | np.ndarray | np.generic):
+    label = entry[keys[0]] if keys else None
+    if isinstance(label, int | float | str | bytes):
+        return label
+    if isinstance(label, list) and not all(isinstance(own, int | float | str | bytes) for own in label):
         return 0
-    values = np.unique(label).tolist()
+    values = np.unique(label).tolist() if isinstance(label, list | np.ndarray | np.generic) else []
     return values[0] if len(values) == 1 else 0

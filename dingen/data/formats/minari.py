@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from dingen.data.formats.arrow import open_parquet, to_numpy
@@ -16,13 +17,14 @@ from dingen.data.formats.base import Format, ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.hdf5 import Group, open_hdf5
 from dingen.data.formats.minari_writer import HDF5_FILE, METADATA, NOTES, write_minari
-from dingen.data.formats.notes import with_notes
+from dingen.data.formats.notes import environment_in, plain_options, with_notes
 from dingen.data.names import is_minari_id, minari_root
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 from dingen.utils.extras import import_extra
 from dingen.utils.memory import check_fits
+from dingen.utils.text import listed
 
 _FLAGS = ("terminations", "truncations")
 
@@ -52,6 +54,8 @@ class Minari(Format):
         store = store_from_entries(
             entries, Provenance(str(path), split_by="episode groups"), ReadOptions(), True
         )
+        if 0 < (lacking := int((~store.has_final).sum())) < len(store):
+            store = store.warned(f"{lacking:,} of {len(store):,} episodes lack their final observation.")
         if (stated := metadata.get("total_episodes", len(store))) != len(store):
             raise UserError(f"{path} should have {stated} episodes, but has {len(store)}. Download it again.")
         env = self.environment(path)
@@ -59,9 +63,13 @@ class Minari(Format):
             spaces["actions"].get("type") == "Discrete" if spaces["actions"] else store.provenance.discrete
         )
         store = store.described(
-            env_id=env["id"], reference_scores=env["reference_scores"], discrete=is_discrete
+            env_id=env["id"],
+            reference_scores=env["reference_scores"],
+            env_options=env["options"],
+            time_limit=env["episode_length"],
+            discrete=is_discrete,
         )
-        return with_notes(store, metadata.get(NOTES, {}))
+        return with_notes(store, metadata.get(NOTES, {})).warned(*_unused_settings(_env_spec(metadata)))
 
     def write(self, store: EpisodeStore, path: Path) -> None:
         """Write it in HDF5. Under Minari's own folder, the rest of the path becomes its id."""
@@ -76,16 +84,44 @@ class Minari(Format):
         write_minari(store, path, name if is_minari_id(name) else re.sub(r"[^\w/-]", "_", name) + "-v0")
 
     def environment(self, path: Path) -> dict[str, Any]:
-        """Return the environment's id and the reference scores. Its entry point and options are not used."""
+        """Return the recorded environment, less whatever names code or a file."""
         metadata = _metadata(path)
-        env_id = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}").get("id")
-        env_id = env_id or metadata.get(NOTES, {}).get("env_id")
+        spec, noted = _env_spec(metadata), environment_in(metadata.get(NOTES, {}))
+        env_id, limit = (
+            spec.get("id") or noted["id"],
+            spec.get("max_episode_steps") or noted["episode_length"],
+        )
         worst, best = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
         has_scores = worst is not None and best is not None and worst < best
         return {
             "id": env_id if isinstance(env_id, str) and ":" not in env_id else None,
             "reference_scores": (float(worst), float(best)) if has_scores else None,  # type: ignore[arg-type]
+            "options": plain_options(_changed_options(spec)) or noted["options"],
+            "episode_length": limit if isinstance(limit, int) and limit > 0 else None,
         }
+
+
+def _env_spec(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}")
+
+
+def _changed_options(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recorded arguments that are not those which the env is registered with."""
+    entry = gymnasium.registry.get(str(spec.get("id")))
+    usual = json.loads(json.dumps(entry.kwargs, default=str)) if entry else {}
+    options = spec.get("kwargs") or {}
+    return {key: value for key, value in options.items() if key not in usual or usual[key] != value}
+
+
+def _unused_settings(spec: Mapping[str, Any]) -> list[str]:
+    options = _changed_options(spec)
+    unused = [f"the option {key}" for key in options if key not in (*plain_options(options), "render_mode")]
+    unused += [f"the wrapper {wrapper.get('name')}" for wrapper in spec.get("additional_wrappers") or ()]
+    warning = (
+        f"It was recorded with {listed(unused)}, which could name code and is not applied. To score in the "
+        "same env, set env.options, or register that env and set env.id."
+    )
+    return [warning] if unused else []
 
 
 def _data_folder(path: Path) -> Path | None:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,10 @@ _log = logging.getLogger(__name__)
 
 def write_minari(store: EpisodeStore, path: Path, dataset_id: str) -> None:
     """Write the folder whole or not at all. Tasks and prompts become attributes of the episodes."""
-    if store.final_observations is None:
-        _log.warning("The data has no final observations, which Minari needs. Each episode repeats its last.")
+    if lacking := int((~store.has_final).sum()):
+        _log.warning(
+            "%d episodes have no final observations, which Minari needs. Each repeats its last.", lacking
+        )
     with new_folder(path) as partial:
         (partial / "data").mkdir()
         with h5py.File(partial / "data" / HDF5_FILE, "w", track_order=True) as file:
@@ -86,7 +89,10 @@ def _metadata(store: EpisodeStore, dataset_id: str) -> dict[str, Any]:
     ):
         # An env may be registered with arguments that JSON cannot hold. The notes still name it.
         with suppress(TypeError, ValueError):
-            metadata["env_spec"] = gymnasium.spec(provenance.env_id).to_json()
+            usual = gymnasium.spec(provenance.env_id)
+            limit = provenance.time_limit or usual.max_episode_steps
+            options = {**usual.kwargs, **provenance.env_options}
+            metadata["env_spec"] = replace(usual, kwargs=options, max_episode_steps=limit).to_json()
     if provenance.reference_scores:
         metadata["ref_min_score"], metadata["ref_max_score"] = provenance.reference_scores
     return metadata

@@ -26,7 +26,9 @@ _DTYPES = {
     "terminated": "bool",
     "is_prompt": "bool",
     "final_observations": "float32",
+    "lacks_final": "bool",
 }
+_OPTIONAL = ("final_observations", "lacks_final")
 
 
 @FORMAT_REGISTRY.register("dingen")
@@ -71,7 +73,7 @@ def read(path: Path) -> EpisodeStore:
     try:
         manifest = read_manifest(path / MANIFEST, "dataset", FORMAT_VERSION)
         shapes = manifest["shapes"]
-        names = [name for name in _DTYPES if name in shapes or name != "final_observations"]
+        names = [name for name in _DTYPES if name in shapes or name not in _OPTIONAL]
         columns: dict[str, Any] = {name: _map_column(path, name, shapes[name]) for name in names}
         _check_layout(columns)
         provenance = Provenance(str(path), "dingen", "stored offsets")

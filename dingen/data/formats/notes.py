@@ -1,9 +1,11 @@
 """What dingen records beside the arrays in every format that it writes."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from dingen.data.store import EpisodeStore
 from dingen.envs.nested import Parts
@@ -16,6 +18,26 @@ class _Notes(BaseModel):
     task_names: tuple[str, ...] = ()
     env_id: str | None = None
     reference_scores: tuple[float, float] | None = None
+    env_options: dict[str, Any] = Field(default_factory=dict)
+    time_limit: int | None = None
+
+    @field_validator("env_options")
+    @classmethod
+    def _only_plain(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return plain_options(options)
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of an env that are numbers or single words, and so name no file and no code."""
+    return {key: value for key, value in options.items() if key != "render_mode" and _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w-]+", value))
+    return value is None or (isinstance(value, int | float) and math.isfinite(value))
 
 
 def notes_of(store: EpisodeStore) -> dict[str, Any]:
@@ -25,7 +47,12 @@ def notes_of(store: EpisodeStore) -> dict[str, Any]:
 
 def environment_in(notes: Mapping[str, Any]) -> dict[str, Any]:
     """Return what `Format.environment` does, from stored notes."""
-    return {"id": notes.get("env_id"), "reference_scores": notes.get("reference_scores")}
+    return {
+        "id": notes.get("env_id"),
+        "reference_scores": notes.get("reference_scores"),
+        "options": plain_options(notes.get("env_options") or {}),
+        "episode_length": notes.get("time_limit"),
+    }
 
 
 def with_notes(store: EpisodeStore, notes: Mapping[str, Any]) -> EpisodeStore:

@@ -2,15 +2,16 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from dingen.data.flat.arrays import store_from_arrays
-from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.flat.arrays import store_from_arrays, store_from_parts
+from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -37,6 +38,18 @@ class Npz(Format):
                 _Arrays(archive, path), Provenance(str(path)), options.columns, options.horizon
             )
 
+    def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:
+        """Join the archives' arrays."""
+        with ExitStack() as stack:
+            parts = [_Arrays(stack.enter_context(zipfile.ZipFile(path)), path) for path in paths]
+            return store_from_parts(parts, Provenance(name_of_parts(paths)), options.columns, options.horizon)
+
+
+def array_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Read a .npy file's shape, whether it is in Fortran's order, and its type."""
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    return read(file)
+
 
 class _Arrays(Mapping[str, np.ndarray]):
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
@@ -48,8 +61,7 @@ class _Arrays(Mapping[str, np.ndarray]):
 
     def _header(self, name: str) -> Any:
         with self._archive.open(name) as file:
-            read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            return read(file)
+            return array_header(file)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._headers)

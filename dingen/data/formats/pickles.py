@@ -1,14 +1,18 @@
 """Pickles: a list of episodes, as Decision Transformer and Prompt-DT have, or a dict of flat arrays."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dingen.data.flat.arrays import store_from_arrays
+import numpy as np
+from numpy.lib import format as npy
+
+from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.flat.roles import NoStepsError, find_keys
-from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.formats.episode_lists import store_from_entries
+from dingen.data.formats.npz import array_header
 from dingen.data.safe_pickle import load_data_pickle
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
@@ -28,9 +32,22 @@ class Pickle(Format):
         """Look at its first instructions."""
         return bool(_START.match(first_bytes(path, 80)))
 
+    def content(self, path: Path) -> Any:
+        """Return what was pickled."""
+        return load_data_pickle(path)
+
+    def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:
+        """Join dicts of flat arrays. Lists of episodes need no joining."""
+        parts = []
+        for path in paths:
+            parts.append(content := self.content(path))
+            if not isinstance(content, dict) or any(isinstance(key, int) for key in content):
+                return None
+        return store_from_parts(parts, Provenance(name_of_parts(paths)), options.columns, options.horizon)
+
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
         """Load it whole, and tell the layouts apart by their shapes."""
-        content, provenance = load_data_pickle(path), Provenance(str(path))
+        content, provenance = self.content(path), Provenance(str(path))
         if isinstance(content, dict) and content and all(isinstance(key, int) for key in content):
             content = [content[key] for key in sorted(content)]
         if isinstance(content, dict):
@@ -49,6 +66,28 @@ class Pickle(Format):
             return store_from_entries(content, provenance, options)
         arrays = {key: [step.get(key) for step in content] for key in content[0]}
         return store_from_arrays(arrays, provenance, options.columns, options.horizon)
+
+
+@FORMAT_REGISTRY.register("npy")
+class SavedObject(Pickle):
+    """A dict of arrays or a list of episodes that `numpy.save` has pickled. Nothing in it is ever run."""
+
+    def recognises(self, path: Path) -> bool:
+        """Tell whether it is a .npy file of objects."""
+        return _pickle_start(path) is not None
+
+    def content(self, path: Path) -> Any:
+        """Return the one object, or the list of them."""
+        objects = load_data_pickle(path, _pickle_start(path) or 0)
+        return objects[0] if len(objects) == 1 else objects
+
+
+def _pickle_start(path: Path) -> int | None:
+    if not first_bytes(path).startswith(npy.MAGIC_PREFIX):
+        return None
+    with path.open("rb") as file:
+        holds_objects = array_header(file)[2] == np.dtype(object)
+        return file.tell() if holds_objects else None
 
 
 def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]]) -> bool:

@@ -14,7 +14,7 @@ import PIL
 from PIL import Image, ImageOps
 
 from dingen.data.cache import cached_rows, digest_of
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 # Pillow knows further formats, some of which start other programs.
@@ -76,7 +76,7 @@ def _checksum(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Repair or remove it.") from error
+        raise UserError(f"Cannot read {path}: {cause_of(error)}. Repair or remove it.") from error
 
 
 def _own_shape(path: Path) -> Shape:

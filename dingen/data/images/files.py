@@ -15,7 +15,7 @@ from dingen.data.images import idx
 from dingen.data.images.captions import Captions, find_captions, plain_text
 from dingen.data.images.decoding import SUFFIXES, common_shape, decode_all, fitted
 from dingen.data.images.store import ImageDataset, Images
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.registry import DATASET_REGISTRY
 from dingen.utils.text import listed, printable
 
@@ -153,7 +153,7 @@ def _image_files(folder: Path) -> list[Path]:
 
 
 def _refuse_folder(error: OSError) -> None:
-    raise UserError(f"Cannot read {error.filename}: {error.strerror}. Repair or remove it.")
+    raise UserError(f"Cannot read {error.filename}: {cause_of(error)}. Repair or remove it.")
 
 
 def _by_subfolder(folder: Path, files: list[Path]) -> Captions:

@@ -1,0 +1,84 @@
+"""From the names that logs give their tasks to the ids that a family, or an earlier run, knows them by."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from dingen.data.store import EpisodeStore
+from dingen.envs.family import TaskFamily
+from dingen.errors import UserError
+from dingen.utils.text import listed
+
+TaskIds: TypeAlias = Mapping[str, int] | Literal["sorted"] | None
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EarlierTasks:
+    """The tasks of the run that a checkpoint comes from."""
+
+    trained: Sequence[int] = ()
+    test: Sequence[int] = ()
+    ids: Mapping[str, int] = field(default_factory=dict)
+    """Each task's id by its name. It is empty for release 1, and where episodes stood in for tasks."""
+
+    @classmethod
+    def of(cls, progress: Mapping[str, Any]) -> Self:
+        """Read a checkpoint's progress."""
+        return cls(progress["trained_tasks"], progress.get("test_tasks", ()), progress.get("task_ids", {}))
+
+
+def renumbered(store: EpisodeStore, ids: Mapping[int, int]) -> EpisodeStore:
+    """Return the store with other task ids. Its names, which go by the old ones, are dropped."""
+    tasks, slots = np.unique(store.task_ids, return_inverse=True)
+    new = np.array([ids[task] for task in tasks.tolist()], dtype=np.int64)
+    return replace(store, task_ids=new[slots]).described(task_names=())
+
+
+def ids_as_before(store: EpisodeStore, earlier: Mapping[str, int]) -> dict[int, int]:
+    """Map the store's ids to those that an earlier run had. A new task keeps its own, if that is free."""
+    ids = {task: earlier[name] for task in store.tasks if (name := store.name_of(task)) in earlier}
+    taken = set(earlier.values())
+    ids |= {task: task for task in store.tasks if task not in ids and task not in taken}
+    free = count(max([*taken, *ids.values()]) + 1)
+    return {task: ids[task] if task in ids else next(free) for task in store.tasks}
+
+
+def with_family_ids(store: EpisodeStore, family: TaskFamily, given: TaskIds) -> EpisodeStore:
+    """Give each task that the store names the id of that task in the family, and tell it their names."""
+    if not store.provenance.task_names and not isinstance(given, Mapping):
+        return store
+    names, origin = {task: store.name_of(task) for task in store.tasks}, store.provenance.origin
+    if given == "sorted":
+        _log.info("The tasks are numbered in the order of their names: %s.", listed(list(names.values())))
+        ids = {task: task for task in names}
+    else:
+        found = {task: (given or {}).get(name, family_id(name, family)) for task, name in names.items()}
+        ids = {task: own for task, own in found.items() if own is not None}
+    if unknown := [name for task, name in names.items() if task not in ids]:
+        own = f" Its names are {listed(list(family.task_names))}." if family.task_names else ""
+        raise UserError(
+            f"{origin} names its tasks {listed(unknown)}, and the env '{family.config.type}' has no such "
+            f"tasks.{own} Say which each is, as in -o 'dataset.task_ids={{{unknown[0]}: 0}}', or set "
+            "dataset.task_ids=sorted to number them in the order of their names."
+        )
+    if not given and len(set(ids.values())) < len(ids):
+        twins = [names[task] for task, own in ids.items() if list(ids.values()).count(own) > 1]
+        raise UserError(
+            f"{origin} has the tasks {listed(twins)}, whose numbers are not all different. Say which is "
+            "which with dataset.task_ids."
+        )
+    family.logged_names = {ids[task]: name for task, name in names.items()} | dict(family.logged_names)
+    return renumbered(store, ids)
+
+
+def family_id(name: str, family: TaskFamily) -> int | None:
+    """Return the family's id for a logged name. A file's name counts without its suffixes too."""
+    task = family.task_named(name)
+    return family.task_named(re.sub(r"(\.[a-z]\w*)+$", "", name, flags=re.I)) if task is None else task
