@@ -17,11 +17,16 @@ class ReportedError(TrainingError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A run stopped by Ctrl-C or SIGTERM, raised once its checkpoint is on disk."""
+    """A run stopped by Ctrl-C, SIGTERM or SIGHUP, raised once its checkpoint is on disk."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def cause_of(error: OSError) -> str:
+    """Return why an operation on a file failed. Libraries raise some such errors with no code."""
+    return error.strerror or str(error).rstrip(".") or type(error).__name__
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -11,6 +11,7 @@ import click
 
 from dingen.errors import Interrupted, ReportedError, TrainingError, UserError
 from dingen.registry.blame import blame
+from dingen.utils.limits import memory_explained
 
 _USER_ERROR = 2
 _FAILED = 1
@@ -43,7 +44,8 @@ def notices() -> Iterator[None]:
 def errors_as_messages(debug: bool) -> Iterator[None]:
     """Exit with one message, and with `debug` the traceback before it."""
     try:
-        yield
+        with memory_explained():
+            yield
     except BrokenPipeError:
         raise  # click ends quietly when the reader of its output has gone.
     except (UserError, TrainingError, OSError, KeyboardInterrupt) as error:

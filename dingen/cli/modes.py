@@ -8,15 +8,21 @@ from typing import Any
 
 import click
 
+from dingen.cli.detached import end_with_grid, outlive_readers
 from dingen.cluster.place import find_place
 from dingen.config.overrides import parse_overrides
 from dingen.errors import TrainingError, UserError
 from dingen.pipelines.base import Job
 from dingen.pipelines.launch import plan, run_job, with_length
+from dingen.pipelines.workers import usable_cores
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
+from dingen.utils.limits import MOST_PROCESSES
+from dingen.utils.text import printable
+
+_PROCESSES_ANYWHERE = 16
 
 
 def run_mode(
@@ -31,6 +37,8 @@ def run_mode(
     nproc: int | None,
 ) -> None:
     """Run the mode once for each seed, and after several print their mean and spread."""
+    outlive_readers()
+    end_with_grid()
     overrides = with_length(parse_overrides(assignments), train_iter, env_step)
     is_distributed = mode in ("distributed_pipeline", "sebulba_pipeline")
     place = find_place() if is_distributed else None
@@ -39,6 +47,8 @@ def run_mode(
             f"--nproc is for -m distributed_pipeline and sebulba_pipeline, not {mode}. Change the mode, "
             "or leave it out."
         )
+    if nproc and nproc > (most := min(MOST_PROCESSES, max(_PROCESSES_ANYWHERE, 2 * usable_cores()))):
+        raise UserError(f"--nproc is {nproc}, and the limit on this machine is {most}. Lower it.")
     if nproc and place and nproc != place.size:
         raise UserError(
             f"--nproc is {nproc}, but this is one of a launcher's {place.size} processes. Leave it out."
@@ -104,7 +114,14 @@ def _print_result(result: Result) -> None:
     from tabulate import tabulate  # A mistyped config should not wait for this import.
 
     if rows := result.rows():
-        click.echo("\n" + tabulate(rows, headers="keys", floatfmt=column_formats(rows)) + "\n")
+        rows = [
+            {key: printable(own) if isinstance(own, str) else own for key, own in row.items()} for row in rows
+        ]
+        # A name such as 007 or 1e3 is no number.
+        names = [index for index, key in enumerate(rows[0]) if key == "name"]
+        click.echo(
+            "\n" + tabulate(rows, "keys", floatfmt=column_formats(rows), disable_numparse=names) + "\n"
+        )
     if result.reason:
         click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
     if result.by_episode:

@@ -10,7 +10,7 @@ from string import Template
 
 import click
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.registry import CONFIG_REGISTRY, POLICY_REGISTRY
 from dingen.utils.files import new_folder
 
@@ -50,7 +50,7 @@ def write_plugin(name: str) -> None:
                 path.parent.mkdir(exist_ok=True)
                 path.write_text(Template(template.read_text("utf-8")).substitute(words), encoding="utf-8")
     except OSError as error:
-        raise UserError(f"Cannot write {folder}: {error.strerror}. Choose another place.") from error
+        raise UserError(f"Cannot write {folder}: {cause_of(error)}. Choose another place.") from error
     click.echo(
         f"Wrote {folder}. The algorithm is in {package}/policy.py. Next:\n"
         f"  cd {shlex.quote(str(folder))}\n  pip install -e '.[test]'\n  pytest\n"

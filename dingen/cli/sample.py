@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from dingen.data.prompts import Prompt
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.policies.image_policy import ImagePolicy
 from dingen.run.restore import load_policy
 from dingen.utils.files import new_file
@@ -53,5 +53,5 @@ def write_samples(
         with new_file(grid := next(path for path in grids if not path.exists())) as partial:
             partial.write_bytes(grid_png(rows[:_MOST_IN_GRID]))
     except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+        raise UserError(f"Cannot write to {folder}: {cause_of(error)}. Choose another --out.") from error
     click.echo(f"Wrote {count * len(prompts)} images to {folder}, and {grid.name} with a row for each prompt")

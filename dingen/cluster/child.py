@@ -133,7 +133,8 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     # A scheduler signals every process of a job, and the parent needs this one until it has saved.
     # A handler, unlike SIG_IGN, is not inherited by a simulator that an env starts.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         modules, files, task = connection.recv()

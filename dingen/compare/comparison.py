@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dingen.compare.runs import Run
+from dingen.compare.run import Run
 from dingen.errors import UserError
 from dingen.run.result import Result
 from dingen.utils.statistics import bootstrap_interval, interquartile_mean
@@ -60,10 +60,14 @@ class Comparison:
             )
         self.datasets = list(dict.fromkeys(dataset for dataset, _ in self.groups))
         self.methods = list(dict.fromkeys(method for _, method in self.groups))
-        self.complete_methods = [m for m in self.methods if all((d, m) in self.groups for d in self.datasets)]
+        self.pooled = [d for d in self.datasets if not self._is_validation(d)] or self.datasets
+        """The datasets that the pooled scores cover."""
+        if self.pooled != self.datasets:
+            self.notes.append("Validation scores are shown, but are not pooled with the others.")
+        self.complete_methods = [m for m in self.methods if all((d, m) in self.groups for d in self.pooled)]
         if partial := [method for method in self.methods if method not in self.complete_methods]:
             self.notes.append(f"Not pooled, since they lack runs on some dataset: {listed(partial)}.")
-        if any(len({len(self.groups[d, m]) for d in self.datasets}) > 1 for m in self.complete_methods):
+        if any(len({len(self.groups[d, m]) for d in self.pooled}) > 1 for m in self.complete_methods):
             self.notes.append(
                 "Some datasets have more seeds than others, and so weigh more in the pooled IQM."
             )
@@ -91,7 +95,7 @@ class Comparison:
 
     def strata(self, method: str) -> list[np.ndarray]:
         """Return a complete method's normalised scores on each dataset."""
-        return [self.normalised(dataset, method) for dataset in self.datasets]
+        return [self.normalised(dataset, method) for dataset in self.pooled]
 
     def scale_note(self) -> str:
         """Say what the normalised scores are relative to."""
@@ -102,6 +106,9 @@ class Comparison:
             "policies' mean (or the worst method's, if lower) and 100 the best method's, so they compare "
             "within this report only."
         )
+
+    def _is_validation(self, dataset: str) -> bool:
+        return self._results(dataset)[0].scored_on.startswith("validation")
 
     def _results(self, dataset: str) -> list[Result]:
         return [_result(run) for names, runs in self.groups.items() if names[0] == dataset for run in runs]

@@ -4,10 +4,12 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dingen.compare.datasets import apart_by_data
+from dingen.compare.run import Run
 from dingen.config.overrides import flatten
 from dingen.errors import UserError
 from dingen.run.folder import RunFolder
@@ -19,6 +21,7 @@ LABELS = "labels.json"
 _INCIDENTAL = (
     "seed",
     "exp_name",
+    "dataset.path",
     "pipeline.type",
     "pipeline.device",
     "pipeline.threads",
@@ -27,24 +30,6 @@ _INCIDENTAL = (
     "pipeline.save_freq",
     "pipeline.keep_checkpoints",
 )
-
-
-@dataclass(frozen=True)
-class Run:
-    """One seed of one method on one dataset. A run that did not finish has no result."""
-
-    folder: RunFolder
-    method: str
-    dataset: str
-    settings: Mapping[str, Any]
-    result: Result | None
-
-    def curve(self) -> dict[int, float]:
-        """Return its score at each iteration where it was evaluated."""
-        start = {} if not self.result or self.result.initial_score is None else {0: self.result.initial_score}
-        return start | {
-            line["train_iter"]: line["score"] for line in self.folder.read_metrics() if "score" in line
-        }
 
 
 def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Run]:
@@ -61,12 +46,13 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Run]:
 
 def read_runs(paths: Iterable[Path]) -> list[Run]:
     """Read these run folders. Runs with one name but other settings get names that say how they differ."""
-    runs = [_read(RunFolder(path)) for path in paths]
+    runs = apart_by_data([_read(RunFolder(path)) for path in paths])
     groups = defaultdict(list)
     for run in runs:
         groups[run.method, run.dataset].append(run)
     keys = {
-        names: differing_keys([run.settings for run in own if run.settings]) for names, own in groups.items()
+        names: differing_keys([_essential(run.settings) for run in own if run.settings])
+        for names, own in groups.items()
     }
     return [
         replace(run, method=with_settings(run.method, run.settings, keys[run.method, run.dataset]))
@@ -85,6 +71,10 @@ def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
         )
         return ["policy.type", *sorted({key for found in within for key in found})]
     return differing
+
+
+def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _INCIDENTAL}
 
 
 def with_settings(name: str, settings: Mapping[str, Any], keys: Sequence[str]) -> str:
@@ -150,6 +140,6 @@ def _read(folder: RunFolder) -> Run:
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder.config} was not written by a run. Name other folders.") from error
-    settings = {key: value for key, value in flatten(config).items() if key not in _INCIDENTAL}
+    settings = flatten(config)
     is_scored = result and result.status == "finished" and isinstance(result.score, int | float)
     return Run(folder, method, dataset, settings, result if is_scored else None)

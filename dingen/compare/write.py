@@ -5,7 +5,7 @@ from pathlib import Path
 from dingen.compare.comparison import Comparison
 from dingen.compare.page import as_html
 from dingen.compare.tables import as_csv, as_latex, as_markdown, as_text
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.files import write_text
 
 _WRITERS = {".html": as_html, ".csv": as_csv, ".md": as_markdown, ".tex": as_latex, ".txt": as_text}
@@ -24,4 +24,4 @@ def write_comparison(comparison: Comparison, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, text)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from error

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError, core_schema
@@ -11,6 +11,7 @@ from pydantic_core import PydanticCustomError, core_schema
 from dingen.errors import UserError, nearest
 from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.registry import Registry
+from dingen.utils.limits import GREATEST_SETTING
 
 
 def config_error(key: str, message: str) -> PydanticCustomError:
@@ -43,6 +44,17 @@ class Section(BaseModel):
                     raise config_error(key, f"should be a number, but it is {value}.")
         return values
 
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        for key in GREATEST_SETTING.keys() & type(self).model_fields.keys():
+            value, limit = getattr(self, key), GREATEST_SETTING[key]
+            greatest = (
+                max(value, default=0) if isinstance(value, list) and _is_own(type(self), key) else value
+            )
+            if isinstance(greatest, int) and greatest > limit and _is_own(type(self), key):
+                raise config_error(key, f"is {greatest:,}, and the limit is {limit:,}. Lower it.")
+        return self
+
     @classmethod
     def refuse_unknown_keys(cls, values: Mapping[str, Any]) -> None:
         """Raise for the first key that this section lacks, naming the nearest that it has."""
@@ -63,6 +75,15 @@ class Section(BaseModel):
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
                 yield from (f"{name}.{path}" for path in field.annotation._paths())
+
+
+def _is_own(section: type[Section], key: str) -> bool:
+    """A plugin's key of the same name may mean something else."""
+    return any(
+        key in getattr(base, "model_fields", ()) and base.__module__.partition(".")[0] in ("dingen", "dizoo")
+        for base in section.__mro__
+        if issubclass(base, Section)
+    )
 
 
 def _is_numeric(annotation: Any) -> bool:

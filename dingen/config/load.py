@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from dingen.config.stored import is_stored, migrated
-from dingen.config.text import parse_document
+from dingen.config.text import check_extent, parse_document
 from dingen.errors import UserError, nearest
 from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.plugins import search_also
@@ -113,6 +113,7 @@ def _from_module(module: types.ModuleType, origin: str) -> dict[str, Any]:
 
 
 def _from_mapping(content: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    check_extent(content, origin)
     halves = ("main_config", "create_config")
     if not any(half in content for half in halves):
         values = plain(content)
@@ -127,6 +128,7 @@ def _from_mapping(content: Mapping[str, Any], origin: str) -> dict[str, Any]:
 
 def _join(main: Any, create: Any, origin: str) -> dict[str, Any]:
     for name, half in (("main_config", main), ("create_config", create)):
+        check_extent(half, origin)
         if not isinstance(half, Mapping):
             raise UserError(f"{name} in {origin} is a {type(half).__name__}. Make it a dict or an EasyDict.")
     return _unite(plain(main), plain(create), origin, prefix="")

@@ -6,6 +6,7 @@ from typing import Any
 from dingen.config.load import plain
 from dingen.config.text import parse_value
 from dingen.errors import UserError
+from dingen.utils.limits import DEEPEST_CONFIG
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -23,6 +24,10 @@ def apply_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Non
     """Set each dotted key in `values`. A section given as a value is merged into the one there."""
     for dotted, value in overrides.items():
         *parents, last = str(dotted).split(".")
+        if len(parents) >= DEEPEST_CONFIG:
+            raise UserError(
+                f"The key {dotted[:60]}... is nested more than {DEEPEST_CONFIG} deep. Shorten it."
+            )
         section = values
         for depth, parent in enumerate(parents, start=1):
             if section.get(parent) is None:

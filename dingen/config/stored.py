@@ -8,7 +8,7 @@ from typing import Any
 
 # By section and type: each key that release 1 lacked, with the value that behaves as that release did.
 _BEFORE_THE_KEY_EXISTED: dict[tuple[str, str], dict[str, Any]] = {
-    ("dataset", "meta_traj"): {"best_episodes": 1.0},
+    ("dataset", "meta_traj"): {"best_episodes": 1.0, "task_ids": "sorted"},
     ("policy", "metadiffuser"): {"return_margin": None, "hide_task_marks": False},
     ("policy", "prompt_dt"): {
         "return_margin": None,
@@ -56,7 +56,7 @@ def keep_earlier_defaults(values: dict[str, Any], path: Path, sections: Sequence
 
 def _config_at(path: Path) -> dict[str, Any] | None:
     """A file that cannot be read is left for whatever opens the run, which says what is wrong with it."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         if (manifest := path / "manifest.json").exists():
             return dict(json.loads(manifest.read_bytes())["config"])
         return dict(json.loads((path / "config.json").read_bytes()))

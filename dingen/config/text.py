@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import yaml
 
 from dingen.errors import UserError
+from dingen.utils.limits import DEEPEST_CONFIG, MOST_CONFIG_VALUES
 
 # YAML 1.2's rules. Under PyYAML's own, 1e-3 is text, 010 is 8, and `no` or a date cannot be a name.
 _SCALARS = {
@@ -23,6 +24,51 @@ class _RepeatedKeyError(Exception):
     pass
 
 
+class _TooLargeError(Exception):
+    pass
+
+
+def check_extent(content: Any, origin: str) -> None:
+    """Raise UserError for settings that are nested too deeply, or that references make too many."""
+    try:
+        _count(content, _values_in)
+    except (RecursionError, _TooLargeError) as error:
+        raise _too_large(origin, error) from None
+
+
+def _too_large(origin: str, error: Exception) -> UserError:
+    if isinstance(error, RecursionError):
+        return UserError(f"{origin} is nested more than {DEEPEST_CONFIG} deep, or holds itself. Flatten it.")
+    return UserError(
+        f"{origin} has more than {MOST_CONFIG_VALUES:,} values, once its aliases are written out. Shorten it."
+    )
+
+
+def _count(root: Any, children_of: Callable[[Any], Collection[Any]]) -> None:
+    level, total = [root], 0
+    for _ in range(DEEPEST_CONFIG + 1):
+        below: list[Any] = []
+        for children in map(children_of, level):
+            if (total := total + len(children)) > MOST_CONFIG_VALUES:
+                raise _TooLargeError
+            below += children
+        level = below
+    if level:
+        raise RecursionError
+
+
+def _values_in(value: Any) -> Collection[Any]:
+    if isinstance(value, Mapping):
+        return value.values()
+    return value if isinstance(value, list | tuple | range) else ()
+
+
+def _nodes_in(node: yaml.Node) -> Collection[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [value for _, value in node.value]
+    return node.value if isinstance(node, yaml.SequenceNode) else ()
+
+
 def _refuse_repeats(keys: Iterable[Hashable]) -> None:
     seen = set()
     for key in keys:
@@ -33,6 +79,11 @@ def _refuse_repeats(keys: Iterable[Hashable]) -> None:
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # Merging aliases already writes them out.
+        _count(node, _nodes_in)
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         _refuse_repeats(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
@@ -47,12 +98,16 @@ def parse_document(text: str, origin: str) -> Any:
     """Parse JSON or YAML. As YAML, JSON may have trailing commas, single quotes and comments."""
     try:
         try:
-            return json.loads(text, object_pairs_hook=_json_object)
+            content = json.loads(text, object_pairs_hook=_json_object)
         except json.JSONDecodeError:
-            return yaml.load(_tidied(text), _Loader)
+            content = yaml.load(_tidied(text), _Loader)
+        check_extent(content, origin)
+        return content
+    except (RecursionError, _TooLargeError) as error:
+        raise _too_large(origin, error) from None
     except _RepeatedKeyError as error:
         raise UserError(f"{origin}: the key '{error}' is given twice in one section. Keep one.") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]

@@ -1,5 +1,6 @@
 """A task family: related environments, and which of them are held out."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +12,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from dingen.config.base import Component
 from dingen.envs.multi_agent import MultiAgentEnv
-from dingen.envs.nested import flat_observation, parts_of
+from dingen.envs.nested import categories_of, flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
+from dingen.utils.text import listed
 
 Quality: TypeAlias = Literal["expert", "medium", "random"]
 # A family is never asked for "mixed" episodes, which are made from its other qualities.
@@ -25,6 +27,8 @@ Medium: TypeAlias = Literal["episodes", "text", "images"]
 Behaviour: TypeAlias = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 _MOST_VALIDATION_TASKS = 5
+_MOST_LISTED = 20
+_NUMBERED = r"(?:(?:task|goal|env|id|t|{})[-_ #=:]*)?(\d+)"
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,11 @@ class TaskFamily(Component):
     class Config(Component.Config):
         """Settings of every task family."""
 
-        test_tasks: list[int] | None = None
-        """Ids of the held-out tasks. By default, the family's own."""
-        train_tasks: list[int] | None = None
-        """Ids of the training tasks. By default, all the others."""
-        validation_tasks: list[int] | None = None
+        test_tasks: list[int | str] | None = None
+        """Ids or names of the held-out tasks. By default, the family's own."""
+        train_tasks: list[int | str] | None = None
+        """Ids or names of the training tasks. By default, all the others."""
+        validation_tasks: list[int | str] | None = None
         """Training tasks that evaluator.split=validation sets aside. By default up to five, evenly spaced."""
         out_of_range: bool = False
         """Use the family's second split, whose held-out tasks lie beyond the range of its training tasks."""
@@ -72,6 +76,10 @@ class TaskFamily(Component):
     """Each task's parameters, in whatever form `make_env` takes. A task's id is its position."""
     test_tasks: Sequence[int]
     episode_length: int
+    task_names: Sequence[str] = ()
+    """A name for each task, which logs and configs may use in place of its id."""
+    logged_names: Mapping[int, str] = {}
+    """What the dataset calls its tasks, by id. The run sets it."""
     in_range_tasks: Sequence[int] = ()
     """The training tasks of the second split, if there is one."""
     out_of_range_tasks: Sequence[int] = ()
@@ -130,6 +138,26 @@ class TaskFamily(Component):
         """The id of every task."""
         return range(len(self.tasks))
 
+    def names(self) -> dict[int, str]:
+        """Return the name of each task that has one. Tasks that are text are their own names."""
+        own = self.task_names or [task for task in getattr(self, "tasks", ()) if isinstance(task, str)]
+        if self.task_names and len(set(own)) != len(self.task_ids):
+            raise UserError(
+                f"The env '{self.config.type}' has {len(self.task_ids)} tasks, but {len(set(own))} different "
+                "task_names. Give each task one."
+            )
+        return dict(enumerate(own if len(own) == len(self.task_ids) else ())) | dict(self.logged_names)
+
+    def task_named(self, name: str) -> int | None:
+        """Return the id that a name stands for: a task's own name, its id, or a form such as task_3."""
+        ids = {str(own): task for task, own in (*enumerate(self.task_names), *self.names().items())}
+        numbered = re.fullmatch(_NUMBERED.format(re.escape(self.config.type or "task")), name, re.IGNORECASE)
+        return ids.get(name, int(numbered[1]) if numbered else None)
+
+    def own_parameters(self, task: int) -> Any:
+        """Return a task's parameters, with arrays copied, since an environment may change them."""
+        return _with_new_arrays(self.tasks[task])
+
     @cached_property
     def parameters(self) -> np.ndarray:
         """Every task's parameters as numbers, [tasks, P]. P is 0 if they cannot be read as numbers."""
@@ -153,7 +181,7 @@ class TaskFamily(Component):
                 raise UserError(f"The env '{name}' has no `{attribute}`. Set it in {type(self).__name__}.")
         if not len(self.tasks):
             raise UserError(f"The env '{name}' has an empty `tasks`. List each task's parameters there.")
-        env = self.make_env(self.tasks[0])
+        env = self.make_env(self.own_parameters(0))
         if not isinstance(env, gymnasium.Env):
             raise UserError(f"`make_env` of the env '{name}' returned {env!r}. Return a gymnasium.Env.")
         with env:
@@ -188,6 +216,8 @@ class TaskFamily(Component):
             discrete=isinstance(actions, Discrete),
             observation_parts=parts_of(example),
             agents=agents,
+            whole_actions=isinstance(actions, Box) and np.issubdtype(actions.dtype, np.integer),
+            categories=() if agents else categories_of(observations),
         )
 
     def split(self, name: SplitName) -> Split:
@@ -221,12 +251,22 @@ class TaskFamily(Component):
 
     def _chosen(self, key: str, default: Sequence[int]) -> tuple[int, ...]:
         given = getattr(self.config, key)
-        ids = tuple(sorted(set(default if given is None else given)))
+        ids = list(default) if given is None else [self.task_named(str(task)) for task in given]
         known = self.task_ids
         if not ids or not set(ids) <= set(known):
             choice = f"from 0 to {len(known) - 1}" if isinstance(known, range) else f"of {list(known)}"
-            raise UserError(f"env.{key} is {list(ids)}. Give one or more ids {choice}.")
-        return ids
+            if names := list(self.names().values()):
+                choice += f", or the names {listed(names, _MOST_LISTED)}"
+            raise UserError(f"env.{key} is {given or ids}. Give one or more ids {choice}.")
+        return tuple(sorted({task for task in ids if task is not None}))
+
+
+def _with_new_arrays(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_new_arrays(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_new_arrays, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _is_numeric(space: gymnasium.Space) -> bool:

@@ -1,9 +1,12 @@
 """Dict and tuple observations. Environments, files and `policy.act` all flatten them in one order."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 
 # The name and the shape of each array. Levels of a name are joined by "/".
 Parts: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
@@ -38,3 +41,23 @@ def flat_observation(observation: Any) -> np.ndarray:
     if not is_nested(observation):
         return np.atleast_1d(observation)
     return np.concatenate([np.ravel(leaf) for _, leaf in leaves(observation)], dtype=np.float32)
+
+
+def categories_of(space: Space) -> tuple[tuple[int, int, int], ...]:
+    """Return the index, the least value and the number of values of each discrete column, once flattened."""
+    found, column = list[tuple[int, int, int]](), 0
+    for _, leaf in leaves(_unpacked(space)):
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            starts, counts = (
+                np.ravel(leaf.start),
+                np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec),
+            )
+            found += zip(range(column, column + len(counts)), starts.tolist(), counts.tolist(), strict=True)
+        column += math.prod(leaf.shape)
+    return tuple(found)
+
+
+def _unpacked(space: Space) -> Any:
+    if isinstance(space, Dict):
+        return {key: _unpacked(own) for key, own in space.items()}
+    return tuple(map(_unpacked, space)) if isinstance(space, Tuple) else space

@@ -49,8 +49,7 @@ def roll_out_trials(
     ends: list[list[tuple[int, bool, np.ndarray]]] = [[] for _ in tasks]
     while envs.running.any():
         observation, was_running = envs.observations.copy(), envs.running.copy()
-        chosen = spec.checked(act(observation, reward), count)
-        action = np.clip(chosen, spec.action_low, spec.action_high).astype(np.float32)
+        action = spec.checked(act(observation, reward), count)
         steps = envs.step(action)
         reward = steps.rewards
         success = [bool(info.get(success_key)) for info in steps.infos] if success_key else reward

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from dingen.envs.nested import Parts
-from dingen.errors import UserError
+from dingen.errors import TrainingError, UserError
+
+# For each discrete column of a flat observation: its index, its least value and its number of values.
+Categories: TypeAlias = tuple[tuple[int, int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,17 @@ class Spec:
     task_size: int = 0
     """How many numbers describe a task."""
     discrete: bool = False
-    """Whether an action is one whole number, from `action_low[0]` to `action_high[0]`."""
+    """Whether an action is a choice: a whole number within the bounds, or in logs one for each entry."""
     observation_parts: Parts = ()
     """For dict or tuple observations: what was joined into the vector, in order."""
     agents: int = 0
     """The size of a multi-agent env's team, and otherwise 0. The bounds are those of one agent's action."""
     classes: tuple[str, ...] = ()
     """For an image generator, whose `observation_shape` is that of an image: the names of any classes."""
+    whole_actions: bool = False
+    """Whether continuous actions are rounded to whole numbers."""
+    categories: Categories = ()
+    """The columns of the observation that hold a discrete value. Networks see each as one-hot."""
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -36,8 +44,8 @@ class Spec:
 
     @property
     def observation_size(self) -> int:
-        """The length of a flattened observation."""
-        return math.prod(self.observation_shape)
+        """The length of a flattened observation as networks see it, with any one-hot columns at its end."""
+        return math.prod(self.observation_shape) + sum(count for _, _, count in self.categories)
 
     @property
     def action_shape(self) -> tuple[int, ...]:
@@ -47,13 +55,23 @@ class Spec:
     @property
     def action_size(self) -> int:
         """The length of an action as networks see it. A discrete one is one-hot."""
-        return round(self.action_high[0] - self.action_low[0]) + 1 if self.discrete else len(self.action_low)
+        if not self.discrete:
+            return len(self.action_low)
+        return math.prod(
+            round(high - low) + 1 for low, high in zip(self.action_low, self.action_high, strict=True)
+        )
 
     def checked(self, actions: np.ndarray, count: int) -> np.ndarray:
-        """Return the actions if they are those of `count` environments. Another shape might broadcast."""
+        """Return a copy of `count` environments' actions, made legal. Another shape might broadcast."""
         if (shape := np.shape(actions)) != (count, *self.action_shape):
             raise UserError(
                 f"The policy gave actions of shape {list(shape)}, but {count} environments take "
                 f"{[count, *self.action_shape]}. Return a row for each from its `decide` or its actor."
             )
-        return actions
+        if np.isnan(actions).any():
+            raise TrainingError(
+                "The policy gave an action that is NaN. Check the observations and rewards for NaN, or lower "
+                "policy.learn.learning_rate."
+            )
+        whole = np.round(actions) if self.discrete or self.whole_actions else actions
+        return np.clip(whole, self.action_low, self.action_high).astype(np.float32)

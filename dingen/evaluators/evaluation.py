@@ -1,6 +1,7 @@
 """What an evaluator returns. It is plain data, so that the report can be drawn from a run folder."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 Style: TypeAlias = Literal["line", "dashed", "points", "bars"]
@@ -63,3 +64,23 @@ class Evaluation:
     def __post_init__(self) -> None:
         self.score = float(self.score)
         self.per_task = {int(task): float(score) for task, score in self.per_task.items()}
+
+    def with_task_names(self, names: Mapping[int, str]) -> "Evaluation":
+        """Return it with a name beside each task's id in its table, and in place of the id in its charts."""
+        if not names:
+            return self
+        rows = self.table or [{"task": task, "score": score} for task, score in self.per_task.items()]
+        labels = {str(task): name for task, name in names.items()}
+        table = [
+            {"task": row["task"], "name": labels.get(str(row["task"]), "")} | row if "task" in row else row
+            for row in rows
+        ]
+        return replace(self, table=table, charts=[_with_names(chart, labels) for chart in self.charts])
+
+
+def _with_names(chart: Chart, names: Mapping[str, str]) -> Chart:
+    if chart.x_label != "task" or any(series.style != "bars" for series in chart.series):
+        return chart
+    return replace(
+        chart, series=[replace(s, x=[names.get(str(x), str(x)) for x in s.x]) for s in chart.series]
+    )

@@ -1,5 +1,7 @@
 """Between raw values and the ranges that networks work in. Being modules, they are saved with a policy."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,11 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 
 _ROWS_AT_ONCE = 1 << 16
-_CONSTANT_BELOW = 1e-6
+# Summing equal numbers in float64 leaves about this much spread, as a share of their size.
+_SUMMING_ERROR = 1e-11
+# Logged actions that cover less of their bounds than this are scaled by their own range, with a margin.
+_LEAST_COVERAGE, _MARGIN = 0.05, 1.25
+WIDE_BOUND = 1e4
 
 
 class Standardizer(nn.Module):
@@ -43,6 +49,45 @@ class Standardizer(nn.Module):
         return standard * self.std.nan_to_num(posinf=0.0) + self.mean
 
 
+class OneHotStandardizer(Standardizer):
+    """Also moves each discrete column of flat observations to a one-hot block at their end."""
+
+    sources: Tensor
+    values: Tensor
+    is_discrete: Tensor
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec.observation_shape)
+        self._categories = spec.categories
+        sources = raw_columns(spec)[self.mean.numel() :]
+        values = torch.cat([torch.arange(least, least + count) for _, least, count in spec.categories])
+        is_discrete = torch.isin(torch.arange(self.mean.numel()), sources)
+        for name, tensor in (("sources", sources), ("values", values), ("is_discrete", is_discrete)):
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """Return [..., S]. A discrete column reads as zero in its own place, so the others keep theirs."""
+        first = -self.mean.dim()
+        one_hot = (raw.flatten(first)[..., self.sources] == self.values) & self.std.flatten()[
+            self.sources
+        ].isfinite()
+        return torch.cat([super().forward(raw).flatten(first) * ~self.is_discrete, one_hot.to(raw.dtype)], -1)
+
+    def restore(self, standard: Tensor) -> Tensor:
+        """Undo `forward`, with the likeliest value for each discrete column."""
+        kept, *blocks = standard.split([self.mean.numel(), *(count for _, _, count in self._categories)], -1)
+        raw = super().restore(kept.unflatten(-1, self.mean.shape)).flatten(-self.mean.dim())
+        for (column, least, _), block in zip(self._categories, blocks, strict=True):
+            raw[..., column] = least + block.argmax(-1)
+        return raw.unflatten(-1, self.mean.shape)
+
+
+def raw_columns(spec: Spec) -> Tensor:
+    """Return, for each column that networks see, the column of the raw observation that it comes from."""
+    one_hot = [column for column, _, count in spec.categories for _ in range(count)]
+    return torch.tensor([*range(math.prod(spec.observation_shape)), *one_hot])
+
+
 class RunningMoments(nn.Module):
     """The mean and the spread of all rows so far."""
 
@@ -69,20 +114,51 @@ class RunningMoments(nn.Module):
 
 
 def _scale(mean: Tensor, std: Tensor) -> Tensor:
-    return std.masked_fill(std < _CONSTANT_BELOW * mean.abs().clamp(min=1.0), 1.0)
+    return std.masked_fill(
+        std <= (_SUMMING_ERROR * mean.abs()).clamp(min=torch.finfo(torch.float32).tiny), 1.0
+    )
 
 
 class ActionScaler(nn.Module):
-    """Maps the environment's action bounds to [-1, 1]."""
+    """Maps the environment's action bounds to [-1, 1], or the logs' range where that is far narrower."""
 
     centre: Tensor
     radius: Tensor
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        low, high = torch.tensor(spec.action_low), torch.tensor(spec.action_high)
-        self.register_buffer("centre", (high + low) / 2)
-        self.register_buffer("radius", ((high - low) / 2).clamp(min=torch.finfo(torch.float32).tiny))
+        self._low, self._high = np.array(spec.action_low), np.array(spec.action_high)
+        self._is_whole = spec.whole_actions
+        self.register_buffer("centre", torch.zeros(len(self._low)))
+        self.register_buffer("radius", torch.ones(len(self._low)))
+        self.span(self._low, self._high)
+
+    def span(self, low: np.ndarray, high: np.ndarray) -> None:
+        """Map this range to [-1, 1]."""
+        self.centre.copy_(torch.tensor((high + low) / 2))
+        self.radius.copy_(torch.tensor((high - low) / 2).clamp(min=torch.finfo(torch.float32).tiny))
+
+    def fit(self, actions: np.ndarray) -> None:
+        """Narrow each entry whose logged `actions` [N, A] would be lost in its bounds."""
+        least, most = self._range(actions)
+        half_bounds, half_range = (self._high - self._low) / 2, (most - least) / 2
+        is_narrow = np.where(
+            half_range > 0, half_range < _LEAST_COVERAGE * half_bounds, half_bounds > WIDE_BOUND
+        )
+        centre, radius = (most + least) / 2, np.where(half_range > 0, _MARGIN * half_range, 1.0)
+        self.span(
+            np.where(is_narrow, np.maximum(centre - radius, self._low), self._low),
+            np.where(is_narrow, np.minimum(centre + radius, self._high), self._high),
+        )
+
+    def covers(self, actions: np.ndarray) -> bool:
+        """Tell whether it can give all of these actions [N, A] that lie within the bounds."""
+        centre, radius = (own.double().cpu().numpy() for own in (self.centre, self.radius))
+        slack = 1e-4 * radius + 1e-6 * np.abs(centre)
+        return all((np.abs(end - centre) <= radius + slack).all() for end in self._range(actions))
+
+    def _range(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.clip(actions.min(0), self._low, self._high), np.clip(actions.max(0), self._low, self._high)
 
     def forward(self, raw: Tensor) -> Tensor:
         """Scale raw actions, clipping those out of bounds as the environment would."""
@@ -90,34 +166,41 @@ class ActionScaler(nn.Module):
 
     def restore(self, unit: Tensor) -> Tensor:
         """Return actions within the environment's bounds."""
-        return unit.clamp(-1, 1) * self.radius + self.centre
+        raw = unit.clamp(-1, 1) * self.radius + self.centre
+        return raw.round() if self._is_whole else raw
 
 
 class OneHotActions(nn.Module):
-    """What `ActionScaler` is to continuous actions: a raw [..., 1] becomes [..., choices]."""
+    """What `ActionScaler` is to continuous actions: a raw [..., A] becomes [..., choices].
+
+    An action of several entries is one choice among all of their combinations.
+    """
 
     choices: Tensor
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self.register_buffer(
-            "choices", spec.action_low[0] + torch.arange(spec.action_size, dtype=torch.float32)
-        )
+        bounds = zip(spec.action_low, spec.action_high, strict=True)
+        entries = (torch.arange(low, high + 1, dtype=torch.float32) for low, high in bounds)
+        self.register_buffer("choices", torch.cartesian_prod(*entries))
 
     def forward(self, raw: Tensor) -> Tensor:
         """Return 1 at the action taken, and 0 at the others."""
-        return (raw == self.choices).to(raw.dtype)
+        return (raw[..., None, :] == self._rows()).all(-1).to(raw.dtype)
 
     def restore(self, scores: Tensor) -> Tensor:
         """Return the action with the highest score."""
-        return self.choices[scores.argmax(-1, keepdim=True)]
+        return self._rows()[scores.argmax(-1)]
+
+    def _rows(self) -> Tensor:
+        return self.choices.view(len(self.choices), -1)
 
 
 def shown_columns(spec: Spec, ignored: list[int]) -> Tensor:
     """Return the indices of the flattened observation that `policy.ignore_columns` leaves."""
-    size = spec.observation_size
+    size = math.prod(spec.observation_shape)
     if max(ignored, default=-1) >= size or len(set(ignored)) == size:
         raise UserError(
             f"policy.ignore_columns is {ignored}. Choose some, not all, of the columns 0 to {size - 1}."
         )
-    return torch.tensor([column for column in range(size) if column not in ignored])
+    return (~torch.isin(raw_columns(spec), torch.tensor(ignored, dtype=torch.int64))).nonzero().flatten()

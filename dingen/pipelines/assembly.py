@@ -2,19 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from dingen.cluster.world import ALONE, World
 from dingen.config.schema import RunConfig
-from dingen.data.dataset import Dataset, load_checked, load_logs
+from dingen.data.dataset import Dataset, digest_of_store, load_checked, load_logs
 from dingen.data.images.store import ImageDataset
-from dingen.data.logs import LoggedTasks
+from dingen.data.logs import LoggedTasks, Use
 from dingen.data.prompts import PromptDataset
 from dingen.data.store import EpisodeStore
+from dingen.data.task_names import EarlierTasks
 from dingen.envs.family import Split, TaskFamily
 from dingen.envs.spec import Spec
 from dingen.errors import TrainingError, UserError
@@ -22,6 +24,7 @@ from dingen.evaluators.base import Evaluator
 from dingen.evaluators.charts import context_charts
 from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.execution import Execution, choose_execution
+from dingen.pipelines.sizes import check_spec, weights_that_fit
 from dingen.policies.base import Policy
 from dingen.registry import (
     DATASET_REGISTRY,
@@ -60,6 +63,8 @@ class Assembly:
     contexts: EpisodeStore | None
     """Every task's episodes of the kind that the evaluator shows the policy."""
     execution: Execution
+    trained_for: Spec | None = None
+    """The spec of the checkpoint that the policy starts from, if any."""
 
     def evaluate(self) -> Evaluation:
         """Score the policy. Its seeds are apart from training's, and the same each time."""
@@ -81,7 +86,21 @@ class Assembly:
         if self.contexts and self.policy.needs_demonstrations and self.evaluator.shows_demonstrations:
             with torch.no_grad():
                 evaluation.charts += context_charts(self.policy, self.family, self.contexts, self.split)
-        return evaluation
+        return evaluation.with_task_names(self.family.names())
+
+    @cached_property
+    def data_digest(self) -> str | None:
+        """A checksum of all the data that has been read, if any has."""
+        if isinstance(self.family, PromptTask):
+            return self.family.fingerprint()
+        return None if self.store is None else digest_of_store(self.store)
+
+    def task_ids(self) -> dict[str, int]:
+        """Return each task's id by its name, for a checkpoint. Parts of one task's episodes have none."""
+        if isinstance(self.family, LoggedTasks) and self.family.holds_out_episodes:
+            return {}
+        names = self.family.names()
+        return {names.get(task, str(task)): task for task in sorted({*self.family.task_ids, *names})}
 
     def scored_on(self, trained_tasks: Iterable[int]) -> str:
         """Say what the score is measured on, given every task that the weights have learned from."""
@@ -103,28 +122,41 @@ def assemble(
     trained_for: Spec | None = None,
     world: World = ALONE,
     device: torch.device | None = None,
+    earlier: EarlierTasks | None = None,
+    fine_tunes: bool = False,
 ) -> Assembly:
     """Build the family, the untrained policy and the evaluator, and load the data if they need it.
 
-    `trained_for` is the spec of the checkpoint that the policy will be given, if any. `device`
-    replaces the config's, for one rank of several.
+    `trained_for` is the spec of the checkpoint that the policy will be given, if any, and `earlier` its
+    tasks. The run `fine_tunes` if that checkpoint is not its own. `device` replaces the config's, for one
+    rank of several.
     """
     device = device or choose_device(config.pipeline.device, "pipeline.device")
     _set_up_torch(config, device)
     family: TaskFamily = ENV_REGISTRY.build(config.env)
     dataset: Dataset = DATASET_REGISTRY.build(config.dataset, family)
-    store = None
+    store, algorithm = None, POLICY_REGISTRY.get(config.policy.type)
     _check_medium(config, family, dataset)
     if isinstance(family, PromptTask):
         family.read(dataset, config.evaluator.split, trained_for)
     if isinstance(family, LoggedTasks):
-        if POLICY_REGISTRY.get(config.policy.type).online:
+        if algorithm.online:
             raise family.no_simulator(f"'{config.policy.type}' cannot collect. Choose an offline policy.")
-        store = load_logs(dataset, config.evaluator.split, trained_for)
+        known, discrete = earlier or EarlierTasks(), algorithm.takes_discrete_actions
+        store = load_logs(
+            dataset, Use(config.evaluator.split, to_train, discrete, trained_for, known, fine_tunes)
+        )
+    elif isinstance(ids := getattr(config.dataset, "task_ids", None), Mapping):
+        family.logged_names = {task: name for name, task in ids.items()}
     spec, split = family.spec, family.split(config.evaluator.split)
+    if trained_for and not trained_for.categories:
+        # Its networks read discrete observations as plain numbers.
+        spec = replace(spec, categories=())
+    check_spec(spec)
     # Weights are drawn on the CPU, so that a seed gives the same start on every device.
     torch.manual_seed(derive_seed(config.seed, "weights"))
-    policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
+    with weights_that_fit(algorithm.medium == "episodes"):
+        policy: Policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
     if isinstance(family, PromptTask):
         policy.check([*family.training_prompts, *family.scored_prompts])
     if policy.needs_task_parameters and not spec.task_size and len(family.task_ids) > 1:
@@ -150,7 +182,9 @@ def assemble(
     policy.uses_cuda_graphs = execution.graph_plans
     if device.type == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = execution.tf32
-    return Assembly(config, family, split, policy, evaluator, dataset, store, contexts, execution)
+    return Assembly(
+        config, family, split, policy, evaluator, dataset, store, contexts, execution, trained_for
+    )
 
 
 def _say_which_are_demonstrations(store: EpisodeStore) -> None:

@@ -1,8 +1,9 @@
 """The base class of modes, and the `pipeline` section that they share. It does not import torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -21,6 +22,8 @@ class Job:
     config: RunConfig
     run_dir: Path | None = None
     resume: bool = False
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """What the command changed in the config that it named."""
 
 
 class SebulbaConfig(Section):

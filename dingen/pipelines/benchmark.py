@@ -31,6 +31,8 @@ from dingen.utils.text import printable
 
 RESULTS = ("results.html", "results.csv", "results.md", "results.tex")
 _POLL_SECONDS = 0.1
+# The cells of a grid that was killed take a moment to save and stop.
+_SAVING_SECONDS = 30.0
 _MAY_CHANGE = "seed", "exp_name", "pipeline.device", "pipeline.threads"
 
 _log = logging.getLogger(__name__)
@@ -138,6 +140,7 @@ class Benchmark:
 
     def _start(self, cell: Cell, slot: int, cluster: RayCluster | None) -> Task:
         grid = self.grid
+        RunFolder(cell.folder).wait_until_unclaimed(_SAVING_SECONDS)
         further: dict[str, Any] = {"pipeline.threads": grid.threads}
         if cluster:
             return cluster.start(cell.command(further), cell.log)

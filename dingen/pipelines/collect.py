@@ -17,7 +17,7 @@ from dingen.data.meta_traj import MetaTrajectories
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import TaskFamily
 from dingen.envs.rollout import Controller
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.pipelines.base import Job, Pipeline
 from dingen.policies.actor import Briefing
 from dingen.registry import DATASET_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
@@ -63,7 +63,7 @@ class CollectPipeline(Pipeline):
         try:
             native.write(replace(store, provenance=replace(store.provenance, family=config.env.type)), path)
         except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+            raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from error
         _log.info(
             "Wrote %d episodes. Train on them with -o dataset.path=%s", len(store), shlex.quote(str(path))
         )

@@ -9,6 +9,8 @@ from dingen.cluster.joining import joined
 from dingen.cluster.place import Place, find_place
 from dingen.cluster.world import World
 from dingen.config.schema import RunConfig
+from dingen.data.dataset import is_same_data
+from dingen.data.task_names import EarlierTasks
 from dingen.errors import Interrupted, UserError
 from dingen.pipelines.assembly import assemble
 from dingen.pipelines.base import Job
@@ -95,10 +97,12 @@ class DistributedPipeline(SerialPipeline):
         opening: Opening | None = world.leaders(None)
         if opening is None:
             return
-        assembly = assemble(job.config, True, opening.trained_for, world, device)
+        assembly = assemble(
+            job.config, True, opening.spec, world, device, EarlierTasks.of(vars(opening.progress))
+        )
         assembly.policy.load_state_dict(opening.parts["policy"])
         feed = self.feed(assembly, fit_statistics=False)
-        if feed.fingerprint != opening.progress.data_fingerprint:
+        if not is_same_data(feed.fingerprint, opening.progress.data_fingerprint):
             raise UserError(
                 f"Rank {world.rank} has other training data than rank 0. Give every node the same files."
             )

@@ -1,6 +1,5 @@
 """Building the source that a run learns from."""
 
-import hashlib
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 from dingen.config.validate import validate_section
 from dingen.data.dataset import TrainingData, load_checked
 from dingen.data.store import EpisodeStore
+from dingen.envs.spec import Spec
 from dingen.errors import UserError
+from dingen.models.scalers import WIDE_BOUND, ActionScaler
 from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.execution import data_fits
 from dingen.policies.base import Policy
@@ -23,6 +24,11 @@ from dingen.rewards.image_task import ImageTask
 from dingen.rewards.prompt_task import PromptTask
 from dingen.sources.base import DatasetSource, Source
 from dingen.sources.images import ImageSource
+
+_NO_BOUND = 1e15
+_RESCALED = (
+    "%s go beyond the range that the checkpoint acts in. Its outputs are rescaled, and must be relearned."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -53,6 +59,7 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
                 "config in policy.init_from.",
                 config.policy.type,
             )
+        _check_online_bounds(policy, assembly.trained_for)
         settings: Any = config.collector or validate_section("collector", {"type": policy.default_collector})
         tasks = list(assembly.family.task_ids if settings.all_tasks else assembly.split.train)
         collector = COLLECTOR_REGISTRY.build(settings, assembly.family, tasks, policy, config.seed)
@@ -71,19 +78,47 @@ def build_feed(assembly: Assembly, fit_statistics: bool) -> Feed:
     assert assembly.store is not None
     further = [load_checked(assembly.dataset, quality) for quality in assembly.dataset.further_qualities()]
     data = TrainingData.of(assembly.store, assembly.split.train, further)
+    _scale_actions(policy, data.episodes.actions, fit_statistics)
     if fit_statistics:
         policy.observation_scaler.fit(data.episodes.observations)
         policy.fit_statistics(data)
     policy.prepare(data)
     _warn_of_logs_that_teach_little(policy, data.episodes)
-    digest = hashlib.sha256()
-    for store in (data.episodes, data.demonstrations):
-        for column in (store.task_ids, store.offsets, store.rewards):
-            digest.update(np.ascontiguousarray(column).data)
     # Prompts are often the training episodes again, and so may be there twice.
     size = sum(own.observations.nbytes + own.actions.nbytes for own in (data.episodes, data.demonstrations))
     source = DatasetSource(policy, data, data_fits(config.pipeline, size, policy.device))
-    return Feed(source, data.episodes.tasks, digest.hexdigest(), policy.usual_length(data))
+    return Feed(source, data.episodes.tasks, data.fingerprint(), policy.usual_length(data))
+
+
+def _scale_actions(policy: Policy, actions: np.ndarray, is_new: bool) -> None:
+    """Fit a new policy's range of actions to the logs, and a trained one's if they leave that range."""
+    scaler = policy.action_scaler
+    if isinstance(scaler, ActionScaler) and (is_new or not scaler.covers(actions)):
+        scaler.fit(actions)
+        if not is_new:
+            _log.warning(_RESCALED, "The logged actions")
+
+
+def _check_online_bounds(policy: Policy, trained_for: Spec | None) -> None:
+    """A policy that explores takes its scale from the bounds, having no logs to take it from."""
+    scaler, spec = policy.action_scaler, policy.spec
+    if not isinstance(scaler, ActionScaler) or policy.medium != "episodes":
+        return
+    bounds = np.array([spec.action_low, spec.action_high])
+    has_changed = trained_for and not np.array_equal(
+        bounds, [trained_for.action_low, trained_for.action_high]
+    )
+    if has_changed and not scaler.covers(bounds):
+        scaler.span(*bounds)
+        _log.warning(_RESCALED, "The env's bounds")
+    radius = float(scaler.radius.max())
+    fix = "Give the env's Box the range that actions really have."
+    if radius > _NO_BOUND:
+        raise UserError(f"The env's actions reach {radius:.3g}, which is too wide a range to explore. {fix}")
+    if radius > WIDE_BOUND:
+        _log.warning(
+            "The env's actions reach %.3g, and the policy explores all of that range. %s", radius, fix
+        )
 
 
 def _warn_of_logs_that_teach_little(policy: Policy, episodes: EpisodeStore) -> None:

@@ -45,7 +45,9 @@ class EvaluateHook(Hook):
             training.progress.initial_evaluation = {key: asdict(evaluation)[key] for key in kept}
 
     def after_step(self, training: Training) -> None:
-        """Add a point to the learning curve."""
+        """Add a point to the learning curve. The finished weights are saved first, in case that crashes."""
+        if training.finished:
+            training.save()
         if training.due(training.config.pipeline.eval_freq):
             training.evaluate()
 
@@ -84,6 +86,15 @@ class LogHook(Hook):
             or training.train_iter in ends
         ):
             return
+        self._write_line(training)
+
+    def on_end(self, training: Training) -> None:
+        """Write the last line of a run that crashed in its last evaluation, and was then resumed."""
+        if training.finished and training.meter.state():
+            self._write_line(training)
+
+    def _write_line(self, training: Training) -> None:
+        ends = training.progress.stage_ends
         line: dict[str, Any] = {"train_iter": training.train_iter, **training.meter.take_means()}
         if len(ends) > 1:
             line["stage"] = training.stage

@@ -1,21 +1,35 @@
 """From what the user asked for to validated jobs, for the command line and the Python API alike."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dingen.config.base import absolute_path
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.overrides import apply_overrides, flatten
 from dingen.config.schema import RunConfig
-from dingen.config.stored import keep_earlier_defaults
-from dingen.config.validate import NEEDS_CONFIG, UnknownTypeError, validate_config, without_imports
+from dingen.config.stored import is_stored, keep_earlier_defaults
+from dingen.config.validate import (
+    NEEDS_CONFIG,
+    UnknownTypeError,
+    import_named_modules,
+    validate_config,
+    without_imports,
+)
 from dingen.errors import UserError
 from dingen.pipelines.base import Job
 from dingen.registry import ENV_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
+from dingen.utils.limits import memory_explained
+from dingen.utils.text import listed
+
+_LENGTH = "pipeline.train_iter", "pipeline.env_step"
+
+_log = logging.getLogger(__name__)
 
 
 def serial_pipeline(
@@ -65,19 +79,52 @@ def plan(
     places = _places(None if run_dir is None else Path(run_dir).expanduser(), seeds)
     jobs = []
     for seed, path in places:
-        changes = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
+        has_run = path is not None and RunFolder(path).holds_run()
+        own = _with_earlier(RunFolder(path), overrides) if path and has_run and resume else dict(overrides)
+        given = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
         # A seed that had not begun when the others were stopped takes the first one's config.
-        stored_in = path if path and RunFolder(path).holds_run() else places[0][1]
-        continued = path if resume or mode == "eval" else None
-        config = _stored_config(stored_in, changes) if values is None else resolve(values, changes, continued)
-        jobs.append(Job(config, path, resume))
+        stored_in = path if has_run else places[0][1]
+        if values is None:
+            config = _stored_config(stored_in, given)
+        elif mode == "eval" and path and RunFolder(path).config.exists():
+            import_named_modules(values)
+            config = _stored_config(path, given)
+            _warn_of_unused_settings(values, RunFolder(path), given)
+        else:
+            config = resolve(values, own | given, path if resume or mode == "eval" else None)
+        jobs.append(Job(config, path, resume, own))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
 
 
+def _with_earlier(folder: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a resumed run's own overrides first. A length that it has reached no longer counts."""
+    earlier, result = folder.read_overrides(), Result.read(folder)
+    dropped = {*overrides, *(_LENGTH if result and result.status == "finished" else ())}
+    return {key: value for key, value in earlier.items() if key not in dropped} | dict(overrides)
+
+
+def _warn_of_unused_settings(values: Mapping[str, Any], folder: RunFolder, given: Mapping[str, Any]) -> None:
+    stored, known = flatten(folder.read_config()), flatten(folder.read_overrides()) | flatten(given)
+    unused = [
+        key
+        for key, value in flatten(without_imports(values)).items()
+        if key.startswith(("env.", "dataset.", "evaluator.", "policy."))
+        and key not in known
+        and value is not None
+        and stored.get(key) not in (value, isinstance(value, str) and value and absolute_path(value))
+    ]
+    if unused:
+        _log.warning(
+            "The run's own settings are used, and -c only supplies code. To take its %s, pass them with -o.",
+            listed(unused),
+        )
+
+
 def run_job(job: Job) -> Result:
     """Run one job in its mode."""
-    return PIPELINE_REGISTRY.build(job.config.pipeline).run(job)
+    with memory_explained():
+        return PIPELINE_REGISTRY.build(job.config.pipeline).run(job)
 
 
 def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None, Path | None]]:
@@ -131,6 +178,9 @@ def _take_env_from_dataset(values: dict[str, Any]) -> None:
     from dingen.data.load import suggested_env
 
     facts = {key: value for key, value in suggested_env(dataset["path"]).items() if value}
+    if is_stored(values):
+        # A run keeps the env that it was scored in.
+        facts = {key: value for key, value in facts.items() if key not in ("options", "episode_length")}
     name = env.get("type") or ("gym" if facts or "id" in env else None)
     if name in ENV_REGISTRY.names() and "reference_scores" in ENV_REGISTRY.get(name).Config.model_fields:
         if name == "d4rl":

@@ -16,7 +16,7 @@ from dingen.evaluators.evaluation import Evaluation
 from dingen.pipelines.assembly import Assembly
 from dingen.pipelines.learner import Learner
 from dingen.policies.updates import Stage
-from dingen.run.checkpoint import save_checkpoint
+from dingen.run.checkpoint import save_checkpoint, update_progress
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
 from dingen.sources.base import Source
@@ -46,6 +46,9 @@ class Progress:
     wall_seconds: float = 0.0
     meter: dict[str, list[float]] = field(default_factory=dict)
     hooks: dict[str, Any] = field(default_factory=dict)
+    task_ids: dict[str, int] = field(default_factory=dict)
+    """Each task's id by its name, so that other logs can be matched to them."""
+    test_tasks: list[int] = field(default_factory=list)
 
 
 class Hook(Component):
@@ -174,12 +177,13 @@ class Training:
         return self.evaluation
 
     def save(self) -> None:
-        """Write a checkpoint, unless this iteration has one."""
-        if self._saved_at == self.train_iter:
-            return
+        """Write a checkpoint. If this iteration has one, only what hooks and logs have changed is written."""
         self._check_finite()
         self.progress.meter, self.progress.wall_seconds = self.meter.state(), self.wall_seconds
         self.progress.hooks = {name: hook.state_dict() for name, hook in self._hooks.items()}
+        if self._saved_at == self.train_iter:
+            update_progress(self.folder, asdict(self.progress))
+            return
         parts, keep = self.parts(), self.config.pipeline.keep_checkpoints
         save_checkpoint(
             self.folder, self.config.to_dict(), self.policy.spec, asdict(self.progress), parts, keep

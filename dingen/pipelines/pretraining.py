@@ -17,7 +17,7 @@ from dingen.config.schema import RunConfig
 from dingen.config.validate import without_imports
 from dingen.data.cache import digest_of
 from dingen.data.prompts import PromptDataset
-from dingen.errors import Interrupted, UserError, nearest
+from dingen.errors import Interrupted, UserError, cause_of, nearest
 from dingen.pipelines.base import Job
 from dingen.pipelines.launch import resolve, run_job
 from dingen.registry import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
@@ -64,7 +64,7 @@ def _pretrained(name: str, config: RunConfig) -> Path:
         lock = FileLock(f"{path}.lock").acquire()
     except OSError as error:
         raise UserError(
-            f"Cannot cache {name} in {path.parent}: {error.strerror}. Set DINGEN_CACHE to a writable folder."
+            f"Cannot cache {name} in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable folder."
         ) from error
     with lock:
         result = Result.read(RunFolder(path))

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from dingen.cluster.world import ALONE, World
+from dingen.data.task_names import EarlierTasks
 from dingen.envs.spec import Spec
 from dingen.errors import Interrupted, UserError
 from dingen.pipelines.assembly import Assembly, assemble
@@ -22,7 +23,7 @@ from dingen.pipelines.feed import Feed, build_feed
 from dingen.pipelines.hooks import build_hooks
 from dingen.pipelines.loop import Progress, Training, stage_ends
 from dingen.pipelines.pretraining import starting_checkpoint
-from dingen.pipelines.resume import check_same_run, checkpoint_to_resume, resumed_progress
+from dingen.pipelines.resume import check_same_result, check_same_run, checkpoint_to_resume, resumed_progress
 from dingen.policies.base import Policy
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.checkpoint import Checkpoint, set_aside_after
@@ -42,7 +43,7 @@ class Opening:
     """What rank 0 sends the others to start from, so that they need not see the run folder."""
 
     folder: Path
-    trained_for: Spec | None
+    spec: Spec
     progress: Progress
     parts: dict[str, dict[str, torch.Tensor]]
 
@@ -74,16 +75,17 @@ class SerialPipeline(Pipeline):
         started, config = time.perf_counter(), job.config
         folder = _given_folder(job)
         with ExitStack() as claim:
-            checkpoint = None
+            checkpoint = earlier = None
             if resuming := bool(job.resume and folder and folder.holds_run()):
                 assert folder is not None
                 claim.enter_context(folder.claimed())
-                checkpoint = checkpoint_to_resume(folder)
+                earlier = _finished_result(folder)
+                checkpoint = checkpoint_to_resume(folder, is_finished=earlier is not None)
             elif job.resume:
                 _log.info("There is no run to resume, so a new one starts.")
             start = checkpoint or starting_checkpoint(config)
-            trained_for = start.spec if start else None
-            assembly = assemble(config, True, trained_for, world, device)
+            trained_for, tasks = (start.spec, EarlierTasks.of(start.progress)) if start else (None, None)
+            assembly = assemble(config, True, trained_for, world, device, tasks, fine_tunes=not checkpoint)
             source, progress = self._prepare(assembly, start, checkpoint)
             hooks = build_hooks(config)
             folder = folder or RunFolder.new(config.folder_name, config.seed)
@@ -94,13 +96,16 @@ class SerialPipeline(Pipeline):
             if checkpoint:
                 training.restore(checkpoint.tensors)
                 set_aside_after(folder, checkpoint)
-                earlier = Result.read(folder)
-                if training.finished and earlier and earlier.status == "finished" and folder.report.exists():
-                    _log.info("The run had already finished.")
-                    world.leaders(None)
-                    return earlier
+            if earlier and (training.finished or not checkpoint):
+                check_same_result(folder, earlier, assembly, has_checkpoint=checkpoint is not None)
+                if not folder.report.exists():
+                    write_report(folder, earlier)
+                _log.info("The run had already finished.")
+                world.leaders(None)
+                return earlier
             if world.size > 1:
-                world.leaders(Opening(folder.path, trained_for, progress, training.parts()))
+                world.leaders(Opening(folder.path, assembly.policy.spec, progress, training.parts()))
+            folder.write_overrides(job.overrides)
             return _train(training, assembly)
 
     def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:
@@ -124,7 +129,8 @@ class SerialPipeline(Pipeline):
         ends = stage_ends(assembly.policy.stages(), min(limit for limit in limits if limit))
         _warn_of_what_never_trains(assembly.policy, ends)
         trained_tasks = sorted({*feed.tasks, *(start.progress["trained_tasks"] if start else ())})
-        progress = Progress(ends, trained_tasks, feed.fingerprint)
+        progress = Progress(ends, trained_tasks, feed.fingerprint, task_ids=assembly.task_ids())
+        progress.test_tasks = list(assembly.family.split("test").evaluation)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
 
 
@@ -141,6 +147,11 @@ def _warn_of_what_never_trains(policy: Policy, ends: Sequence[int]) -> None:
                 update.start,
                 end - start,
             )
+
+
+def _finished_result(folder: RunFolder) -> Result | None:
+    result = Result.read(folder)
+    return result if result and result.status == "finished" else None
 
 
 def _given_folder(job: Job) -> RunFolder | None:
@@ -212,6 +223,8 @@ def _record(training: Training, assembly: Assembly, status: Status, reason: str 
         env_step=training.source.env_step,
         wall_seconds=training.wall_seconds,
         reason=reason,
+        task_names=assembly.family.names(),
+        data_digest=assembly.data_digest,
     )
     if status == "finished" and (evaluation := training.evaluation):
         write_json(folder.evaluation, asdict(evaluation) | {"initial": progress.initial_evaluation})

@@ -20,6 +20,7 @@ _PASSED_ON = (
     "HF_HUB_OFFLINE",
     "PYTHONPATH",
 )
+ENDS_WITH_STDIN = "_DINGEN_ENDS_WITH_STDIN"
 
 _log = logging.getLogger(__name__)
 
@@ -41,12 +42,10 @@ def start_process(
     folder: str | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Start a command, adding its output to `log`."""
+    """Start a dingen command, adding its output to `log`. It stops if this process dies."""
     with log.open("ab") as file:
-        env = {**os.environ, **(variables or {}), "OMP_NUM_THREADS": str(threads)}
-        return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env, cwd=folder
-        )
+        env = {**os.environ, **(variables or {}), "OMP_NUM_THREADS": str(threads), ENDS_WITH_STDIN: "1"}
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=env, cwd=folder)
 
 
 def usable_cores() -> int:

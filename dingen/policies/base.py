@@ -22,7 +22,7 @@ from dingen.envs.family import Medium
 from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.scalers import ActionScaler, OneHotActions, Standardizer
+from dingen.models.scalers import ActionScaler, OneHotActions, OneHotStandardizer, Standardizer
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.context_actor import ContextActor
 from dingen.policies.updates import LearnConfig, Loss, Stage, Update
@@ -96,7 +96,9 @@ class Policy(nn.Module, Component):
             )
         self.config = config
         self.spec = spec
-        self.observation_scaler = Standardizer(spec.feature_shape)
+        self.observation_scaler = (
+            OneHotStandardizer(spec) if spec.categories else Standardizer(spec.feature_shape)
+        )
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
         self._episode_begun = self._was_shown = False
@@ -109,7 +111,8 @@ class Policy(nn.Module, Component):
 
     def states(self, observations: Tensor) -> Tensor:
         """Return raw observations [..., *shape] standardised and flattened, as [..., S]."""
-        return self.observation_scaler(observations).flatten(-len(self.spec.observation_shape))
+        scaled = self.observation_scaler(observations)
+        return scaled if self.spec.categories else scaled.flatten(-len(self.spec.observation_shape))
 
     def check(self, prompts: Sequence[Prompt]) -> None:
         """Raise UserError, before any training, for a prompt that it cannot take, if it takes prompts."""
@@ -242,10 +245,17 @@ class Policy(nn.Module, Component):
                 if self._missed_rewards == 1 and not self._was_shown:
                     _log.warning("The policy cannot infer its task without rewards. Pass them to policy.act.")
         self._episode_begun = True
-        action = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))[0]
+        chosen = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))
+        action = self.spec.checked(chosen, 1)[0]
         if not self.spec.discrete:
-            return action
-        return action[:, 0].astype(int) if self.spec.agents else int(action[0])
+            return (
+                action.astype(np.int32)
+                if self.spec.whole_actions and np.abs(action).max() < 2**31
+                else action
+            )
+        if self.spec.agents:
+            return action[:, 0].astype(int)
+        return int(action[0]) if len(action) == 1 else action.astype(int)
 
     def end_episode(self, observation: Any, reward: float) -> None:
         """Give it an episode's last observation and reward. The next `act` begins another on the same task.

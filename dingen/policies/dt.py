@@ -1,5 +1,6 @@
 """Decision Transformer (Chen et al., 2021): actions predicted from past steps and the return still wanted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
@@ -76,7 +77,7 @@ class DecisionTransformer(Policy):
         super().__init__(config, spec)
         self.needs_rewards = config.use_returns
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
-        shown = replace(spec, observation_shape=(len(self.columns) + extra_columns,))
+        shown = replace(spec, observation_shape=(len(self.columns) + extra_columns,), categories=())
         self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, prompt)
         future_size = config.lookahead * len(self.columns)
         self.future_head = nn.Linear(self.model.width, future_size) if future_size else None
@@ -153,7 +154,7 @@ class DecisionTransformer(Policy):
     def portable(self) -> Portable:
         """Pack the history into one array of floats, which is all zeros when an episode begins."""
         spec, prompt_inputs = self.spec, self.prompt_inputs()
-        sizes = [spec.observation_size, *spec.action_shape, 1, 1, 1]
+        sizes = [math.prod(spec.observation_shape), *spec.action_shape, 1, 1, 1]
 
         def step(
             observations: Tensor, rewards: Tensor, targets: Tensor, memory: Tensor, *shown: Tensor

@@ -91,14 +91,15 @@ class OnPolicy(Policy):
         self.return_moments = RunningMoments(())
         self.observation_moments = RunningMoments(spec.feature_shape)
         self.team = Team(spec)
-        self.state_size = math.prod(spec.feature_shape) + spec.agents
+        self.state_size = (
+            math.prod(spec.feature_shape) + spec.agents if spec.agents else spec.observation_size
+        )
         """The length of what `states` gives."""
 
     def agent_states(self, observations: Tensor) -> Tensor:
         """Return what each agent observes, standardised and flattened, as [..., N, O]."""
-        return self.observation_scaler(self.team.features(observations)).flatten(
-            -len(self.spec.feature_shape)
-        )
+        scaled = self.observation_scaler(self.team.features(observations))
+        return scaled if self.spec.categories else scaled.flatten(-len(self.spec.feature_shape))
 
     def states(self, observations: Tensor) -> Tensor:
         """Return [..., S], or for a team [..., N, S], in which each agent's row ends in its one-hot id."""

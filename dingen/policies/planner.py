@@ -135,7 +135,8 @@ class DiffusionPlanner(Policy):
         if rank and candidates > 1:
             chosen = chosen + rank(plans).view(count, candidates).argmax(1)
         actions, states = plans[chosen].split([self.spec.action_size, self.spec.observation_size], dim=-1)
-        states = self.observation_scaler.restore(states.unflatten(-1, self.spec.observation_shape))
+        shaped = states if self.spec.categories else states.unflatten(-1, self.spec.observation_shape)
+        states = self.observation_scaler.restore(shaped)
         return self.action_scaler.restore(actions), states
 
     def portable(self) -> Portable:

@@ -70,7 +70,7 @@ class Sable(OnPolicy):
             raise UserError(
                 "policy.use_step_count needs a multi-agent env, which counts steps. Set it to false."
             )
-        agents, features = self.team.size, math.prod(spec.feature_shape)
+        agents, features = self.team.size, self.state_size - spec.agents
         self.network: SableNetwork = MODEL_REGISTRY.build(config.model, agents, features, spec.action_size)
         self.distribution = Categorical() if spec.discrete else SquashedGaussian(spec.action_size)
         self.memory_size = math.prod(self.network.state_shape) if config.memory else 0

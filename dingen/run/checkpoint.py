@@ -22,7 +22,7 @@ from dingen.envs.nested import as_parts
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.run.folder import RunFolder
-from dingen.utils.files import new_folder, read_manifest, sync, to_json
+from dingen.utils.files import new_folder, read_manifest, sync, to_json, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -54,7 +54,7 @@ def save_checkpoint(
     keep: int,
 ) -> Path:
     """Write a checkpoint whole, and only then delete all but the newest `keep`."""
-    path = folder.checkpoints / f"iter_{progress['train_iter']:09d}"
+    path = _path_at(folder, progress)
     with _explaining_failure(folder, path), new_folder(path) as partial:
         if folder.metrics.exists():
             # After a power cut, no line before this checkpoint may be missing.
@@ -79,6 +79,20 @@ def save_checkpoint(
     for old in checkpoint_paths(folder)[:-keep]:
         shutil.rmtree(old)
     return path
+
+
+def update_progress(folder: RunFolder, progress: Mapping[str, Any]) -> None:
+    """Replace what this iteration's checkpoint says of the run. Its tensors still hold."""
+    path = _path_at(folder, progress)
+    manifest = read_manifest(path / MANIFEST, "checkpoint", FORMAT_VERSION)
+    with _explaining_failure(folder, path):
+        if folder.metrics.exists():
+            sync(folder.metrics)
+        write_json(path / MANIFEST, manifest | {"progress": progress})
+
+
+def _path_at(folder: RunFolder, progress: Mapping[str, Any]) -> Path:
+    return folder.checkpoints / f"iter_{progress['train_iter']:09d}"
 
 
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -152,6 +166,7 @@ def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
             key: tuple(value) if isinstance(value, list) else value for key, value in manifest["spec"].items()
         }
         spec["observation_parts"] = as_parts(spec.get("observation_parts", ()))
+        spec["categories"] = tuple(map(tuple, spec.get("categories", ())))
         return Checkpoint(path, migrated(manifest["config"]), Spec(**spec), manifest["progress"])
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{MANIFEST} is incomplete") from error

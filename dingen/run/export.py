@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.policies.actor import Portable
 from dingen.policies.base import Policy
 from dingen.utils.extras import import_extra
@@ -32,7 +32,7 @@ class _Exported(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         outputs = self._step(*inputs)
         actions, *others = outputs if isinstance(outputs, tuple) else (outputs,)
-        actions = actions[..., 0].long() if self.policy.spec.discrete else actions
+        actions = actions.squeeze(-1).long() if self.policy.spec.discrete else actions
         return (actions, *others) if others else actions
 
 
@@ -50,7 +50,7 @@ def export_folder(policy: Policy, path: Path) -> None:
         with new_folder(path) as partial:
             policy.save_folder(partial)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
+        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another --out.") from error
 
 
 def export_policy(policy: Policy, path: Path) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def export_policy(policy: Policy, path: Path) -> dict[str, Any]:
             expected = list(expected) if isinstance(expected, tuple) else [expected]
             torch.testing.assert_close(answers, expected, atol=_TOLERANCE, rtol=_TOLERANCE)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
+        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another --out.") from error
     except UserError:
         raise
     except Exception as error:

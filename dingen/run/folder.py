@@ -4,15 +4,17 @@ import json
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from dingen.config.load import plain
 from dingen.config.stored import migrated
-from dingen.errors import UserError
-from dingen.utils.files import PARTIAL_PREFIX
+from dingen.config.validate import without_imports
+from dingen.errors import UserError, cause_of
+from dingen.utils.files import PARTIAL_PREFIX, write_json
 
 DEFAULT_ROOT = Path("runs")
 
@@ -23,6 +25,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.json"
+        self.overrides = path / "overrides.json"
         self.metrics = path / "metrics.jsonl"
         self.result = path / "result.json"
         self.evaluation = path / "evaluation.json"
@@ -103,17 +106,37 @@ class RunFolder:
                     leftover.unlink()
             yield
 
+    def wait_until_unclaimed(self, seconds: float) -> None:
+        """Return once no process holds the folder, or after so many seconds."""
+        from filelock import FileLock
+
+        if (lock := self.path / ".lock").exists():
+            with suppress(OSError), FileLock(lock, timeout=seconds):
+                pass
+
     def read_config(self) -> dict[str, Any]:
         """Return the stored config."""
         try:
             config = json.loads(self.config.read_bytes())
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             config = None
         if not isinstance(config, dict):
             raise UserError(
                 f"{self.path} has no readable config.json. Name a run's folder, or give its config with -c."
             )
         return migrated(config)
+
+    def write_overrides(self, overrides: Mapping[str, Any]) -> None:
+        """Keep what the command changed in its config, which the stored config alone does not tell."""
+        if overrides:
+            write_json(self.overrides, plain(overrides))
+
+    def read_overrides(self) -> dict[str, Any]:
+        """Undo `write_overrides`. No module that they name is imported."""
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            stored = without_imports(dict(json.loads(self.overrides.read_bytes())))
+            return {key: value for key, value in stored.items() if not key.endswith(".import_names")}
+        return {}
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Return the lines of metrics.jsonl, less any that a crash cut short."""
@@ -130,5 +153,5 @@ def _as_user_error(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(
-            f"Cannot use {path} as a run folder: {error.strerror}. Choose another --run-dir."
+            f"Cannot use {path} as a run folder: {cause_of(error)}. Choose another --run-dir."
         ) from error

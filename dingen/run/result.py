@@ -36,6 +36,10 @@ class Result:
     """Why it ended early, if it did."""
     by_episode: list[float] = field(default_factory=list)
     """Under the evaluator `adaptation`, the mean return of each episode of a trial. The last is the score."""
+    task_names: dict[int, str] = field(default_factory=dict)
+    """The name of each task that has one, by its id."""
+    data_digest: str | None = None
+    """A checksum of the data that the run read, which tells two versions of a file apart."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what is stored. The folder's own path is left out, so that the folder can move."""
@@ -47,8 +51,9 @@ class Result:
         try:
             stored = json.loads(folder.result.read_bytes())
             stored["per_task"] = {int(task): score for task, score in stored["per_task"].items()}
+            stored["task_names"] = {int(task): name for task, name in stored.get("task_names", {}).items()}
             return cls(folder.path, **{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return None
 
     def rows(self) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 
 PARTIAL_PREFIX = ".partial-"
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
@@ -33,15 +33,19 @@ def cache_folder() -> Path:
 def read_text(path: Path) -> str:
     """Decode a file in any common encoding, with any line ends."""
     try:
-        text = decoded(path.read_bytes())
+        return as_text(path.read_bytes(), path)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if text is None:
+        raise UserError(f"Cannot read {path}: {cause_of(error)}. Check the path.") from error
+
+
+def as_text(raw: bytes | bytearray, path: Path) -> str:
+    """Decode the bytes of the file at `path`, or raise UserError."""
+    if (text := decoded(raw)) is None:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     return text
 
 
-def decoded(raw: bytes) -> str | None:
+def decoded(raw: bytes | bytearray) -> str | None:
     """Return the text that these bytes hold, or None if they hold none."""
     marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
     try:
@@ -70,7 +74,7 @@ def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
     """
     try:
         manifest = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"{path.name} is missing or is not JSON") from error
     if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
         raise ValueError(f"{path.name} has no format_version")

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from dingen.errors import UserError
+from dingen.errors import UserError, cause_of
 from dingen.utils.files import cache_folder
 
 LIMIT_VARIABLE = "DINGEN_MEMORY_LIMIT"
@@ -29,7 +29,7 @@ def memory_limit() -> int:
     """Return the most bytes that a file may take when loaded: by default half of what the process may use."""
     text = os.environ.get(LIMIT_VARIABLE, "").strip()
     if not text:
-        return _memory_allowed() // 2
+        return machine_memory() // 2
     match = re.fullmatch(r"(\d+\.?\d*(?:e\d{1,2})?) *([kmgt]?)i?b?", text.lower())
     if not match or float(match[1]) == 0:
         raise UserError(f"{LIMIT_VARIABLE} is '{text}'. Set it to a size such as 500MB or 16GB.")
@@ -130,13 +130,14 @@ def take_rows(array: Any, rows: np.ndarray) -> np.ndarray:
 
 def _no_room(error: OSError) -> UserError:
     return UserError(
-        f"The data is past the memory limit, and cannot be kept in {cache_folder()}: {error.strerror}. "
+        f"The data is past the memory limit, and cannot be kept in {cache_folder()}: {cause_of(error)}. "
         f"Set DINGEN_CACHE to a folder with room, or raise {LIMIT_VARIABLE}."
     )
 
 
 @cache
-def _memory_allowed() -> int:
+def machine_memory() -> int:
+    """Return the bytes that the machine, its cgroup and `ulimit` allow this process."""
     if sys.platform == "win32":
         return _ASSUMED_MEMORY
     import resource

@@ -1,4 +1,4 @@
-"""Holding Ctrl-C and SIGTERM back until the run can be saved."""
+"""Holding Ctrl-C, SIGTERM and SIGHUP back until the run can be saved."""
 
 import signal
 import threading
@@ -8,6 +8,12 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 _ECHO_SECONDS = 1.0
+
+
+def stop_signals() -> list[signal.Signals]:
+    """List the signals that stop a run. Under nohup, a closed terminal does not."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
 
 
 class StopSignals:
@@ -22,7 +28,7 @@ class StopSignals:
     def __enter__(self) -> Self:
         # Python delivers signals to the main thread alone.
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in stop_signals():
                 self._earlier_handlers[number] = signal.signal(number, self._handle)
         return self
 

@@ -103,6 +103,7 @@ class CheetahDir(CheetahFamily):
     """Run forwards (task 0) or backwards (task 1). Both tasks serve for training and for testing."""
 
     tasks = (1.0, -1.0)
+    task_names = ("forward", "backward")
     test_tasks = (0, 1)
     tests_on_training_tasks = True
     gauge = Gauge("x_velocity", "speed", "m/s", column=_SPEED_COLUMN)
