@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from dingen.config.base import Part, config_error
+from dingen.config.base import ComponentConfig, Part, config_error
 from dingen.data.cache import digest_of
 from dingen.data.dataset import Dataset
 from dingen.data.images.store import Images
@@ -49,6 +49,18 @@ class PromptTask(TaskFamily):
             if not isinstance(rewards, Mapping):
                 return rewards
             return {name: reward_section(name, given) for name, given in rewards.items()}
+
+        @model_validator(mode="after")
+        def _splits_no_tasks(self) -> Self:
+            # Stored configs spell these keys out, so their defaults pass.
+            for key, field in TaskFamily.Config.model_fields.items():
+                if key not in ComponentConfig.model_fields and getattr(self, key) != field.default:
+                    raise config_error(
+                        key,
+                        f"is for a family of tasks, and '{self.type}' has only one. Remove it. The dataset's "
+                        "settings choose what is held out, and evaluator.split what is scored.",
+                    )
+            return self
 
         @model_validator(mode="after")
         def _success_is_a_reward(self) -> Self:

@@ -1,12 +1,14 @@
 """The `groups` collector: several responses to each of a few prompts, with their rewards."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from dingen.config.base import config_error
 from dingen.data.prompts import Prompt
 from dingen.data.windows import Batch
 from dingen.errors import UserError
@@ -17,6 +19,11 @@ from dingen.rl.group_advantages import carries_signal
 from dingen.sources.rollouts import Played, RolloutCollector
 from dingen.utils.seeds import derive_seed
 from dingen.utils.stopwatch import Stopwatch
+
+_log = logging.getLogger(__name__)
+
+# Fewer may lack a signal by chance, in a run that goes on to learn.
+_GROUPS_BEFORE_WARNING = 32
 
 
 @COLLECTOR_REGISTRY.register("groups")
@@ -38,6 +45,15 @@ class GroupCollector(RolloutCollector):
         drop_groups_without_signal: bool = True
         """Whether groups whose rewards are all equal are left out of the updates, which saves their time."""
 
+        @model_validator(mode="after")
+        def _holds_prompts_out(self) -> Self:
+            if self.all_tasks:
+                raise config_error(
+                    "all_tasks",
+                    "is for a family of tasks, and held-out prompts are never trained on. Remove it.",
+                )
+            return self
+
     config: Config
     family: PromptTask
     policy: GroupPolicy
@@ -52,6 +68,8 @@ class GroupCollector(RolloutCollector):
             )
         self._prompt_count = config.batches * policy.config.learn.batch_size
         self.steps_per_rollout = self._prompt_count * config.group_size
+        self._flat_rewards: list[float] | None = []
+        """The one reward of each group so far. None once a group has had a signal, or the user a warning."""
 
     def prompts_of(self, done: int) -> list[Prompt]:
         """Return an iteration's prompts. Each pass over all of them has an order of its own."""
@@ -91,6 +109,7 @@ class GroupCollector(RolloutCollector):
         """Work out the advantages. If no group carries a signal there is no update, on any rank."""
         config, rows = self.config, dict(rollout)
         rewards, successes = rows.pop("rewards"), rows.pop("successes")
+        self._watch_for_signal(rewards)
         rows["advantages"] = self.policy.advantage(rewards, successes).float()
         rows["counted"] = carries_signal(rewards) | (not config.drop_groups_without_signal)
         rows = {name: column[rows["counted"]] for name, column in rows.items()}
@@ -104,6 +123,31 @@ class GroupCollector(RolloutCollector):
         generator = torch.Generator().manual_seed(derive_seed(self.seed, "minibatches", done))
         orders = [torch.randperm(count, generator=generator) for _ in range(config.epochs)]
         return (self._minibatch(rows, chosen) for order in orders for chosen in order.tensor_split(parts))
+
+    def _watch_for_signal(self, rewards: torch.Tensor) -> None:
+        if self._flat_rewards is None or carries_signal(rewards).any():
+            self._flat_rewards = None
+            return
+        self._flat_rewards += rewards[:, 0].tolist()
+        if len(self._flat_rewards) >= _GROUPS_BEFORE_WARNING:
+            self._warn_of_no_signal()
+
+    def _warn_of_no_signal(self) -> None:
+        rewards, self._flat_rewards = self._flat_rewards, None
+        if rewards and self.world.rank == 0:
+            low, high = min(rewards), max(rewards)
+            _log.warning(
+                "No group has had any signal to learn from: within each of the last %d, all responses got "
+                "the same reward (%s). Check that env.rewards (%s) can tell them apart, and that the prompts "
+                "are neither too hard nor too easy.",
+                len(rewards),
+                f"{low:g}" if low == high else f"from {low:g} to {high:g}",
+                ", ".join(self.family.rewards),
+            )
+
+    def close(self) -> None:
+        """Warn of a run without any signal that was too short to be warned of earlier."""
+        self._warn_of_no_signal()
 
     @torch.no_grad()
     def _rescored(self, rows: Batch) -> torch.Tensor:
