@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,13 +14,30 @@ from dingen.envs.family import Medium
 from dingen.errors import UserError
 
 
+class Decoded(str):
+    """A language model's response with its special tokens, which also knows two other readings of itself."""
+
+    untagged: str
+    """The response without its special tokens."""
+    closing_tag: str
+    """The stop token that ended it, if that is a tag which was added to the vocabulary."""
+
+    @classmethod
+    def of(cls, text: str, untagged: str, closing_tag: str) -> Self:
+        """Return the text with those readings."""
+        decoded = cls(text)
+        decoded.untagged, decoded.closing_tag = untagged, closing_tag
+        return decoded
+
+
 @dataclass(frozen=True)
 class Responses:
     """N things that a model has generated, each with its prompt."""
 
     prompts: Sequence[Prompt]
     responses: Sequence[Any]
-    """Text, without the prefill and the stop token. Or images, each a tensor [C, H, W] in [0, 1]."""
+    """Text, with any special tokens but without the prefill and the stop token. Or images, each a tensor
+    [C, H, W] in [0, 1]."""
     lengths: Sequence[int] = ()
     """For text, the tokens generated, with the stop token."""
     group_size: int = 1

@@ -11,7 +11,7 @@ from dingen.data.images.store import Images
 from dingen.data.prompts import Prompt
 from dingen.errors import UserError
 from dingen.registry import REWARD_REGISTRY
-from dingen.rewards.base import Responses, Reward
+from dingen.rewards.base import Decoded, Responses, Reward
 
 # A minus counts unless it follows a number or a word, as in 7-3. Commas count in groups of three.
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3}(?!\d))?"
@@ -42,6 +42,10 @@ def final_number(text: str, lenient: bool) -> Fraction | None:
 
 def _plain(text: str) -> str:
     return _DECORATION.sub("", _LATEX_FRACTION.sub(r"\1/\2", text.replace("\u2212", "-").replace("{,}", ",")))
+
+
+def _untagged(response: str) -> str:
+    return response.untagged if isinstance(response, Decoded) else response
 
 
 def _up_to_closing_brace(text: str) -> str:
@@ -80,11 +84,12 @@ class NumericAnswer(Reward):
 
     def __call__(self, batch: Responses) -> list[float]:
         """Compare as exact fractions, so that 1,000. is 1000 and 18.0 is 18."""
+        # The digits in a special token's name are no answer.
         return [
             float(
                 final_number(response, self.config.lenient) == final_number(prompt.answer or "", lenient=True)
             )
-            for prompt, response in zip(batch.prompts, batch.responses, strict=True)
+            for prompt, response in zip(batch.prompts, map(_untagged, batch.responses), strict=True)
         ]
 
 
@@ -106,9 +111,9 @@ class ExactMatch(Reward):
         self.require_answers(prompts)
 
     def __call__(self, batch: Responses) -> list[float]:
-        """Compare the words."""
+        """Compare the words, with the response's special tokens and without them."""
         return [
-            float(self._words(response) == self._words(prompt.answer or ""))
+            float(self._words(prompt.answer or "") in map(self._words, (response, _untagged(response))))
             for prompt, response in zip(batch.prompts, batch.responses, strict=True)
         ]
 
@@ -140,7 +145,13 @@ class Pattern(Reward):
 
     def __call__(self, batch: Responses) -> list[float]:
         """Search each response."""
-        return [float(bool(re.search(self.config.pattern, text, re.DOTALL))) for text in batch.responses]
+        return [float(self._matches(text)) for text in batch.responses]
+
+    def _matches(self, response: str) -> bool:
+        pattern, tag = self.config.pattern, response.closing_tag if isinstance(response, Decoded) else ""
+        # A pattern that names the stop token has to see it. Any other would take it for text.
+        texts = (response, response + tag) if tag in pattern.replace("\\", "") else (response,)
+        return any(re.search(pattern, text, re.DOTALL) for text in texts)
 
 
 @REWARD_REGISTRY.register("length")
