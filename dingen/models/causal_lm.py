@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,14 @@ from torch import Tensor
 from dingen.config.base import Section, config_error
 from dingen.data.prompts import Prompt
 from dingen.errors import UserError
+from dingen.models.adapters import has_adapters, load_merged, merged
 from dingen.models.base import Model
 from dingen.models.pretrained import HubName, Pretrained, quiet
 from dingen.models.token_tree import MOST_NODES, TokenTree, token_tree
 from dingen.registry import MODEL_REGISTRY
 from dingen.utils.extras import import_extra
+
+_log = logging.getLogger(__name__)
 
 
 class LoraConfig(Section):
@@ -40,7 +44,7 @@ class CausalLM(Model):
         """Settings of `causal_lm`."""
 
         name: HubName = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        """A name on the Hugging Face hub, or a folder."""
+        """A name on the Hugging Face hub, or a folder. Any PEFT adapters there are merged in first."""
         revision: str | None = None
         """The hub's branch, tag or commit."""
         chat_template: str | None = None
@@ -67,7 +71,17 @@ class CausalLM(Model):
         self.source = source = Pretrained(
             config.name, "policy.model.name", "language model", "llm", config.revision
         )
-        model, self.tokenizer = source.network("AutoModelForCausalLM", config.dtype), source.tokenizer()
+        if has_adapters(source):
+            model, with_tokenizer = load_merged(source)
+            if config.dtype != "float32":
+                _log.warning(
+                    "%s is held in float32, since policy.model.dtype=%s would round its adapters away.",
+                    config.name,
+                    config.dtype,
+                )
+        else:
+            model, with_tokenizer = source.network("AutoModelForCausalLM", config.dtype), source
+        self.tokenizer, self._is_precise = with_tokenizer.tokenizer(), model.dtype == torch.float32
         if config.chat_template is not None:
             self.tokenizer.chat_template = config.chat_template or None
         for layer in (
@@ -80,8 +94,12 @@ class CausalLM(Model):
         self._cache_name = "cache" if is_renamed else "past_key_values"
         # A model that also takes images keeps its language model's settings a level down.
         self._text_settings = self.plain.config.get_text_config()
+        self.most_tokens: int | None = getattr(self._text_settings, "max_position_embeddings", None)
+        self._switches = _rope_switches(self._text_settings)
         self._check_logits()
         self.most_tree_nodes = self._most_tree_nodes()
+        self.samples_through_cache = self._samples_through_cache()
+        self.trains_through_cache = self.samples_through_cache and self._trains_through_cache()
 
     @property
     def plain(self) -> Any:
@@ -102,6 +120,17 @@ class CausalLM(Model):
             **{self._cache_name: cache},
         )
         return outputs.last_hidden_state, outputs["cache" if "cache" in outputs else "past_key_values"]
+
+    def plain_states(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """Return the states [B, L, E] of whole sequences, padded on the right, with no cache."""
+        return self.plain.base_model(input_ids=tokens, attention_mask=mask, use_cache=False).last_hidden_state
+
+    def regime(self, length: int) -> int:
+        """Return 0, unless the model encodes all positions differently once a pass is so long (LongRoPE).
+
+        Sequences of different regimes can share neither a pass nor a cache.
+        """
+        return sum(length > switch for switch in self._switches)
 
     def tree_states(self, tree: TokenTree) -> Tensor:
         """Return the states [N, E] of a tree that has at most `most_tree_nodes`."""
@@ -129,7 +158,7 @@ class CausalLM(Model):
         tokens, mask = torch.arange(4)[None], torch.tensor([[False, True, True, True]])
         expected, tolerance = (
             self.plain(tokens[:, 1:]).logits[:, -1],
-            1e-3 if self.config.dtype == "float32" else 0.5,
+            1e-3 if self._is_precise else 0.5,
         )
         try:
             cache = self.hidden_states(tokens[:, :3], mask[:, :3], None)[1]
@@ -142,10 +171,55 @@ class CausalLM(Model):
                 "cannot follow. Choose a decoder-only transformer, such as Llama, Gemma or GPT-2."
             ) from error
 
+    def _branched_states(self, step: int) -> tuple[Tensor, Tensor]:
+        """Return the states of three continuations of two prompts, and those that a plain pass gives.
+
+        They go through the cache, `step` tokens at a time.
+        """
+        prompts, owners = torch.tensor([[1, 2], [3, 1]]), torch.tensor([1, 0, 1])
+        whole = torch.cat([prompts[owners], torch.tensor([[2, 3], [3, 1], [1, 2]])], dim=1)
+        mask, found = torch.ones_like(whole, dtype=torch.bool), []
+        cache = self.hidden_states(prompts, mask[:2, :2], None)[1]
+        cache.reorder_cache(owners)
+        for end in range(2 + step, 5, step):
+            states, cache = self.hidden_states(whole[:, end - step : end], mask[:, :end], cache)
+            found.append(states)
+        return torch.cat(found, dim=1).float(), self.plain_states(whole, mask)[:, 2:].float()
+
+    def _agree(self, found: Tensor, expected: Tensor) -> bool:
+        return bool((found - expected).norm() <= (1e-3 if self._is_precise else 0.1) * expected.norm())
+
+    @torch.no_grad()
+    def _samples_through_cache(self) -> bool:
+        """Tell whether all of the cache follows its rows when responses branch."""
+        try:
+            return self._agree(*self._branched_states(1))
+        except Exception:
+            return False
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _trains_through_cache(self) -> bool:
+        """Tell whether the gradient is the plain one. A cache that is overwritten or detached spoils it."""
+        cache = self.hidden_states(torch.tensor([[1, 2]]), torch.tensor([[True, True]]), None)[1]
+        if any(hasattr(own, "recurrent_states") for own in (cache, *getattr(cache, "layers", ()))):
+            # Such layers take other kernels on a GPU, and bfloat16 hides their faults from the check below.
+            return False
+        # This one gradient passes every layer, and spares the memory of the weights' own.
+        embedding = self.plain.get_input_embeddings()
+        shift = torch.zeros_like(embedding.weight[0], requires_grad=True)
+        with embedding.register_forward_hook(lambda layer, tokens, vectors: vectors + shift):
+            try:
+                states = self._branched_states(2)
+                gradients = [torch.autograd.grad(own[..., 0].sum(), shift)[0] for own in states]
+            except Exception:
+                return False
+        return self._agree(*states) and self._agree(*gradients)
+
     @torch.no_grad()
     def _most_tree_nodes(self) -> int:
         """Return 0 for a model in which one branch disturbs another, as through a convolution or ALiBi."""
-        if self.config.dtype != "float32":
+        if not self._is_precise:
             # Its rounding would hide that.
             return 0
         tree = token_tree([[1, 0, 0, 0], [1, 2, 3]], MOST_NODES, torch.device("cpu"))
@@ -195,12 +269,39 @@ class CausalLM(Model):
         with self.model.disable_adapter():
             yield
 
-    def save_pretrained(self, folder: Path) -> None:
-        """Write the model, with any adapters merged into it, and the tokenizer."""
-        model = copy.deepcopy(self.model).merge_and_unload() if self.config.lora else self.model
-        with quiet(import_extra("transformers", "llm", "A language model")):
-            model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+    def save_pretrained(self, folder: Path, stop_tokens: list[int], **generation: Any) -> None:
+        """Write the model with any adapters merged, its tokenizer, and settings for greedy `generate`."""
+        transformers = import_extra("transformers", "llm", "A language model")
+        model = merged(copy.deepcopy(self.model), self.config.name) if self.config.lora else self.model
+        # A batch of prompts is continued rightly only if it is padded on the left.
+        tokenizer = copy.deepcopy(self.tokenizer)
+        tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "left"
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        # The model's own penalties and sampling settings are left out, as they were in training.
+        settings = transformers.GenerationConfig(
+            bos_token_id=model.generation_config.bos_token_id,
+            eos_token_id=stop_tokens or None,
+            pad_token_id=tokenizer.pad_token_id,
+            do_sample=False,
+            **generation,
+        )
+        with quiet(transformers):
+            own, model.generation_config = model.generation_config, settings
+            try:
+                model.save_pretrained(folder)
+            finally:
+                model.generation_config = own
+            tokenizer.save_pretrained(folder)
+
+
+def _rope_switches(settings: Any) -> set[int]:
+    rope = getattr(settings, "rope_parameters", None) or {}
+    # There is one set of parameters, or one for each type of layer.
+    return {
+        own["original_max_position_embeddings"]
+        for own in (rope, *rope.values())
+        if isinstance(own, dict) and own.get("rope_type") == "longrope"
+    }
 
 
 def _with_adapters(model: Any, lora: LoraConfig) -> Any:

@@ -44,11 +44,32 @@ def sample_responses(
     Each of `uniforms` [P, G, R], from [0, 1), picks a token. A negative one picks the likeliest. Responses
     share a row of the model's batch for as long as they are the same, and leave it when they stop.
     """
+    longest = int(prompts.mask.sum(1).max()) + uniforms.shape[2]
+    if model.samples_through_cache and not model.regime(longest):
+        return _sample(model, prompts, uniforms, temperature, stop_tokens)
+    # The responses to one prompt grow in step, so they need no padding and change regime together.
+    ids, masks, log_probs = [], [], []
+    for index in range(len(uniforms)):
+        own = Tokens(prompts.ids[index, None], prompts.mask[index, None])
+        responses, found = _sample(model, own, uniforms[index, None], temperature, stop_tokens)
+        start = int(own.mask.sum())
+        if model.regime(start) != model.regime(start + int(responses.mask.sum(-1).max())):
+            # A plain pass puts the early tokens in the later regime too, and the ratio has to start at 1.
+            found = _score_plainly(model, own, responses, temperature)
+        ids.append(responses.ids)
+        masks.append(responses.mask)
+        log_probs.append(found)
+    return Tokens(torch.cat(ids), torch.cat(masks)), torch.cat(log_probs)
+
+
+def _sample(
+    model: CausalLM, prompts: Tokens, uniforms: Tensor, temperature: float, stop_tokens: Tensor
+) -> tuple[Tokens, Tensor]:
     count, size, length = uniforms.shape
     draws, (tokens, mask), cache = uniforms.flatten(0, 1), _trimmed(prompts), None
     ids, log_probs = torch.full_like(draws, -1, dtype=torch.long), torch.zeros_like(draws)
     running = torch.arange(count * size, device=draws.device)
-    rows = running // size
+    rows, so_far = running // size, tokens
     for place in range(length):
         states, cache = model.hidden_states(tokens, mask, cache)
         table = (model.logits(states[:, -1]) / temperature).log_softmax(-1)
@@ -60,7 +81,10 @@ def sample_responses(
         running = running[goes_on]
         branches, rows = (rows * table.shape[1] + chosen)[goes_on].unique(return_inverse=True)
         parents, tokens = branches // table.shape[1], branches[:, None] % table.shape[1]
-        if not torch.equal(parents, torch.arange(len(mask), device=mask.device)):
+        so_far, width = torch.cat([so_far[parents], tokens], dim=1), mask.shape[1]
+        if not model.samples_through_cache or model.regime(width) != model.regime(width + 1):
+            tokens, cache = so_far, None
+        elif not torch.equal(parents, torch.arange(len(mask), device=mask.device)):
             cache.reorder_cache(parents)
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=True)
     ids = ids.view_as(uniforms)
@@ -82,10 +106,12 @@ def score_responses(model: CausalLM, prompts: Tokens, responses: Tokens, tempera
 
     Whatever is shared stays in the graph, so the gradient is that of the plain computation.
     """
-    in_one_pass = _score_as_tree(model, prompts, responses, temperature)
-    return (
-        _score_after_prompts(model, prompts, responses, temperature) if in_one_pass is None else in_one_pass
-    )
+    if model.regime(int((prompts.mask.sum(1, keepdim=True) + responses.mask.sum(2)).max())):
+        return _score_plainly(model, prompts, responses, temperature)
+    if (in_one_pass := _score_as_tree(model, prompts, responses, temperature)) is not None:
+        return in_one_pass
+    score = _score_after_prompts if model.trains_through_cache else _score_plainly
+    return score(model, prompts, responses, temperature)
 
 
 def _score_as_tree(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor | None:
@@ -132,6 +158,25 @@ def _score_after_prompts(model: CausalLM, prompts: Tokens, responses: Tokens, te
     found = _token_log_probs(model, states[mask], ids[mask], temperature)
     log_probs = found.new_zeros(mask.shape).masked_scatter(mask, found)
     return torch.nn.functional.pad(log_probs, (0, length - width))[copies].view(count, size, length)
+
+
+def _score_plainly(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
+    """Pass each distinct response together with its prompt, and share nothing else."""
+    size, device = responses.ids.shape[1], prompts.ids.device
+    asked, answered = _rows(prompts), _rows(Tokens(*(own.flatten(0, 1) for own in responses)))
+    keys = [(len(asked[index // size]), (*asked[index // size], *row)) for index, row in enumerate(answered)]
+    found: dict[tuple[int, tuple[int, ...]], Tensor] = {}
+    for regime in sorted({model.regime(len(whole)) for _, whole in keys}):
+        distinct = [key for key in dict.fromkeys(keys) if model.regime(len(key[1])) == regime]
+        width = max(len(whole) for _, whole in distinct)
+        ids = torch.tensor([[*whole, *[-1] * (width - len(whole))] for _, whole in distinct], device=device)
+        starts = torch.tensor([start for start, _ in distinct], device=device)
+        scored = (ids >= 0) & (torch.arange(width, device=device) >= starts[:, None])
+        states = model.plain_states(ids.clamp(min=0), ids >= 0)[:, :-1][scored[:, 1:]]
+        log_probs = _token_log_probs(model, states, ids[scored], temperature)
+        found |= dict(zip(distinct, log_probs.split(scored.sum(1).tolist()), strict=True))
+    in_order = torch.cat([found[key] for key in keys])
+    return in_order.new_zeros(responses.mask.shape).masked_scatter(responses.mask, in_order)
 
 
 def _token_log_probs(model: CausalLM, states: Tensor, ids: Tensor, temperature: float) -> Tensor:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -60,11 +60,26 @@ class Pretrained(NamedTuple):
                 "the folder of one. A gated one needs `hf auth login` first."
             ) from error
 
-    def network(self, class_name: str, dtype: str = "float32", unused: tuple[str, ...] = ()) -> Any:
+    def file(self, *names: str) -> str | None:
+        """Return the local path of the first of these files that it has."""
+        with self.loading() as transformers:
+            for name in names:
+                # If the whole model is out of reach, loading its weights says so.
+                with suppress(OSError):
+                    options = {"revision": self.revision, "subfolder": self.subfolder}
+                    if path := transformers.utils.cached_file(self.name, name, **options):
+                        return path
+        return None
+
+    def network(
+        self, class_name: str, dtype: str = "float32", unused: tuple[str, ...] = (), adapters: bool = True
+    ) -> Any:
         """Return the model as that class of transformers. Weights that begin with `unused` may be absent."""
+        # transformers has no switch against attaching adapters, so it is sent to look where there are none.
+        options = self._options() | ({} if adapters else {"adapter_kwargs": {"subfolder": "no adapters"}})
         with self.loading() as transformers:
             model, report = getattr(transformers, class_name).from_pretrained(
-                self.name, dtype=getattr(torch, dtype), output_loading_info=True, **self._options()
+                self.name, dtype=getattr(torch, dtype), output_loading_info=True, **options
             )
             if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
                 raise ValueError(f"It lacks weights such as {min(missing)}")

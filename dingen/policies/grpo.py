@@ -23,7 +23,7 @@ from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.group_policy import Generated, GroupPolicy
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.rewards.base import Responses
+from dingen.rewards.base import Decoded, Responses
 from dingen.rl.surrogate import clipped_surrogate, divergence_terms
 from dingen.utils.seeds import derive_seed
 
@@ -70,6 +70,8 @@ class GRPO(GroupPolicy):
         self.reference = copy.deepcopy(self.model).requires_grad_(False) if needs_copy else None
         stop_tokens = torch.tensor(self.model.stop_tokens(config.stop), dtype=torch.long)
         self.register_buffer("stop_tokens", stop_tokens, persistent=False)
+        added = self.model.tokenizer.added_tokens_decoder
+        self._closing_tags = {own: added[own].content for own in stop_tokens.tolist() if own in added}
         frozen = (own for own in self.model.parameters() if not own.requires_grad)
         self.probe = Probe(frozen, self.model.source.refusal)
 
@@ -95,7 +97,7 @@ class GRPO(GroupPolicy):
                 f"policy.max_prompt_tokens is {config.max_prompt_tokens}, but {prompt} has {longest}, and "
                 f"{count} in all are too long. Raise it to {longest}, or shorten them."
             )
-        most = getattr(self.model.plain.config, "max_position_embeddings", None)
+        most = self.model.most_tokens
         if most and longest + config.max_new_tokens > most:
             raise UserError(
                 f"{self.model.config.name} takes {most} tokens, but {prompt} has {longest} and "
@@ -117,11 +119,6 @@ class GRPO(GroupPolicy):
             self.config.temperature,
             self.stop_tokens,
         )
-        is_text = answered.mask & ~torch.isin(answered.ids, self.stop_tokens)
-        rows = zip(answered.ids.flatten(0, 1).tolist(), is_text.sum(-1).flatten().tolist(), strict=True)
-        texts = self.model.tokenizer.batch_decode(
-            [ids[:length] for ids, length in rows], skip_special_tokens=True
-        )
         each_prompt = [prompt for prompt in prompts for _ in range(count)]
         kept = {
             "prompt_ids": asked.ids,
@@ -129,13 +126,26 @@ class GRPO(GroupPolicy):
             "ids": answered.ids,
             "mask": answered.mask,
         }
-        responses = Responses(each_prompt, texts, answered.mask.sum(-1).flatten().tolist(), count)
+        responses = Responses(
+            each_prompt, self._decode(answered), answered.mask.sum(-1).flatten().tolist(), count
+        )
         return Generated(responses, kept | {"log_probs": log_probs})
+
+    def _decode(self, answered: Tokens) -> list[Decoded]:
+        tokenizer, is_text = self.model.tokenizer, answered.mask & ~torch.isin(answered.ids, self.stop_tokens)
+        lengths = is_text.sum(-1).flatten().tolist()
+        rows = [
+            ids[:length] for ids, length in zip(answered.ids.flatten(0, 1).tolist(), lengths, strict=True)
+        ]
+        whole, untagged = (tokenizer.batch_decode(rows, skip_special_tokens=skip) for skip in (False, True))
+        stops = answered.ids.masked_fill(is_text | ~answered.mask, -1).amax(-1).flatten().tolist()
+        tags = (self._closing_tags.get(stop, "") for stop in stops)
+        return [Decoded.of(*own) for own in zip(whole, untagged, tags, strict=True)]
 
     def answer(self, text: str, *, prefill: str = "", seed: int | None = None) -> str:
         """Return the likeliest response to a user's turn, or with a `seed` a sampled one."""
         generated = self.generate([Prompt(text, prefill=prefill)], [derive_seed(seed or 0)], 1, seed is None)
-        return generated.responses.responses[0]
+        return str(generated.responses.responses[0])
 
     def log_probs(self, batch: Batch, model: CausalLM | None = None) -> Tensor:
         """Score the kept responses [B, G, R]."""
@@ -188,5 +198,10 @@ class GRPO(GroupPolicy):
         raise UserError("A language model takes text, and no observations. Call policy.answer(text).")
 
     def save_folder(self, folder: Path) -> None:
-        """Write what `from_pretrained` loads."""
-        self.model.save_pretrained(folder)
+        """Write what `from_pretrained` loads, and whose `generate` gives the answers that were scored."""
+        config = self.config
+        # Not every model's `generate` renews its cache when the regime changes.
+        use_cache = not self.model.regime(config.max_prompt_tokens + config.max_new_tokens)
+        self.model.save_pretrained(
+            folder, self.stop_tokens.tolist(), max_new_tokens=config.max_new_tokens, use_cache=use_cache
+        )

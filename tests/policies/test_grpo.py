@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -14,9 +15,15 @@ from dingen.models.token_tree import token_tree
 from dingen.pipelines.execution import Execution
 from dingen.pipelines.gradients import Gradients
 from tests.support.files import metrics, same_weights
-from tests.support.language import group_collector, language_config, write_tiny_model
+from tests.support.language import group_collector, language_config, long_rope, write_tiny_model
 
 KEEP_ALL = {"collector.drop_groups_without_signal": False}
+QWEN3_NEXT = {
+    "layer_types": ["linear_attention", "full_attention"],
+    **{f"linear_{own}_head_dim": 8 for own in ("key", "value")},
+    **{f"linear_num_{own}_heads": 1 for own in ("key", "value")},
+    "mlp_only_layers": [0, 1],
+}
 
 
 def plain_log_probs(policy, batch):
@@ -54,6 +61,48 @@ def test_generation_training_and_the_plain_computation_agree_in_log_probs_and_gr
     assert len(batch["prompt_mask"].sum(1).unique()) > 1 < len(batch["mask"].sum(2).unique())
     assert len(batch["ids"].flatten(0, 1)) > sum(len(group.unique(dim=0)) for group in batch["ids"])
     monkeypatch.setattr(policy.model, "hidden_states" if as_tree else "tree_states", None)
+    assert_plain(policy, batch)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("qwen3_next", QWEN3_NEXT),
+        (
+            "jamba",
+            {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1},
+        ),
+        ("minimax", {"num_local_experts": 2, "block_size": 4}),
+        ("llama", long_rope(10)),
+    ],
+)
+def test_a_model_whose_cache_is_no_shortcut_is_scored_plainly(architecture, settings, tmp_path):
+    model = write_tiny_model(tmp_path / "model", architecture, **settings)
+    collector = group_collector(model, KEEP_ALL | {"collector.group_size": 3})
+    (batch,) = collector.batches(0)
+    lengths = batch["prompt_mask"].sum(1, keepdim=True) + batch["mask"].sum(2)
+    assert lengths.min() <= 10 < lengths.max()
+    assert_plain(collector.policy, batch)
+
+
+@pytest.mark.parametrize(
+    "spoil", [torch.Tensor.detach, lambda keys: keys.exp().log_()], ids=["cut", "overwritten"]
+)
+def test_a_backward_pass_finds_a_cache_that_spoils_the_gradient(spoil, tiny_model, monkeypatch):
+    import transformers
+
+    assert group_collector(tiny_model).policy.model.trains_through_cache
+    update = transformers.DynamicCache.update
+    monkeypatch.setattr(
+        transformers.DynamicCache,
+        "update",
+        lambda cache, *arguments, **options: tuple(map(spoil, update(cache, *arguments, **options))),
+    )
+    model = group_collector(tiny_model).policy.model
+    assert (model.samples_through_cache, model.trains_through_cache) == (True, False)
+
+
+def assert_plain(policy, batch):
     ours, plain, weights = (
         policy.log_probs(batch),
         plain_log_probs(policy, batch),
@@ -105,6 +154,36 @@ def test_a_response_ends_with_its_first_stop_token_which_is_learned_and_not_show
     stops = torch.isin(kept["ids"], policy.stop_tokens) & kept["mask"]
     assert torch.equal(kept["mask"], stops.cumsum(-1) - stops.long() == 0)
     assert ("." in "".join(responses.responses), set(responses.lengths)) == (False, {1, 2, 3, 4})
+
+
+def test_rewards_see_special_tokens_and_a_stop_token_that_they_name(tiny_model):
+    patterns = {"tag": "<unknown>", "stop": r"1\<end\>", "last": "1$", "text": "1[^0-3ab .]e"}
+    rewards = {name: {"type": "format", "pattern": pattern} for name, pattern in patterns.items()}
+    collector = group_collector(tiny_model, {"env.rewards": rewards | {"exact_match": {}}})
+    responses, kept = collector.policy.generate([dingen.Prompt("a", "1")], [0], 1000)
+    rows = [tuple(ids[mask].tolist()) for ids, mask in zip(kept["ids"][0], kept["mask"][0], strict=True)]
+    parts = collector.family.judge(responses).parts
+    found = {
+        row: tuple(parts[name][at] for name in [*patterns, "exact_match"]) for at, row in enumerate(rows)
+    }
+    end, tag, one = 0, 1, 3
+    assert (found[one, end], found[tag, one, end]) == ((0, 1, 1, 0, 1), (1, 1, 1, 0, 1))
+    assert responses.responses[rows.index((tag, one, end))] == "<unknown>1"
+    assert all(scores[0] == (tag in row) for row, scores in found.items())
+
+
+@pytest.mark.parametrize(
+    ("iterations", "signal_at", "groups"), [(2, None, ["12"]), (8, None, ["36"]), (8, 1, [])]
+)
+def test_a_run_without_any_signal_is_warned_of_once(iterations, signal_at, groups, tiny_model, caplog):
+    collector = group_collector(tiny_model)
+    for done in range(iterations):
+        rewards = torch.tensor([[0.5, 0.5 + (done == signal_at)]] * 6)
+        collector.minibatches({"rewards": rewards, "successes": rewards > 1}, done, False)
+    collector.close()
+    assert (
+        re.findall(r"No group has had any signal.* last (\d+),.*\(0.5\).*begins_right", caplog.text) == groups
+    )
 
 
 def by_hand(tiny_model, **settings):
@@ -297,6 +376,7 @@ def test_with_no_signal_at_all_nothing_changes_and_the_report_shows_text_as_text
         ({"policy.model.dtype": "bfloat16"}, "would round small updates away"),
         ({"policy.stop": ["ab"]}, "is 2 tokens"),
         ({"collector.group_size": 1}, "collector.group_size: should be greater than or equal to 2"),
+        ({"collector.all_tasks": True}, "collector.all_tasks: is for a family of tasks"),
         ({"policy.advantage.type": "gae"}, "'gae' does not fit here"),
         ({"evaluator.type": "episodes"}, "Leave evaluator.type out"),
     ],

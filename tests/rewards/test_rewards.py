@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import dingen
 from dingen.config.validate import validate_section
+from dingen.rewards.base import Decoded
 from dingen.rewards.text import final_number
 
 
@@ -87,6 +88,22 @@ def test_exact_match_and_length():
     assert judge({"exact_match": {"ignore_case": True}}, texts, answers).rewards.tolist() == [1, 1, 0]
     found = judge({"length": {"limit": 20, "ramp": 4}}, [""] * 5, lengths=[3, 16, 18, 20, 30])
     assert found.rewards.tolist() == [0, 0, -0.5, -1, -1]
+
+
+def test_special_tokens_hide_no_answer_and_may_be_part_of_one():
+    texts = [Decoded.of("<a>5<|reserved_7|>", "5", "")] * 2
+    assert judge({"numeric_answer": None}, texts, ["5", "7"]).rewards.tolist() == [1, 0]
+    assert judge({"exact_match": None}, texts, ["5", "<a>5<|reserved_7|>"]).rewards.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["prompts", "images"])
+def test_a_split_of_tasks_is_refused_by_name_but_its_stored_defaults_load(name):
+    given = {"test_tasks": [0], "train_tasks": [], "validation_tasks": [1], "out_of_range": True}
+    stored = {"type": name, **dict.fromkeys(given), "out_of_range": False}
+    assert validate_section("env", stored) == validate_section("env", {"type": name})
+    for key, value in given.items():
+        with pytest.raises(dingen.UserError, match=f"env.{key}: is for a family of tasks"):
+            validate_section("env", stored | {key: value})
 
 
 def test_a_function_gets_what_it_names_and_may_say_what_succeeds():

@@ -16,6 +16,13 @@ TEMPLATE = (
 )
 
 
+def long_rope(switch):
+    """Settings with which a pass of more than `switch` tokens encodes all its positions differently."""
+    factors = {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8, "factor": 2.0, "rope_theta": 1e4}
+    length = {"original_max_position_embeddings": switch}
+    return {"rope_parameters": {"rope_type": "longrope", **factors, **length}, **length}
+
+
 def write_tiny_model(folder, architecture="llama", seed=0, **settings):
     import transformers
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
