@@ -53,16 +53,10 @@ def largest_action_gap(assembly: Assembly) -> float:
 @click.option("--rounds", default=5, help="Timed rounds of each measure.")
 @click.option("--threads", type=int, help="CPU threads, for both sides.")
 @click.option(
-    "--plain-blas", is_flag=True, help="Turn off the oneDNN products that dingen uses on AMD processors."
-)
-@click.option(
     "-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change the config, for both sides."
 )
-def main(
-    as_json: bool, rounds: int, threads: int | None, plain_blas: bool, assignments: tuple[str, ...]
-) -> None:
+def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str, ...]) -> None:
     """Measure updates, batch assembly and evaluation."""
-    torch.backends.mkldnn.enabled = not plain_blas  # type: ignore[assignment]
     overrides = {
         "dataset.episodes_per_task": 20,
         "evaluator.episodes_per_task": 10,

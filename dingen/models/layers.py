@@ -1,7 +1,7 @@
 """Basic layers, with quicker paths on the CPU than torch's own."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -25,76 +25,14 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
 }
 
-# Below this many multiplications, calling oneDNN costs more than it saves.
-_LEAST_WORK_FOR_ONEDNN = 1 << 22
 _NARROW = 24
 
 
-def _onednn_beats_blas() -> bool:
-    """On AMD processors torch's BLAS leaves AVX-512 unused, and oneDNN multiplies up to twice as fast."""
-    facts: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return (
-        "AMD" in facts.get("cpu_name", "")
-        and facts.get("avx512_f", False)
-        and torch.backends.mkl.is_available()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
-
-
-# Decided by the processor and not by a timing, so that a resumed run computes the same bits.
-PREFERS_ONEDNN = _onednn_beats_blas()
-
-
-def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
-
-
-class _OneDnnLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        inputs = inputs.contiguous()
-        context.save_for_backward(inputs, weight)
-        return _product(inputs, weight, bias)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight = context.saved_tensors
-        gradient = gradient.contiguous()
-        outs, ins = gradient.flatten(0, -2), inputs.flatten(0, -2)
-        of_inputs, of_weight, of_bias = context.needs_input_grad
-        weight_gradient = None
-        if of_weight:
-            # oneDNN copies its first operand to transpose it, which pays only if that one is narrow and long.
-            if outs.shape[1] == ins.shape[1] or len(outs) < max(weight.shape):
-                weight_gradient = outs.T @ ins
-            elif outs.shape[1] < ins.shape[1]:
-                weight_gradient = _product(outs.T, ins.T)
-            else:
-                weight_gradient = _product(ins.T, outs.T).T.contiguous()
-        return (
-            _product(gradient, weight.T) if of_inputs else None,
-            weight_gradient,
-            outs.sum(0) if of_bias else None,
-        )
-
-
 class Linear(nn.Linear):
-    """`nn.Linear`, through oneDNN where that is quicker. `torch.backends.mkldnn.enabled` turns that off."""
+    """`nn.Linear`, with a quicker gradient on the CPU where it has few inputs and many outputs."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map [..., inputs] to [..., outputs]."""
-        if (
-            PREFERS_ONEDNN
-            and not torch.compiler.is_compiling()
-            and inputs.is_cpu
-            and inputs.dim() > 1
-            and inputs.numel() * self.out_features >= _LEAST_WORK_FOR_ONEDNN
-            and inputs.dtype == torch.float32
-            and torch.backends.mkldnn.enabled
-            and not torch.is_autocast_enabled("cpu")
-        ):
-            return _OneDnnLinear.apply(inputs, self.weight, self.bias)
         if self.in_features <= _NARROW < self.out_features // 2 and inputs.is_cpu and torch.is_grad_enabled():
             # With the weight in this layout, its gradient is a wide product and not a tall one, which BLAS
             # computes several times as fast.

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from dingen.config.base import absolute_path
 from dingen.errors import UserError
-from dingen.models.layers import Linear
 from dingen.utils.extras import import_extra
 
 _PROBED_WEIGHTS = 64
@@ -83,10 +82,6 @@ class Pretrained(NamedTuple):
             )
             if missing := [key for key in report["missing_keys"] if not key.startswith(unused)]:
                 raise ValueError(f"It lacks weights such as {min(missing)}")
-        for layer in model.modules():
-            if type(layer) is nn.Linear:
-                # The same weights, with the quicker products.
-                layer.__class__ = Linear
         return model.eval()
 
     def tokenizer(self) -> Any:

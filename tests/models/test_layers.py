@@ -11,19 +11,27 @@ from dingen.models.scalers import ActionScaler, Standardizer
 from dingen.models.transformer import Block, causal_bias
 
 
-@pytest.mark.skipif(
-    not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="torch was built without oneDNN"
-)
-@pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (32, 128), (128, 32), (8, 1500)])
-def test_the_onednn_product_has_the_plain_values_and_gradients(monkeypatch, inputs, outputs):
-    monkeypatch.setattr(layers, "PREFERS_ONEDNN", True)
-    layer, rows = layers.Linear(inputs, outputs), torch.randn(40, 90, inputs, requires_grad=True)
-    weights = torch.randn(40, 30, outputs)
-    quick, plain = layer(rows[:, ::3]), nn.functional.linear(rows[:, ::3], layer.weight, layer.bias)
-    assert "OneDnn" in quick.grad_fn.name()
-    assert_close(quick, plain)
-    gradients = [torch.autograd.grad(y, (rows, layer.weight, layer.bias), weights) for y in (quick, plain)]
-    assert_close(*gradients, atol=1e-3, rtol=1e-4)
+@pytest.mark.parametrize(("inputs", "width"), [(256, 256), (8, 2048)])
+def test_a_gradient_penalty_has_the_gradient_that_torchs_linear_gives(inputs, width):
+    rows, found = torch.randn(256, inputs, requires_grad=True), []
+    for linear in (layers.Linear, nn.Linear):
+        torch.manual_seed(1)
+        network = nn.Sequential(linear(inputs, width), nn.Tanh(), linear(width, 1))
+        (slopes,) = torch.autograd.grad(network(rows).sum(), rows, create_graph=True)
+        penalty = (slopes.norm(dim=1) - 1).square().mean()
+        found.append(torch.autograd.grad(penalty, [network[0].weight, network[0].bias, network[2].weight]))
+    assert_close(*found)
+
+
+def test_the_second_derivatives_of_the_layers_match_finite_differences():
+    network = nn.Sequential(layers.Linear(2, 64), layers.ReLU(), layers.Dropout(0.5), layers.Linear(64, 1))
+
+    def outputs(rows, weight):
+        torch.manual_seed(1)
+        return torch.func.functional_call(network.double(), {"0.weight": weight}, rows).tanh()
+
+    point = [torch.randn(count, 2, dtype=torch.float64, requires_grad=True) for count in (3, 64)]
+    assert torch.autograd.gradgradcheck(outputs, point, fast_mode=True)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.75])
