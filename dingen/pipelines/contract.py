@@ -1,6 +1,7 @@
 """The checks that every policy must pass, for dingen's own tests and for a plugin's."""
 
 import copy
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -38,6 +39,10 @@ _SHORT_RUN = {
     "save_freq": _ITERATIONS // 2,
     "keep_checkpoints": 2,
 }
+# As a share of the gradient's norm. Rounding stays well below it.
+_SPLIT_TOLERANCE = 1e-3
+
+_log = logging.getLogger(__name__)
 
 
 def check_policy(
@@ -45,8 +50,9 @@ def check_policy(
 ) -> dict[str, str]:
     """Train a config's policy for a few iterations on the CPU, and raise AssertionError if it fails a check.
 
-    The checks are update, load and resume, and those that stand in for a GPU: meta, fullgraph and
-    bf16. Returns those that the policy is exempt from, with its reasons.
+    The checks are update, split, load and resume, and those that stand in for a GPU: meta, fullgraph and
+    bf16. split only warns, unless `checks` names it. Returns those that the policy is exempt from, with its
+    reasons.
     """
     names = list(_CHECKS if checks is None else checks)
     for name in (name for name in names if name not in _CHECKS):
@@ -58,8 +64,11 @@ def check_policy(
             try:
                 _CHECKS[name](trial)
             except Exception as error:
-                kind = trial.job.config.policy.type
-                raise AssertionError(f"The policy '{kind}' fails the check '{name}': {error}") from error
+                complaint = f"The policy '{trial.job.config.policy.type}' fails the check '{name}': {error}"
+                # Such a policy is sound in one process with no micro-batches.
+                if name != "split" or checks is not None:
+                    raise AssertionError(complaint) from error
+                _log.warning("%s", complaint)
     return {name: exemptions[name] for name in names if name in exemptions}
 
 
@@ -111,6 +120,27 @@ def _update(trial: _Trial) -> None:
         gradients = [own.grad for own in update.parameters if own.grad is not None]
         _require(any(own.any() for own in gradients), f"the loss '{update.name}' gives no gradient")
         _require(all(own.isfinite().all() for own in gradients), f"'{update.name}' has a gradient with NaN")
+
+
+def _split(trial: _Trial) -> None:
+    policy, batch = trial.policy(), trial.batch
+    for update in (update for update in _updates(policy) if not update.whole_batch):
+        found, gradients = [], Gradients(policy, update, Execution())
+        state = copy.deepcopy(policy.state_dict())
+        for policy.config.learn.micro_batch_size in (None, max(len(next(iter(batch.values()))) // 3, 1)):
+            torch.manual_seed(0)
+            gradients(batch)
+            parts = [torch.zeros_like(own) if own.grad is None else own.grad for own in update.parameters]
+            found.append(torch.nn.utils.parameters_to_vector(parts))
+            policy.load_state_dict(state)
+        # With other noise, as dropout's is, the two cannot be compared.
+        if gradients.noise and gradients.noise.is_exact:
+            gap = float((found[1] - found[0]).norm() / found[0].norm().clamp(min=1e-6))
+            _require(
+                gap < _SPLIT_TOLERANCE,
+                f"micro-batches move the gradient of '{update.name}' by {gap:.1%}, as ranks would. "
+                "If its loss uses a statistic of the batch, give its Update whole_batch=True.",
+            )
 
 
 def _load(trial: _Trial) -> None:
@@ -184,6 +214,7 @@ def _bf16(trial: _Trial) -> None:
 
 _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "update": _update,
+    "split": _split,
     "load": _load,
     "resume": _resume,
     "meta": _meta,

@@ -1,7 +1,7 @@
 """The gradient of one update's mean loss over the global batch, however that is divided."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from dingen.pipelines.execution import Execution
 from dingen.pipelines.shared_noise import SharedNoise
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Update
-from dingen.utils.devices import generator_of
+from dingen.utils.devices import generator_of, seed_torch
 from dingen.utils.seeds import derive_seed
 
 
@@ -22,6 +22,11 @@ class Gradients:
     def __init__(self, policy: Policy, update: Update, execution: Execution) -> None:
         self._policy, self._name, self._execution = policy, update.name, execution
         self._parameters = list(update.parameters)
+        self._whole_batch = update.whole_batch
+        self.noise: SharedNoise | None = None
+        # Compiled code draws in its own way, and a graph cannot set a generator.
+        if not (update.whole_batch or execution.compile or execution.graph_updates):
+            self.noise = SharedNoise(self._loss, policy, policy.device)
         self._compute: Callable[[Batch], Loss] = update.loss
         if execution.compile:
             self._compute = torch.compile(update.loss, dynamic=False)
@@ -32,6 +37,9 @@ class Gradients:
             parameter.grad = None
         size, world = len(next(iter(batch.values()))), self._execution.world
         share, step = world.share(size), self._policy.config.learn.micro_batch_size or size
+        if self._whole_batch:
+            # Ranks still add up what they find, so that rounding cannot take their weights apart.
+            share, step = slice(0, size), size
         if world.size == 1 and step >= size:
             loss = self._loss(batch)
             mean = loss.total / _divisor(loss.count)
@@ -39,12 +47,11 @@ class Gradients:
             return {name: value.detach() for name, value in {"loss": mean, **loss.metrics}.items()}
         count: Tensor | int = 0
         sums: dict[str, Tensor] = {}
-        noise_of = self._noise(size)
-        for rows in (
+        parts = [
             slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step)
-        ):
-            piece = {key: column[rows] for key, column in batch.items()}
-            with noise_of(rows):
+        ]
+        for piece in self._pieces(batch, parts):
+            with self.noise.cutting() if self.noise else nullcontext():
                 loss = self._loss(piece)
             loss.total.backward(inputs=self._parameters)
             count = count + loss.count
@@ -73,15 +80,13 @@ class Gradients:
             )
         return loss
 
-    def _noise(self, size: int) -> Callable[[slice], AbstractContextManager[None]]:
-        execution = self._execution
-        if not (execution.compile or execution.graph_updates):
-            return SharedNoise(self._policy.device, size).piece
-        # Compiled code draws in its own way, so there the ranks only keep their streams apart.
-        if execution.world.size > 1:
-            generator = generator_of(self._policy.device)
-            generator.manual_seed(derive_seed(generator.initial_seed(), execution.world.rank))
-        return lambda rows: nullcontext()
+    def _pieces(self, batch: Batch, parts: list[slice]) -> Iterator[Batch]:
+        if self.noise:
+            return self.noise.pieces(batch, parts)
+        world, device = self._execution.world, self._policy.device
+        if world.size > 1 and not self._whole_batch:
+            seed_torch(derive_seed(generator_of(device).initial_seed(), world.rank), device)
+        return ({key: column[rows] for key, column in batch.items()} for rows in parts)
 
     def _over_all_ranks(
         self, count: Tensor | int, sums: dict[str, Tensor]

@@ -35,13 +35,12 @@ class TD3BC(OfflineActorCritic):
 
     def updates(self) -> list[Update]:
         """Train the critics, and less often the actor, after which the targets follow."""
-        rate, actor = self.config.target_rate, self.actor_network
+        rate, every, actor = self.config.target_rate, self.config.actor_every, self.actor_network
         targets = [Target(self.target_critics, self.critics, rate), Target(self.target_actor, actor, rate)]
         return [
             Update("critic", self.critic_loss, list(self.critics.parameters())),
-            Update(
-                "actor", self.actor_loss, list(actor.parameters()), self.config.actor_every, targets=targets
-            ),
+            # The actor's loss divides by the batch's mean |Q|.
+            Update("actor", self.actor_loss, actor.parameters(), every, targets=targets, whole_batch=True),
         ]
 
     def critic_loss(self, batch: Batch) -> Loss:

@@ -56,6 +56,9 @@ class Update:
     """It sits out this many iterations of its stage, and its learning-rate schedule begins after them."""
     limits: Mapping[str, float] = field(default_factory=dict)
     """Once one of its metrics is above its limit here, the iteration's further minibatches are left out."""
+    whole_batch: bool = False
+    """Set it if one sample's term depends on the others, as through a mean over the batch. The loss then
+    gets the undivided batch, whatever `learn.micro_batch_size`, and on every rank."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", list(self.parameters))

@@ -6,7 +6,6 @@ import torch
 import dingen
 from dingen.cluster.world import ALONE, World
 from dingen.pipelines.execution import Execution, choose_execution, data_fits
-from dingen.pipelines.shared_noise import SharedNoise
 from dingen.utils import graphs
 from tests.support.files import metrics
 from tests.support.toy import build_policy
@@ -80,23 +79,6 @@ def test_bf16_and_the_plain_optimiser_follow_the_usual_run(train):
 @pytest.mark.slow
 def test_a_compiled_run_follows_the_usual_one(train):
     assert losses(train("compiled", {"pipeline.compile": True})) == pytest.approx(losses(train()), rel=1e-3)
-
-
-def test_each_piece_of_a_batch_gets_its_rows_of_the_whole_batchs_noise():
-    def draws(size):
-        return [torch.randn(size, 40), torch.rand_like(torch.ones(2 * size)), torch.randint(3, 99, (size,))]
-
-    torch.manual_seed(1)
-    whole, after = draws(7), torch.rand(1)
-    torch.manual_seed(1)
-    noise, pieces, masks = SharedNoise(CPU, 7), [], []
-    for rows in (slice(0, 3), slice(3, 6), slice(6, 7)):
-        with noise.piece(rows):
-            masks.append(torch.dropout(torch.ones(50), 0.5, True))
-            pieces.append(draws(rows.stop - rows.start))
-    torch.testing.assert_close([torch.cat(own) for own in zip(*pieces, strict=True)], whole, rtol=0, atol=0)
-    assert torch.rand(1) == after
-    assert not torch.equal(masks[0], masks[1])
 
 
 def test_a_graph_is_recorded_once_for_each_shape_and_fed_through_fixed_tensors(monkeypatch):

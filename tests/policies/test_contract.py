@@ -7,6 +7,7 @@ import torch
 
 import dingen
 import tests.support.team  # noqa: F401
+from dingen.pipelines import contract
 from tests.support.policies import small_config
 
 # Settings that switch on code which the defaults leave out.
@@ -35,8 +36,9 @@ FURTHER = [
 @pytest.mark.parametrize(
     ("name", "settings"), [*((name, {}) for name in dingen.POLICY_REGISTRY.names()), *FURTHER]
 )
-def test_a_policy_keeps_the_contract(name, settings):
+def test_a_policy_keeps_the_contract(name, settings, caplog):
     exempt = dingen.check_policy(small_config(name, **settings))
+    assert "fails the check" not in caplog.text
     assert set(exempt) == ({"meta", "fullgraph"} if name == "grpo" else set())
 
 
@@ -49,6 +51,7 @@ def remembered(policy, terms):
     ("check", "slip"),
     [
         ("update", lambda policy, terms: terms * 0),
+        ("split", lambda policy, terms: terms / terms.detach().mean()),
         ("load", remembered),
         ("resume", lambda policy, terms: terms * random.SystemRandom().uniform(-1, 1)),
         ("meta", lambda policy, terms: terms * torch.ones(6, 1)),
@@ -77,3 +80,11 @@ def test_a_check_catches_its_slip(check, slip):
 
     with pytest.raises(AssertionError, match=f"'slipping' fails the check '{check}'"):
         dingen.check_policy(small_config("slipping"), checks=[check])
+
+
+def test_a_statistic_of_the_batch_costs_only_a_warning_where_no_check_is_named(monkeypatch, caplog):
+    monkeypatch.setattr(contract, "_CHECKS", {"split": contract._CHECKS["split"]})
+    monkeypatch.setattr("dingen.policies.td3bc.TD3BC.loss", lambda own, batch: own.actor_loss(batch))
+    monkeypatch.setattr("dingen.policies.td3bc.TD3BC.updates", dingen.Policy.updates)
+    dingen.check_policy(small_config("td3bc"))
+    assert "give its Update whole_batch=True" in caplog.text
