@@ -14,6 +14,7 @@ from dingen.data.windows import Batch
 from dingen.envs.family import TaskFamily
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
+from dingen.models.team import Team
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import COLLECTOR_REGISTRY
@@ -21,6 +22,8 @@ from dingen.sources.base import Collector
 from dingen.utils.seeds import derive_seed
 
 _INFO = "info/"
+# Fewer steps hold little but the starts of episodes, whose spread is far too small to scale by.
+_LEAST_STEPS_FOR_STATISTICS = 1000
 
 
 @COLLECTOR_REGISTRY.register("replay")
@@ -77,11 +80,20 @@ class ReplayCollector(Collector):
         """Catch up on environment steps, then draw from the buffer."""
         config = self.config
         rng = np.random.default_rng(derive_seed(self.seed, "replay", done))
+        is_scaled = done > 0 and self.env_step >= _LEAST_STEPS_FOR_STATISTICS
         while self.env_step < config.random_steps + (done // config.iters_per_step + 1) * config.env_num:
             self._step(rng)
+        if not (is_scaled or self.policy.config.init_from):
+            self._fit_observation_scaler()
         if done == 0 and config.random_steps and not self.policy.config.init_from:
             self.policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
         return self._as_batch(self.buffer.sample(self.policy.config.learn.batch_size, rng), rng)
+
+    def _fit_observation_scaler(self) -> None:
+        observations = torch.from_numpy(self.buffer.oldest_first()["observations"])
+        self.policy.observation_scaler.fit(
+            Team(self.policy.spec).features(observations).flatten(0, 1).numpy()
+        )
 
     def _as_batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator) -> Batch:
         config = self.config

@@ -50,6 +50,24 @@ def test_a_held_action_gives_one_transition_with_the_summed_reward():
     assert torch.equal(batch["terminated"], batch["next_observations"][:, 0] > 0.5)
 
 
+@pytest.mark.parametrize(("random_steps", "fitted_on"), [(0, 1000), (16, 1000), (1200, 1208)])
+def test_states_are_standardised_by_the_first_steps(random_steps, fitted_on):
+    policy = build_policy("bc", model={"hidden_sizes": []})
+    config = ReplayCollector.Config(random_steps=random_steps, iters_per_step=1)
+    collector = ReplayCollector(config, toy_family(), (0, 9), policy, seed=0)
+    for done in range(130):
+        collector.next_batch(done)
+    states = policy.states(torch.from_numpy(collector.buffer.oldest_first()["observations"][:fitted_on]))
+    torch.testing.assert_close(states.mean(0), torch.zeros(2))
+    torch.testing.assert_close(states.std(0, correction=0), torch.tensor([1.0, 0.0]))
+
+
+def test_a_pre_trained_policy_keeps_its_statistics():
+    policy = build_policy("bc", init_from="run")
+    ReplayCollector(ReplayCollector.Config(random_steps=16), toy_family(), (0, 9), policy, 0).next_batch(0)
+    assert policy.observation_scaler.std.tolist() == [1, 1]
+
+
 def test_held_actions_cannot_be_relabelled():
     overrides = {"collector.action_repeat": 2, "collector.relabel": 0.5}
     with pytest.raises(dingen.UserError, match=r"collector\.relabel: cannot be combined with action_repeat"):
