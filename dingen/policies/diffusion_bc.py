@@ -1,5 +1,6 @@
 """Behaviour cloning with a diffusion model over chunks of actions (Chi et al., 2023)."""
 
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -77,7 +78,11 @@ class DiffusionPolicy(Policy):
 
     def actor(self, briefing: Briefing) -> Actor:
         """Execute a chunk, then generate the next."""
-        generate = Graphed(self.generate, "Denoising") if self.uses_cuda_graphs else self.generate
+        return self.chunk_actor(self.generate, briefing)
+
+    def chunk_actor(self, generate: Callable[[Tensor, Tensor], Tensor], briefing: Briefing) -> Actor:
+        """Return an actor that executes the chunks of a function like `generate`."""
+        generate = Graphed(generate, "Denoising") if self.uses_cuda_graphs else generate
         return PlanningActor(
             self.device,
             lambda observations, _, noise: (generate(observations, noise), None),

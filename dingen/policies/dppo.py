@@ -16,6 +16,7 @@ from dingen.config.base import config_error
 from dingen.data.windows import Batch
 from dingen.diffusion.diffusion import Denoise, Diffusion, Request, Transition
 from dingen.envs.spec import Spec
+from dingen.policies.actor import Actor, Briefing
 from dingen.policies.diffusion_bc import DiffusionPolicy
 from dingen.policies.on_policy import ActorCritic, Choice
 from dingen.policies.updates import Loss
@@ -104,6 +105,14 @@ class DPPO(DiffusionPolicy, ActorCritic):
         stds = torch.stack([step.transition.std for step in tuned])[:, None, None]
         kept = {"latents": latents, "log_probs": self.step_log_probs(Transition(means, stds), latents[:, 1:])}
         return Choice(self.executed(latents[:, -1]), self.values(observations), kept, memory)
+
+    def actor(self, briefing: Briefing) -> Actor:
+        """Denoise as `diffusion_bc` does, or when exploring as in a rollout."""
+        if not briefing.explore:
+            return super().actor(briefing)
+        return self.chunk_actor(
+            lambda seen, noise: self.explore(seen, seen.new_zeros(len(seen), 0), noise).actions, briefing
+        )
 
     def step_log_probs(self, transition: Transition, following: Tensor) -> Tensor:
         """Return the mean log-density [...] of the executed coordinates of `following` [..., H, A]."""

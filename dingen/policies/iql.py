@@ -2,16 +2,19 @@
 
 import math
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.offline_q import OfflineActorCritic
 from dingen.policies.updates import Loss, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import gaussian_log_density
+from dingen.utils.seeds import derive_seed
 
 _LOG_STD_RANGE = -5.0, 2.0
 
@@ -70,3 +73,22 @@ class IQL(OfflineActorCritic):
         stacked = torch.stack(list(terms.values()))
         means = dict(zip(terms, stacked.detach().mean(1), strict=True))
         return Loss.mean(stacked.sum(0), value=action_values.mean(), **means)
+
+    def actor(self, briefing: Briefing) -> Actor:
+        """Act by the mean, or when exploring by a draw from the Gaussian that was fitted."""
+        if not briefing.explore:
+            return super().actor(briefing)
+        generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
+
+        def sample(observations: Tensor) -> Tensor:
+            noise = np.stack([own.standard_normal(self.spec.action_size, np.float32) for own in generators])
+            offsets = self.log_std.clamp(*_LOG_STD_RANGE).exp() * torch.from_numpy(noise).to(self.device)
+            return self.action_scaler.restore(self.action_scaler(self.decide(observations)) + offsets)
+
+        return StatelessActor(self.device, sample)
+
+    def portable(self) -> Portable:
+        """Act by the mean, unless a subclass has an actor of its own."""
+        if type(self).actor is not IQL.actor:
+            return super().portable()
+        return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})

@@ -10,6 +10,7 @@ import dingen
 from dingen.diffusion.diffusion import Transition
 from dingen.pipelines.learner import Learner
 from dingen.policies.dppo import clip_ranges
+from dingen.utils.seeds import derive_seed
 from tests.support.online import SMALL_DIFFUSION, collector_for
 from tests.support.single import reach_config
 from tests.support.toy import build_policy, marked_store
@@ -151,6 +152,20 @@ def test_the_last_step_is_noisy_in_a_rollout_alone():
     assert chunks.std(0).mean().item() == pytest.approx(0.04, rel=0.03)
     assert (chunks[1] - chunks[0]).mean().item() == pytest.approx(3 * 0.04, abs=1e-5)
     assert policy.generate(torch.zeros(4000, 2), noise).std(0).max() < 1e-5
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "ddim", "flow"])
+def test_an_exploring_actor_executes_the_chunks_of_a_rollout(sampler):
+    policy, actions = dppo(diffusion=SAMPLERS[sampler], replan_every=3), {}
+    for explore in (False, True):
+        policy.reset(seed=4, explore=explore)
+        actions[explore] = torch.tensor(np.array([policy.act([0.0, 0.0]) for _ in range(3)]))
+    generator = np.random.default_rng(derive_seed(4, "plans"))
+    noise = torch.from_numpy(generator.standard_normal((1, *policy.noise_shape), np.float32))
+    seen = torch.zeros(1, 2)
+    torch.testing.assert_close(actions[True], policy.explore(seen, torch.zeros(1, 0), noise).actions[0])
+    torch.testing.assert_close(actions[False], policy.generate(seen, noise)[0])
+    assert not torch.allclose(actions[True], actions[False])
 
 
 def test_ddim_explores_with_an_eta_of_one_and_is_scored_with_none():

@@ -245,3 +245,13 @@ def test_a_resumed_run_ends_with_the_same_bits(name, tmp_path):
 def test_discrete_actions_are_refused_by_name(name):
     with pytest.raises(dingen.UserError, match=f"'{name}' needs continuous actions.*Choose bc, dt"):
         train_on_reach(name, "random", discrete=True)
+
+
+def test_iql_explores_with_the_gaussian_that_it_fitted():
+    iql, count = build_policy("iql", model=LINEAR), 2000
+    fix(iql.actor_network, [math.atanh(0.25)])
+    iql.log_std.data.fill_(math.log(0.1))
+    for explore, spread in ((False, 0.0), (True, 0.2)):
+        actor = iql.actor(dingen.Briefing([0] * count, range(count), explore=explore))
+        actions = actor(np.ones((count, 2)), np.zeros(count))
+        assert (actions.mean(), actions.std()) == pytest.approx((0.5, spread), abs=0.015)
