@@ -18,6 +18,7 @@ _PLAIN_PROMPT_DT = dict(
         **_EVERY_EPISODE,
         head="squared_error",
         mixture_min_std=0.02,
+        prompt_start="random",
         use_rewards=False,
         prompt_dropout=0.0,
         any_prompt_share=0.0,

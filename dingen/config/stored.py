@@ -18,6 +18,12 @@ _BEFORE_THE_KEY_EXISTED: dict[tuple[str, str], dict[str, Any]] = {
         "any_prompt_share": 0.0,
     },
 }
+# Release 1 took these keys for text and images too, and ignored them. Now they are refused there.
+_HAD_NO_TASKS = ("grpo", "flow_grpo", "image_generator")
+_SPLIT_KEYS: dict[str, dict[str, Any]] = {
+    "env": {"test_tasks": None, "train_tasks": None, "validation_tasks": None, "out_of_range": False},
+    "collector": {"all_tasks": False},
+}
 # Leaving one of these out of a config says something, and a stored run must not undo that.
 _NOT_DEFAULTS = ("import_names", "init_from", "path", "quality")
 
@@ -34,10 +40,22 @@ def is_stored(config: dict[str, Any]) -> bool:
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
     """Return a stored config with the keys that have been added since it was written."""
+    config = _without_ignored_splits(config)
     return config | {
         key: config[key] | {name: value for name, value in added.items() if name not in config[key]}
         for (key, kind), added in _BEFORE_THE_KEY_EXISTED.items()
         if isinstance(config.get(key), dict) and config[key].get("type") == kind
+    }
+
+
+def _without_ignored_splits(config: dict[str, Any]) -> dict[str, Any]:
+    policy = config.get("policy")
+    if not (isinstance(policy, dict) and policy.get("type") in _HAD_NO_TASKS):
+        return config
+    return config | {
+        key: {name: unset.get(name, value) for name, value in config[key].items()}
+        for key, unset in _SPLIT_KEYS.items()
+        if isinstance(config.get(key), dict)
     }
 
 

@@ -7,7 +7,7 @@ pointers. Stand-ins record what the file says, and the arrays are built from tha
 import collections
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -75,6 +75,15 @@ _ADMITTED: dict[tuple[str, str], Any] = {
 
 # The unpickler in C allocates whatever a damaged length or memo index asks for.
 class _Unpickler(pickle._Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+        self._file = file
+
+    def _load_frame(self: Any) -> None:
+        # Frames only group instructions. Reading straight from the file is quicker.
+        self._file.read(8)
+        self.read = self._file.read
+
     def _load_bytearray8(self: Any) -> None:
         self.append(self.read(int.from_bytes(self.read(8), "little")))
 
@@ -87,6 +96,7 @@ class _Unpickler(pickle._Unpickler):
     dispatch = {  # noqa: RUF012
         **pickle._Unpickler.dispatch,
         pickle.BYTEARRAY8[0]: _load_bytearray8,
+        pickle.FRAME[0]: _load_frame,
         pickle.BUILD[0]: _load_build,
     }
 
@@ -103,7 +113,7 @@ def load_data_pickle(path: Path, start: int = 0) -> Any:
         check_fits(path, path.stat().st_size)
         with path.open("rb") as file:
             file.seek(start)
-            content = _built(_Unpickler(file, encoding="latin1").load(), {})
+            content = _built(_Unpickler(file).load(), {})
         # A small file can refer to one array any number of times.
         check_fits(path, _expanded_size(content, {}))
         return content

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -44,6 +45,8 @@ _RELABELLED_WEIGHT = 0.2
 # β for each standard deviation of reward that the best episodes gain on the mean in a step, and its bounds.
 _BETA_PER_HEADROOM = 8.0
 _LEAST_BETA, _MOST_BETA = 0.1, 1.5
+_SEARCH_SPREAD, _SEARCHED_ACTIONS, _SEARCH_SHARPNESS = 0.2, 64, 10.0
+_HEADROOM_FOR_SEARCH = 0.1
 
 
 class BeliefLearning(AnnealedLearning):
@@ -77,10 +80,15 @@ class Belief(Policy):
         plain cloning. By default it is from 0.1 to 1.5, by how far the best episodes lie above the rest."""
         relabel_share: float = Field(0.5, ge=0, le=1)
         """The share of each batch that the task model relabels to other tasks."""
+        search_spread: float | None = Field(None, ge=0)
+        """How far from the actor's action, in [-1, 1], others are tried in the task model when acting. 0 turns
+        that off. By default 0.2, or 0 if the logs have terminations or are all about equally good."""
 
     config: Config
     discount: Tensor
     inverse_temperature: Tensor
+    search_spread: Tensor
+    search_offsets: Tensor
     default_evaluator = "adaptation"
     run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000}
     takes_discrete_actions = True
@@ -103,6 +111,11 @@ class Belief(Policy):
         self.log_advantage_size = nn.Parameter(torch.tensor(-2.0))
         self.register_buffer("discount", torch.tensor(0.0))
         self.register_buffer("inverse_temperature", torch.tensor(0.0))
+        self.register_buffer("search_spread", torch.tensor(0.0))
+        # The same at every step and in opposite pairs, so that acting draws nothing and leans no way.
+        seeded = torch.Generator().manual_seed(0)
+        offsets = torch.randn(_SEARCHED_ACTIONS // 2, spec.action_size, generator=seeded)
+        self.register_buffer("search_offsets", torch.cat([offsets, -offsets]), persistent=False)
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Set the statistics of rewards, and hide the columns that mark tasks."""
@@ -119,10 +132,13 @@ class Belief(Policy):
         discount = 1 - 1 / (1.5 * math.sqrt(episodes.lengths.max()))
         self.discount.fill_(discount if config.discount is None else config.discount)
         # Where all episodes are about as good, advantages are mostly the value function's own error.
-        beta = min(max(_BETA_PER_HEADROOM * headroom(episodes), _LEAST_BETA), _MOST_BETA)
+        beta = min(max(_BETA_PER_HEADROOM * (room := headroom(episodes)), _LEAST_BETA), _MOST_BETA)
         self.inverse_temperature.fill_(
             beta if config.inverse_temperature is None else config.inverse_temperature
         )
+        # The model knows no termination, and an expert's logs do not show it what other actions do.
+        can_search = room >= _HEADROOM_FOR_SEARCH and not episodes.terminated.any()
+        self.search_spread.fill_(_SEARCH_SPREAD * can_search)
 
     def usual_length(self, data: TrainingData) -> int:
         """Train longer on more data."""
@@ -199,14 +215,30 @@ class Belief(Policy):
             * torch.where(is_good, 1.0, _POOR_EPISODE_WEIGHT)
         )
 
-    def act_on(self, observations: Tensor, vectors: Tensor) -> Tensor:
+    def act_on(self, observations: Tensor, vectors: Tensor, spread: float = 0.0) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...] in the tasks `vectors` [N, Z]."""
-        features = self.actor_network(torch.cat([self.states(observations), vectors], dim=1)).relu()
-        return self.action_scaler.restore(self.head.act(features))
+        states = self.states(observations)
+        actions = self.head.act(self.actor_network(torch.cat([states, vectors], dim=1)).relu())
+        return self.action_scaler.restore(
+            self.searched(states, actions, vectors, spread) if spread else actions
+        )
+
+    def searched(self, states: Tensor, actions: Tensor, vectors: Tensor, spread: float) -> Tensor:
+        """Try actions around these [N, A] for one step of the task model, and return a mean of the best."""
+        tried = (actions[:, None] + spread * self.search_offsets).clamp(-1, 1)
+        states = states[:, None].expand(-1, tried.shape[1], -1)
+        rewards, following = self.task_model.predict(states, tried, vectors)
+        steps = Scaled(*(rows.flatten(0, 1) for rows in (states, tried, rewards, following)))
+        goes_on = torch.zeros_like(steps.rewards, dtype=torch.bool)
+        backups = self.backup(steps, vectors.repeat_interleave(tried.shape[1], 0), goes_on).view_as(rewards)
+        weights = (_SEARCH_SHARPNESS * backups / self.log_advantage_size.exp()).softmax(1)
+        return (weights[..., None] * tried).sum(1)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that infers each environment's task as it goes."""
-        return BeliefActor(self.device, briefing, self.tasks, self.act_on)
+        given = self.config.search_spread
+        spread = 0.0 if self.spec.discrete else float(self.search_spread) if given is None else given
+        return BeliefActor(self.device, briefing, self.tasks, partial(self.act_on, spread=spread))
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]

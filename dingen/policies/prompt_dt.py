@@ -74,7 +74,7 @@ class PromptDT(DecisionTransformer):
         """Steps in each segment of the prompt (H)."""
         prompt_segments: int = Field(1, ge=1)
         """Segments in the prompt, each drawn on its own from the task's demonstrations (J)."""
-        prompt_start: Literal["best", "random", "tail"] = "random"
+        prompt_start: Literal["best", "random", "tail"] = "best"
         """Where a segment lies in its episode: among the best rewarded twentieth, anywhere, or at the end."""
         prompt_columns: list[NonNegativeInt] | None = Field(None, min_length=1)
         """If set, the prompt shows these columns of the observation and nothing else. It is for data in

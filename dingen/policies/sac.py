@@ -12,7 +12,7 @@ from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.critics import TwinCritics, frozen_copy
 from dingen.models.heads import squashed_gaussian
-from dingen.models.scalers import Standardizer, shown_columns
+from dingen.models.scalers import OneHotStandardizer, Standardizer, shown_columns
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
@@ -28,13 +28,15 @@ class TaskActorNetwork(nn.Module):
     def __init__(self, config: "SAC.Config", spec: Spec) -> None:
         super().__init__()
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns))
+        # It is never fitted, and so only makes discrete columns one-hot.
+        self.one_hot = OneHotStandardizer(spec) if spec.categories else nn.Flatten()
         self.input_size = len(self.columns) + spec.task_size
         self.scaler = Standardizer((self.input_size,))
         self.network = MODEL_REGISTRY.build(config.model, self.input_size, 2 * spec.action_size)
 
     def inputs(self, observations: Tensor, task_parameters: Tensor) -> Tensor:
         """Join the observed columns of [B, ...] with the task's parameters [B, P], and standardise them."""
-        observed = observations.flatten(1).index_select(1, self.columns)
+        observed = self.one_hot(observations).index_select(1, self.columns)
         return self.scaler(torch.cat([observed, task_parameters], dim=1))
 
     def forward(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

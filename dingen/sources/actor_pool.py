@@ -158,6 +158,7 @@ class ActorPool(Source):
     def close(self) -> None:
         """End the actors, and free the shared memory."""
         close_all(self._actors)
+        self._collector.close()
         while self._slots:
             self._slots.pop().close()
 

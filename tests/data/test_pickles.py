@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import dingen
 from dingen.data.safe_pickle import load_data_pickle
 from tests.support.files import pickled_episode, write_pickle, write_prompt_files
+from tests.support.logs import as_dict, assert_holds, episodes
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
@@ -126,3 +127,13 @@ def test_a_folder_that_makes_no_sense_is_explained(files, words):
         write_pickle(Path("data", name), content)
     with pytest.raises(dingen.UserError, match=words):
         dingen.load_dataset("data")
+
+
+def test_short_episodes_that_are_read_together_stay_apart_and_a_fault_names_its_own():
+    known = episodes([3, 1, 2] * 200, [True, False, False] * 200)
+    entries = [as_dict(episode) for episode in known]
+    assert_holds(store := dingen.load_dataset(write_pickle(Path("many.pkl"), entries)), known)
+    assert store.provenance.warnings == ()
+    entries[555]["rewards"] = np.full(3, np.nan, dtype=np.float32)
+    with pytest.raises(dingen.UserError, match=r"episode 555, row 0 .*NaN in rewards"):
+        dingen.load_dataset(write_pickle(Path("many.pkl"), entries))

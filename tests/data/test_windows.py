@@ -57,3 +57,15 @@ def test_the_replay_buffer_keeps_the_newest_rows():
     assert set(buffer.sample(100, np.random.default_rng(0))["x"]) == {1, 2, 3}
     buffer.add({"x": np.arange(4, 8)})
     assert buffer.oldest_first()["x"].tolist() == [3, 4, 5, 6, 7]
+
+
+def test_the_best_windows_are_an_episodes_best_twentieth_by_reward():
+    rewards = np.zeros(42)
+    rewards[[10, 11, 30]] = 2, 2, 3
+    long, short = (
+        dingen.Episode(np.arange(len(own)), own, own, task) for task, own in enumerate((rewards, [1]))
+    )
+    windows = dingen.Windows(dingen.EpisodeStore.from_episodes([long, short]), 2, torch.device("cpu"), "best")
+    drawn = windows.draw(torch.tensor([0, 0, 0, 0, 1]), torch.arange(5))
+    assert drawn["timesteps"].tolist() == [[10, 11], [29, 30], [30, 31], [10, 11], [0, 0]]
+    assert drawn["mask"][-1].tolist() == [False, True]

@@ -26,9 +26,20 @@ def test_it_solves_new_goals_with_no_demonstration_and_only_by_their_rewards(nam
     assert scored_again(run, **{"evaluator.type": "meta"}).score > -2
 
 
-def test_prompt_dt_passes_the_mean_of_mixed_logs():
-    run = dingen.serial_pipeline(adapting_config("prompt_dt") | {"evaluator": {}}, train_iter=600)
+def test_prompt_dt_passes_the_mean_of_mixed_logs_when_shown_its_task_and_when_not():
+    run = dingen.serial_pipeline(
+        adapting_config("prompt_dt"), overrides={"env.test_tasks": [1, 6]}, train_iter=900
+    )
+    print(
+        "PDT",
+        run.by_episode,
+        logged(run),
+        scored_again(run, **{"evaluator.type": "meta"}).score,
+        scored_again(run, **{"evaluator.shuffle_rewards": True}).score,
+    )
     assert run.score > logged(run) + 1
+    assert scored_again(run, **{"evaluator.type": "meta"}).score > logged(run) + 1
+    assert scored_again(run, **{"evaluator.shuffle_rewards": True}).score < logged(run)
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -1,6 +1,7 @@
 """The maths of belief and of its task model, against values worked by hand."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -124,3 +125,22 @@ def test_the_mixture_mean_head_by_hand():
     assert head.loss(torch.zeros(1), torch.ones(1)).item() == pytest.approx(
         0.75**2 - 0.05 * math.log(density)
     )
+
+
+def test_the_search_takes_a_mean_of_tried_actions_by_their_backups(monkeypatch):
+    policy = blank_belief(discount=0.75)
+    monkeypatch.setattr(policy.task_model, "predict", lambda states, actions, _: (actions[..., 0], states))
+    policy.search_offsets = torch.tensor([[1.0], [-1.0]])
+    policy.log_advantage_size.fill_(math.log(2.0))
+    # The tries are 1 (clipped from 1.1) and 0.7. A backup is the reward, and the logits are 5 times that.
+    share = 1 / (1 + math.exp(5 * (0.7 - 1)))
+    searched = policy.searched(torch.zeros(1, 2), torch.tensor([[0.9]]), torch.zeros(1, 1), 0.2)
+    assert searched.item() == pytest.approx(share + (1 - share) * 0.7)
+
+
+@pytest.mark.parametrize(("gain", "ends", "spread"), [(5, False, 0.2), (0, False, 0), (5, True, 0)])
+def test_it_searches_only_where_logs_have_headroom_and_no_terminations(gain, ends, spread):
+    policy, episode = build_policy("belief"), marked_store()[0]
+    logs = [replace(episode, rewards=episode.rewards + gain * n, terminated=ends) for n in range(5)]
+    policy.prepare(dingen.TrainingData.of(dingen.EpisodeStore.from_episodes(logs), (0,)))
+    assert policy.search_spread.item() == pytest.approx(spread)

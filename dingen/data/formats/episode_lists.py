@@ -1,6 +1,6 @@
 """Formats that keep episodes apart themselves: a dict of arrays for each."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +9,27 @@ import numpy as np
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.labels import exact_array, task_ids
 from dingen.data.flat.links import are_alike
-from dingen.data.flat.roles import find_keys
+from dingen.data.flat.roles import REQUIRED, VECTORS, find_keys
 from dingen.data.formats.base import ReadOptions
-from dingen.data.store import EpisodeStore, Provenance, as_arrays
+from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.envs.episode import Episode
 from dingen.errors import UserError
 
 _END_FLAGS = ("terminated", "truncated", "done")
+_LONGEST_RUN, _SMALL_ARRAY = 512, 1 << 14
 
 
 def store_from_entries(
     entries: Iterable[Mapping[Any, Any]], provenance: Provenance, options: ReadOptions, exact: bool = False
 ) -> EpisodeStore:
-    """Read one episode at a time. Each has T or T+1 observations, and flags for its steps or for itself."""
+    """Read a few episodes at a time. Each has T or T+1 observations, and flags for its steps or for itself."""
     reader = _EntryReader(provenance.origin, options)
-    store = EpisodeStore.from_episodes(reader.episodes(entries), provenance)
-    flags = {role: np.array([own.get(role, False) for own in reader.flags]) for role in reader.roles}
+    reader.read(entries)
+    if not reader.tasks:
+        raise UserError(f"{provenance.origin} holds no episodes. Use a dataset with at least one.")
+    store = EpisodeStore(**reader.builder.columns(), provenance=provenance)
+    flags = {role: np.concatenate([own[role] for own in reader.flags]) for role in reader.roles}
     terminated, end_flags, warnings = terminated_by(flags, store.lengths, exact)
     if reader.flagged_early:
         warnings.append(
@@ -43,65 +47,131 @@ def store_from_entries(
 
 
 class _EntryReader:
+    """Reads runs of short entries that are laid out alike in one go, since each call has a fixed cost."""
+
     def __init__(self, origin: str, options: ReadOptions) -> None:
         self._origin, self._options = origin, options
-        self.flags: list[dict[str, bool]] = []
+        self._first: Episode | None = None
+        self.builder = StoreBuilder()
+        self.flags: list[dict[str, np.ndarray]] = []
+        """For each run, its episodes' last flags by role."""
         self.roles: set[str] = set()
         self.tasks: list[Any] = []
         self.facts: dict[str, Any] = {}
         self.lost: list[str] = []
         self.flagged_early = self.disordered = 0
 
-    def episodes(self, entries: Iterable[Mapping[Any, Any]]) -> Iterator[Episode]:
-        first, layout, keys = None, None, {}
+    def read(self, entries: Iterable[Mapping[Any, Any]]) -> None:
+        run: list[Mapping[Any, Any]] = []
+        names, keys, layout = None, dict[str, list[Any]](), None
         for number, entry in enumerate(entries):
-            place = f"{self._origin}, episode {number}"
-            if layout != (layout := list(entry)):
-                keys = find_keys(entry, self._options.columns, place)
-            episode = as_arrays(self._episode(entry, keys, place), place, like=first)
-            first = first or episode
-            yield episode
+            if list(entry) != names:
+                self._read_run(run, keys)
+                names, keys = list(entry), find_keys(entry, self._options.columns, self._place(number))
+            if layout != (layout := _layout(entry, keys)) or len(run) == _LONGEST_RUN:
+                self._read_run(run, keys)
+            run.append(entry)
+            if layout is None:
+                self._read_run(run, keys)
+        self._read_run(run, keys)
 
-    def _episode(self, entry: Mapping[Any, Any], keys: Mapping[str, list[Any]], place: str) -> Episode:
-        seen, actions, rewards = (
-            joined(entry, keys[role], place) for role in ("observations", "actions", "rewards")
-        )
-        observations, final = seen.read(), None
-        if len(observations) == len(rewards) + 1:
-            observations, final = observations[:-1], observations[-1]
+    def _place(self, number: int) -> str:
+        return f"{self._origin}, episode {number}"
+
+    def _read_run(self, run: list[Mapping[Any, Any]], keys: Mapping[str, list[Any]]) -> None:
+        """Read these entries, and empty the list."""
+        try:
+            if run:
+                self._add(run, keys, self._place(len(self.tasks)))
+        except UserError:
+            # Read one by one, they name the episode at fault.
+            for entry in run:
+                self._add([entry], keys, self._place(len(self.tasks)))
+        run.clear()
+
+    def _add(self, run: Sequence[Mapping[Any, Any]], keys: Mapping[str, list[Any]], place: str) -> None:
+        def column(role: str) -> Column:
+            if len(run) == 1:
+                return joined(run[0], keys[role], place)
+            return joined(
+                {key: np.concatenate([own[key] for own in run]) for key in keys[role]}, keys[role], place
+            )
+
+        seen, actions, rewards = map(column, REQUIRED)
+        lengths = [len(own[keys["rewards"][0]]) for own in run] if len(run) > 1 else [len(rewards)]
+        offsets, observations, finals, disordered = offsets_of(lengths), seen.read(), None, 0
+        if len(observations) == len(rewards) + len(run):
+            extra = offsets[1:] + np.arange(len(run))
+            observations, finals = np.delete(observations, extra, axis=0), observations[extra]
         elif "next_observations" in keys and len(rewards):
-            following = joined(entry, keys["next_observations"], place).read()
+            following = column("next_observations").read()
             if following.shape != observations.shape:
                 raise UserError(
                     f"{place}: the next observations differ in shape from the observations. Match them."
                 )
-            final = following[-1]
-            self.disordered += not are_alike(following[:-1], observations[1:]).all()
-        self._read_flags(
-            {role: entry[keys[role][0]] for role in _END_FLAGS if role in keys}, len(rewards), place
+            finals = following[np.minimum(offsets[1:], len(following)) - 1]
+            disordered = _count_inner(np.append(~are_alike(following[:-1], observations[1:]), False), offsets)
+        steps = as_arrays(Episode(observations, actions.read(), rewards.read()), place, like=self._first)
+        flags = {
+            role: _flags(run, keys[role][0], role, offsets, place) for role in _END_FLAGS if role in keys
+        }
+        labels = {role: [_one_label(own, keys.get(role)) for own in run] for role in ("task", "is_prompt")}
+        unset = np.zeros(len(run), dtype=np.int64)
+        is_prompt = np.array(list(map(bool, labels["is_prompt"])))
+        self.builder.add_store(
+            EpisodeStore(
+                steps.observations, steps.actions, steps.rewards, offsets, unset, unset, is_prompt, finals
+            )
         )
-        self.lost = self.lost or seen.warnings
+        self._first, self.lost = self._first or steps, self.lost or seen.warnings
+        self.tasks += labels["task"]
+        self.flags.append(
+            {role: flags[role][offsets[1:] - 1] if role in flags else unset > 0 for role in _END_FLAGS}
+        )
+        self.roles |= set(flags)
+        self.flagged_early += _count_inner(np.any(list(flags.values()), axis=0), offsets) if flags else 0
+        self.disordered += disordered
         self.facts = {
             "discrete": actions.is_whole_number and self.facts.get("discrete", True),
             "observation_parts": seen.parts,
         }
-        task, is_prompt = (_one_label(entry, keys.get(role)) for role in ("task", "is_prompt"))
-        self.tasks.append(task)
-        return Episode(observations, actions.read(), rewards.read(), 0, False, final, bool(is_prompt))
 
-    def _read_flags(self, values: Mapping[str, Any], steps: int, place: str) -> None:
-        last, is_early = {}, False
-        for role, value in values.items():
-            is_one = isinstance(value, int | float) or getattr(value, "shape", None) == ()
-            flags = Column(np.reshape(value, 1) if is_one else value, role, place).flags()
-            if not is_one and len(flags) != steps:
-                raise UserError(
-                    f"{place} has {steps} rewards but {len(flags)} end flags. Give each step one."
-                )
-            last[role], is_early = bool(flags[-1:].any()), is_early or bool(flags[:-1].any())
-        self.flags.append(last)
-        self.roles |= set(last)
-        self.flagged_early += is_early
+
+def _layout(entry: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> list[Any] | None:
+    """Describe a small entry of plain arrays, apart from its length. Any other is read alone."""
+    values = [entry[key] for role in (*VECTORS, "rewards") for key in keys.get(role, ())]
+    if not all(type(own) is np.ndarray and own.ndim and 0 < own.size <= _SMALL_ARRAY for own in values):
+        return None
+    flags = [entry[keys[role][0]] for role in _END_FLAGS if role in keys]
+    if not all(type(own) is np.ndarray or _is_one(own) for own in flags):
+        return None
+    steps = len(values[-1])
+    return [_is_one(own) or (own.dtype, own.shape[1:], len(own) - steps) for own in (*values, *flags)]
+
+
+def _is_one(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "shape", None) == ()
+
+
+def _flags(
+    run: Sequence[Mapping[Any, Any]], key: Any, role: str, offsets: np.ndarray, place: str
+) -> np.ndarray:
+    """Return a flag for each step. One that is given for a whole episode goes on its last."""
+    values = [entry[key] for entry in run]
+    if _is_one(values[0]):
+        flags = np.zeros(offsets[-1], dtype=bool)
+        flags[offsets[1:] - 1] = Column(np.array(values), role, place).flags()
+        return flags
+    flags = Column(np.concatenate(values) if len(run) > 1 else values[0], role, place).flags()
+    if len(flags) != offsets[-1]:
+        raise UserError(f"{place} has {offsets[-1]} rewards but {len(flags)} end flags. Give each step one.")
+    return flags
+
+
+def _count_inner(marks: np.ndarray, offsets: np.ndarray) -> int:
+    """Count the episodes that have a mark [N] before their last step."""
+    rows = np.setdiff1d(np.flatnonzero(marks), offsets[1:] - 1)
+    return len(np.unique(np.searchsorted(offsets, rows, side="right")))
 
 
 def _one_label(entry: Mapping[Any, Any], keys: list[Any] | None) -> Any:
