@@ -31,6 +31,6 @@ def with_kind_of_actions(store: EpisodeStore) -> EpisodeStore:
     is_discrete = are_choices(store.actions)
     return store.described(discrete=is_discrete).warned(
         f"The actions are whole numbers from {store.actions.min():g} to {store.actions.max():g}, and are "
-        f"taken as {'separate choices' if is_discrete else 'amounts'}. If they are not, and env.type is logs, "
-        f"set env.discrete={str(not is_discrete).lower()}."
+        f"taken as {'separate choices' if is_discrete else 'amounts'}. If they are not, and env.type is "
+        f"logs, set env.discrete={str(not is_discrete).lower()}."
     )

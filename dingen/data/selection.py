@@ -7,7 +7,7 @@ import numpy as np
 from dingen.data.store import EpisodeStore
 from dingen.utils.text import listed
 
-_BEST_SHARE = 0.2
+BEST_SHARE = 0.2
 _MOST_EPISODES = 200
 _MOST_ROWS_PER_EPISODE = 100
 # In units of a column's standard deviation over all tasks.
@@ -29,7 +29,7 @@ def good_episodes(store: EpisodeStore, margin: float | None) -> np.ndarray:
     """
     if margin is None:
         return np.ones(len(store), dtype=bool)
-    returns, best = store.comparable_returns, store.is_among_best(_BEST_SHARE)
+    returns, best = store.comparable_returns, store.is_among_best(BEST_SHARE)
     tasks, slots = np.unique(store.task_ids, return_inverse=True)
     bars = np.full(len(tasks), np.inf)
     np.minimum.at(bars, slots[best], returns[best])
@@ -38,7 +38,7 @@ def good_episodes(store: EpisodeStore, margin: float | None) -> np.ndarray:
 
 def headroom(store: EpisodeStore) -> float:
     """Return how much more a task's best fifth earns in a step than its mean, in standard deviations."""
-    returns, best = store.comparable_returns, store.is_among_best(_BEST_SHARE)
+    returns, best = store.comparable_returns, store.is_among_best(BEST_SHARE)
     slots = np.unique(store.task_ids, return_inverse=True)[1]
     means = np.bincount(slots, returns) / np.bincount(slots)
     unit = store.rewards.std(dtype=np.float64) * store.lengths.max()
@@ -54,7 +54,7 @@ def task_marks(store: EpisodeStore) -> list[int]:
     """
     if len(store.tasks) < _FOLDS or store.observations[0].size > _MOST_COLUMNS:
         return []
-    best = store.best(_BEST_SHARE)
+    best = store.best(BEST_SHARE)
     chosen = np.unique(np.linspace(0, len(best) - 1, _MOST_EPISODES).astype(int))
     episodes = [best[index] for index in chosen.tolist()]
     strides = [-(-len(episode.rewards) // _MOST_ROWS_PER_EPISODE) for episode in episodes]

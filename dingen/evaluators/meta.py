@@ -44,7 +44,7 @@ class MetaEvaluator(Evaluator):
         wrong_task: bool = False
         """Show each task another scored task's context. It is a control: the score should collapse."""
         explore: bool = False
-        """Let a stochastic policy sample its actions, as it does when it collects data."""
+        """Let sac, iql, ppo, dppo or sable sample its actions, as when collecting. Others act as usual."""
 
     config: Config
 

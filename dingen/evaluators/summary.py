@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dingen.data.selection import BEST_SHARE
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import TaskFamily
 from dingen.envs.rollout import Rollout
 from dingen.evaluators.charts import gauge_charts
 from dingen.evaluators.evaluation import Chart, Evaluation, Series
-
-_BEST_SHARE = 0.2
 
 
 def reference_returns(
@@ -21,7 +20,7 @@ def reference_returns(
     if data and data.tasks == list(tasks):
         logs = data.training_episodes(tasks)
         takes_all = isinstance(logs.best_episodes, float) and logs.best_episodes == 1
-        best = logs.best(_BEST_SHARE if takes_all else logs.best_episodes)
+        best = logs.best(BEST_SHARE if takes_all else logs.best_episodes)
         for label, store in (("logs", logs), ("best of logs", best)):
             references[label] = mean_returns(store)
     optima = [optimum for task in tasks if (optimum := family.best_return(task)) is not None]

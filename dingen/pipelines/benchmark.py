@@ -19,7 +19,6 @@ from dingen.errors import Interrupted, UserError
 from dingen.pipelines.grid import Cell, GridConfig, cells_of, folder_name
 from dingen.pipelines.launch import resolve
 from dingen.pipelines.workers import RayCluster, Task, start_process, usable_cores
-from dingen.policies.base import Policy
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.run.folder import DEFAULT_ROOT, RunFolder
 from dingen.run.restore import differences
@@ -166,8 +165,7 @@ def _has_finished(cell: Cell) -> bool:
     result = Result.read(folder)
     if not (result and result.status == "finished" and cell.config):
         return False
-    # A length that the policy takes from the data is not known until the cell runs.
-    derives_length = POLICY_REGISTRY.get(cell.config.policy.type).usual_length is not Policy.usual_length
+    derives_length = POLICY_REGISTRY.get(cell.config.policy.type).chooses_length()
     is_open = cell.config.pipeline.has_default_length and derives_length
     ignored = (*_MAY_CHANGE, *["pipeline.train_iter"] * is_open)
     config = resolve(load_config(cell.source), {**cell.overrides, "seed": cell.seed}, cell.folder)

@@ -127,6 +127,11 @@ class Policy(nn.Module, Component):
         """Return the iterations to train for on this data, where the config leaves that open."""
         return None
 
+    @classmethod
+    def chooses_length(cls) -> bool:
+        """Tell whether it has a `usual_length`, which is not known until the data is read."""
+        return cls.usual_length is not Policy.usual_length
+
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""
         return {**self.state_dict(), **pretrained}

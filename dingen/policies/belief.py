@@ -81,8 +81,8 @@ class Belief(Policy):
         relabel_share: float = Field(0.5, ge=0, le=1)
         """The share of each batch that the task model relabels to other tasks."""
         search_spread: float | None = Field(None, ge=0)
-        """How far from the actor's action, in [-1, 1], others are tried in the task model when acting. 0 turns
-        that off. By default 0.2, or 0 if the logs have terminations or are all about equally good."""
+        """How far from the actor's action, in [-1, 1], others are tried in the task model when acting. 0
+        turns that off. By default 0.2, or 0 if the logs have terminations or little headroom."""
 
     config: Config
     discount: Tensor

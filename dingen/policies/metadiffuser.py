@@ -21,10 +21,11 @@ from dingen.models.scalers import Standardizer
 from dingen.models.task_context import TaskContext
 from dingen.models.task_encoder import TaskEncoder
 from dingen.policies.actor import Actor, Briefing
-from dingen.policies.contexts import RunningContext, WindowContext
 from dingen.policies.from_logs import AnnealedLearning, LogSettings, length_for
 from dingen.policies.planner import DiffusionPlanner, GuideSteps
+from dingen.policies.running_context import RunningContext
 from dingen.policies.updates import Loss, Stage, Update
+from dingen.policies.window_context import WindowContext
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY, PROCESS_REGISTRY
 
 _USUAL_LENGTH = 8000
@@ -139,14 +140,11 @@ class MetaDiffuser(DiffusionPlanner):
         self.reward_scaler.fit(data.episodes.rewards)
         if self.config.hide_task_marks:
             self.observation_scaler.hide(task_marks(data.episodes))
-        if isinstance(self.contexts, RunningContext):
-            self.observation_scaler.hide(self.config.ignore_columns)
-            self.contexts.fit_statistics(data.episodes)
+        self.contexts.fit_statistics(data.episodes)
 
     def prepare(self, data: TrainingData) -> None:
-        """Give each training task a vector."""
-        if isinstance(self.contexts, RunningContext):
-            self.contexts.tasks.enrol(data.episodes)
+        """Let the context get ready for these tasks."""
+        self.contexts.prepare(data.episodes)
 
     def usual_length(self, data: TrainingData) -> int:
         """Train longer on more data."""

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from dingen.data.dataset import TrainingData
-from dingen.data.selection import good_episodes, task_marks
+from dingen.data.selection import BEST_SHARE, good_episodes, task_marks
 from dingen.data.store import EpisodeStore
 from dingen.data.windows import Batch, Sampler, Starts, Windows
 from dingen.envs.episode import Episode
@@ -26,7 +26,6 @@ from dingen.utils.seeds import derive_seed
 _PROMPT = "prompt_"
 _IS_PROMPTED = "is_prompted"
 _USUAL_LENGTH = 3500
-_BEST_SHARE = 0.2
 # The reward that led to a state, and whether that is known.
 _REWARD_COLUMNS = 2
 
@@ -286,7 +285,7 @@ class SelfPromptingActor(PromptActor):
             )
             episodes, self._steps[index] = self._episodes[index], []
             episodes.append(Episode(seen, taken, np.append(paid[1:], float(rewards[index]))))
-            best = EpisodeStore.from_episodes(episodes).best(_BEST_SHARE)
+            best = EpisodeStore.from_episodes(episodes).best(BEST_SHARE)
             drawn = _drawn_prompts(
                 self._prompted, best, [0], [derive_seed(self._seeds[index], len(episodes))]
             )

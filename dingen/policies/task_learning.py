@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dingen.data.selection import BEST_SHARE
 from dingen.data.store import EpisodeStore
 from dingen.data.transitions import Transitions
 from dingen.data.windows import Batch
@@ -15,7 +16,6 @@ from dingen.policies.updates import Loss
 # The vectors have far to move, and each gets only its own task's share of the gradient.
 TASK_LEARNING_RATE = 1e-2
 _CANDIDATES = 768
-_BEST_SHARE = 0.2
 _STEPS_FOR_STATISTICS = 50_000
 _STEPS_TO_PLACE_A_TASK = 256
 _TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE = 64, 16_384
@@ -75,7 +75,7 @@ class TaskLearning:
         From random vectors, training folds the space of tasks, and what lies between two is then no task.
         """
         drawn = self._spread(
-            episodes.best(_BEST_SHARE), episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1
+            episodes.best(BEST_SHARE), episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1
         )
         shares = drawn["mask"] / drawn["mask"].sum(1, keepdim=True).clamp(min=1)
         places = torch.einsum("tk,tks->ts", shares, self.scaled(drawn).next_states)

@@ -23,7 +23,7 @@ _LONGEST_RUN, _SMALL_ARRAY = 512, 1 << 14
 def store_from_entries(
     entries: Iterable[Mapping[Any, Any]], provenance: Provenance, options: ReadOptions, exact: bool = False
 ) -> EpisodeStore:
-    """Read a few episodes at a time. Each has T or T+1 observations, and flags for its steps or for itself."""
+    """Read a few episodes at a time. Each has T or T+1 observations, and flags for each step or one."""
     reader = _EntryReader(provenance.origin, options)
     reader.read(entries)
     if not reader.tasks:
