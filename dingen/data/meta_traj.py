@@ -10,6 +10,7 @@ from dingen.data.dataset import Dataset
 from dingen.data.folders import qualities
 from dingen.data.generate import Order, behaviour_data
 from dingen.data.load import load_dataset
+from dingen.data.logs import LoggedTasks
 from dingen.data.names import PathOrId, locate
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import DataQuality, Quality
@@ -85,10 +86,11 @@ class MetaTrajectories(Dataset):
             try:
                 self.family.behaviour(quality)
             except UserError:
+                lack = "no simulator" if isinstance(self.family, LoggedTasks) else f"no {quality} policy"
                 raise UserError(
                     f"evaluator.context is {quality}, but {config.path} has no files named as "
-                    f"FAMILY-TASK-{quality}, and the env '{self.family.config.type}' cannot make such "
-                    "episodes. Add those files, or leave evaluator.context out."
+                    f"FAMILY-TASK-{quality}, and the env '{self.family.config.type}' has {lack}. "
+                    "Add those files, or leave evaluator.context out."
                 ) from None
             _log.info(
                 "%s has no files marked %s, so the env's own such episodes are used.", config.path, quality

@@ -1,5 +1,6 @@
 """Damaged and oversized files: a message with the file and the cause, and never a crash."""
 
+import gzip
 import io
 import pickle
 import runpy
@@ -126,7 +127,7 @@ def test_each_fault_is_named_in_each_container(container, cli):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"\x1f\x8b\x08", "compressed"),
+        (gzip.compress(bytes(range(256)), mtime=0), "compressed"),
         (b"<!DOCTYPE html>", "web page"),
         (bytes(range(256)), "The formats are: csv"),
     ],

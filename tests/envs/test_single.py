@@ -39,7 +39,7 @@ def test_with_no_simulator_episodes_are_held_out():
 
 
 def test_the_files_of_a_folder_are_pooled(caplog):
-    balancing_log("data/part1.csv"), balancing_log("data/part2.csv")
+    balancing_log("data/run1.csv"), balancing_log("data/run2.csv")
     result = dingen.serial_pipeline(CARTPOLE, overrides={"dataset.path": "data"}, train_iter=2)
     assert (list(result.per_task), "has 2 tasks" in caplog.text) == ([0], True)
 

@@ -153,11 +153,13 @@ def _copies_warning(clock: Clock, copies: np.ndarray) -> list[str]:
 def _require_runs(rows: Rows, clock: Clock, order: np.ndarray, groups: np.ndarray) -> None:
     """A clock that repeats cannot sort, so it may fall only where it starts a new episode."""
     falls = np.flatnonzero(_advances(clock, order, groups) < 0)
-    odd = falls[(clock.readings[order[falls + 1]] > clock.readings.min()) & ~rows.ends[order[falls]]]
-    is_labelled = "episode" in rows.labels
-    # With no labels, a few falls are pieces of episodes, and next observations can still rebuild the rest.
-    is_shuffled = 4 * len(falls) > len(order) and 4 * len(odd) > len(falls) and not rows.has_successors
-    if not len(odd) or not (is_labelled or is_shuffled):
+    odd = falls[clock.readings[order[falls + 1]] > clock.readings.min()]
+    if is_labelled := "episode" in rows.labels:
+        is_shuffled = not rows.ends[order[odd]].all()
+    else:
+        # A few such falls are pieces of episodes, and next observations can still rebuild any order.
+        is_shuffled = 4 * len(falls) > len(order) and 4 * len(odd) > len(falls) and not rows.has_successors
+    if not is_shuffled:
         return
     by_time = order[np.lexsort((clock.readings[order], groups[order]))]
     row = by_time[np.argmax(_advances(clock, by_time, groups) == 0)]
