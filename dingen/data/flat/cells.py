@@ -106,8 +106,8 @@ class CellReader:
         # Accountants put a negative number in brackets. A tuple of one number has a comma after it.
         cell = re.sub(r"^\(([\d.,]*\d)\)$", r"-\1", cell)
         if match := _LIST.fullmatch(cell):
-            entries = re.findall(r"[^\s,;\[\]()]+", match[1].partition("dtype")[0])
-            return [_as_number(entry) for entry in entries]
+            entries = re.findall(r"[^\s,;\[\]()'\"]+", match[1].partition("dtype")[0])
+            return [np.nan if entry.lower() in _BLANKS else _as_number(entry) for entry in entries]
         cell = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", cell)
         for mark, other in _OTHER_MARK.items():
             if _GROUPED[mark].fullmatch(cell):

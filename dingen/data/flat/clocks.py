@@ -13,6 +13,12 @@ from dingen.errors import UserError
 
 _DAY = 86_400
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMED_MONTH = re.compile(
+    r"(?:[a-z]+,? )??(?:(?P<day>\d\d?)[ -])?(?P<month>[a-z]{3})[a-z]*\.?[ -](?:(?P<later_day>\d\d?),? )?"
+    r"(?P<year>\d{4}|\d\d)\b",
+    re.IGNORECASE,
+)
 _DATE_AND_TIME = re.compile(
     r"(?:(?P<date>\d{1,4}[./-]\d{1,2}[./-]\d{1,4})|(?P<days>\d+) days?)?[ T,]*"
     r"(?:(?P<hours>\d+):(?P<minutes>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?)?"
@@ -52,7 +58,7 @@ def _iso_seconds(texts: Sequence[str]) -> list[Decimal] | None:
 
 def _seconds(texts: Sequence[str], name: str, place: str) -> list[Decimal] | None:
     """Read dates and times as spreadsheets write them."""
-    matches = [match for text in texts if (match := _DATE_AND_TIME.fullmatch(text))]
+    matches = [match for text in texts if (match := _DATE_AND_TIME.fullmatch(_with_month_number(text)))]
     if len(matches) < len(texts):
         return None
     times = [_DAY * int(match["days"] or 0) + _time_of_day(match) for match in matches]
@@ -70,6 +76,14 @@ def _seconds(texts: Sequence[str], name: str, place: str) -> list[Decimal] | Non
             "the month comes first. Write them as 2024-05-31."
         )
     return min(readings, key=lambda own: max(own) - min(own), default=None)
+
+
+def _with_month_number(text: str) -> str:
+    match = _NAMED_MONTH.match(text)
+    if match is None or (month := match["month"].lower()) not in _MONTHS:
+        return text
+    day = match["day"] or match["later_day"]
+    return f"{int(match['year']):04}-{_MONTHS.index(month) + 1}-{day}{text[match.end() :]}"
 
 
 def _day(text: str, layout: str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dingen.data.flat.cells import CellReader
 from dingen.data.flat.columns import Column
-from dingen.data.flat.roles import FLAGS, LABELS, names_of, plain_name
+from dingen.data.flat.roles import FLAGS, LABELS, NoStepsError, names_of, plain_name
 from dingen.data.flat.table import Table, find_columns, store_from_table
 from dingen.data.formats.base import ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
@@ -26,13 +26,13 @@ _SUFFIXES = (".jsonl", ".ndjson")
 class JsonLines(TableFormat):
     """JSON Lines, with an object for each step or for each episode."""
 
-    rank = 50
+    rank = 45
 
     def recognises(self, path: Path) -> bool:
         """Tell whether it is text whose first two lines are objects, or that has the usual suffix."""
         text = (text_sample(path) or "").lstrip()
         has_suffix = unpacked_suffix(path) in _SUFFIXES
-        return text.startswith("{") and (has_suffix or bool(re.match(r"\{.*\}\s*\n\{", text)))
+        return bool(text) and (has_suffix or bool(re.match(r"\{.*\}\s*\n\{", text)))
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
         """Tell steps from episodes by whether a line has several rewards."""
@@ -52,7 +52,7 @@ def _records(path: Path) -> dict[int, dict[str, Any]]:
     """Return the objects by their line's number."""
     records = {}
     for number, line in enumerate(whole_text(path).split("\n"), start=1):
-        if line := line.strip().lstrip("\ufeff"):
+        if (line := line.strip().lstrip("\ufeff")) and not line.startswith(("#", "//", "```")):
             try:
                 records[number] = json.loads(line)
             except (ValueError, RecursionError) as error:
@@ -62,6 +62,8 @@ def _records(path: Path) -> dict[int, dict[str, Any]]:
                 ) from None
             if not isinstance(records[number], dict):
                 raise UserError(f"{path}, line {number} is not a JSON object. Correct or remove it.")
+    if not records:
+        raise NoStepsError(f"{path} holds no steps. Use a file with an episode.")
     return records
 
 
