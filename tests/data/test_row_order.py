@@ -55,7 +55,7 @@ def times(layout):
         {"t": times("%Y-%m-%d %H:%M:%S.%f+02:00")},
         {"timestamp": times("%d.%m.%Y %H:%M:%S")},
         {"t": times("%d %b %Y %H:%M:%S")},
-        {"t": times("%A, %B %d, %Y %H:%M:%S")},
+        {"t": [f'"{time}"' for time in times("%A, %B %d, %Y %H:%M:%S")]},
         {"time": times("%m/%d/%Y %I:%M:%S %p")},
         {"t": [f"2024-05-31T10:00:00.{row:09}Z" for row in range(18)]},
         {"t": [f"0:{55 + row // 4}:{15 * (row % 4):02}" for row in range(18)]},

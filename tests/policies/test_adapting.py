@@ -30,13 +30,6 @@ def test_prompt_dt_passes_the_mean_of_mixed_logs_when_shown_its_task_and_when_no
     run = dingen.serial_pipeline(
         adapting_config("prompt_dt"), overrides={"env.test_tasks": [1, 6]}, train_iter=900
     )
-    print(
-        "PDT",
-        run.by_episode,
-        logged(run),
-        scored_again(run, **{"evaluator.type": "meta"}).score,
-        scored_again(run, **{"evaluator.shuffle_rewards": True}).score,
-    )
     assert run.score > logged(run) + 1
     assert scored_again(run, **{"evaluator.type": "meta"}).score > logged(run) + 1
     assert scored_again(run, **{"evaluator.shuffle_rewards": True}).score < logged(run)
