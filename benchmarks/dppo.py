@@ -17,11 +17,11 @@ from timing import median_seconds
 
 from dingen.config.overrides import parse_overrides
 from dingen.data.windows import Batch
-from dingen.pipelines.assembly import assemble
+from dingen.modes.assembly import assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
-from dingen.pipelines.learner import Learner
-from dingen.policies.dppo import DPPO
+from dingen.modes.launch import plan
+from dingen.train.learner import Learner
+from dingen.policies.online.dppo import DPPO
 from dingen.policies.updates import Loss
 
 _BY_STEP = ("steps", "before", "after", "log_probs")

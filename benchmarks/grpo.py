@@ -22,7 +22,7 @@ from tabulate import tabulate
 import dingen
 from dingen.cli.messages import errors_as_messages
 from dingen.config.overrides import parse_overrides
-from dingen.pipelines.launch import plan
+from dingen.modes.launch import plan
 
 _PEER = "trl==1.20.0"
 

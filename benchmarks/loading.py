@@ -21,9 +21,9 @@ import numpy as np
 from tabulate import tabulate
 
 import dingen
-from dingen.pipelines.assembly import assemble
+from dingen.modes.assembly import assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
+from dingen.modes.launch import plan
 
 _EPISODE = 500
 _BLOCK = 200 * _EPISODE

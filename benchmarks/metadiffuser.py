@@ -19,10 +19,10 @@ from torch.utils.data import default_collate
 
 from dingen.config.overrides import parse_overrides
 from dingen.data.store import STEP_COLUMNS
-from dingen.pipelines.assembly import assemble
+from dingen.modes.assembly import assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
-from dingen.pipelines.learner import Learner
+from dingen.modes.launch import plan
+from dingen.train.learner import Learner
 
 # Steps in one timed round. The larger model gets fewer, so that both take a like time.
 _STEPS = {"cheetah_vel_metadiffuser": 200, "cheetah_vel_metadiffuser_paper": 5}

@@ -17,12 +17,12 @@ import dingen
 from dingen.config.overrides import parse_overrides
 from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
-from dingen.pipelines.assembly import Assembly, assemble
+from dingen.modes.assembly import Assembly, assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
-from dingen.pipelines.learner import Learner
-from dingen.policies.prompt_dt import PromptActor, PromptDT
-from dingen.utils.graphs import WARM_UP_CALLS
+from dingen.modes.launch import plan
+from dingen.train.learner import Learner
+from dingen.policies.meta.prompt_dt import PromptActor, PromptDT
+from dingen.utils.system.graphs import WARM_UP_CALLS
 
 _ACTION_TOLERANCE = 1e-4
 

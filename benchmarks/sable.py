@@ -20,11 +20,11 @@ from torch import Tensor
 from dingen.config.validate import validate_section
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
-from dingen.models.sable_network import Retain
-from dingen.pipelines.learner import Learner
-from dingen.policies.sable import Sable
-from dingen.utils.allocator import reuse_freed_memory
-from dingen.utils.devices import choose_device
+from dingen.models.sequence.sable_network import Retain
+from dingen.train.learner import Learner
+from dingen.policies.online.sable import Sable
+from dingen.utils.system.allocator import reuse_freed_memory
+from dingen.utils.system.devices import choose_device
 
 _STEPS, _FEATURES, _ACTIONS = 16, 16, 6
 _MEASURES = ("milliseconds", "megabytes")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 _NAMES_BY_MODULE = {
     "config.base": ["Section", "part"],
     "data.convert": ["save_dataset"],
-    "data.dataset": ["Dataset", "TrainingData"],
+    "tasks.episodes.dataset": ["Dataset", "TrainingData"],
     "data.formats.base": ["Format", "ReadOptions"],
-    "data.images.store": ["ImageDataset", "Images"],
+    "tasks.images.store": ["ImageDataset", "Images"],
     "data.load": ["load_dataset"],
-    "data.prompts": ["Prompt", "PromptDataset"],
+    "tasks.prompted.dataset": ["Prompt", "PromptDataset"],
     "data.store": ["EpisodeStore"],
     "data.transitions": ["Transitions"],
     "data.windows": ["Batch", "Windows"],
@@ -25,19 +25,19 @@ _NAMES_BY_MODULE = {
     "envs.episode": ["Episode"],
     "envs.family": ["Gauge", "TaskFamily"],
     "envs.multi_agent": ["MultiAgentEnv", "TeamStep"],
-    "envs.petting_zoo": ["PettingZooTask"],
+    "tasks.control.petting_zoo": ["PettingZooTask"],
     "envs.spec": ["Spec"],
     "errors": ["TrainingError", "UserError"],
-    "evaluators.base": ["Evaluator"],
-    "evaluators.evaluation": ["Chart", "Evaluation", "Picture", "Series"],
+    "tasks.evaluator": ["Evaluator"],
+    "run.evaluation": ["Chart", "Evaluation", "Picture", "Series"],
     "models.base": ["Model", "VectorModel"],
-    "models.denoiser": ["Denoiser"],
-    "models.embedders": ["Embedded", "Embedder"],
-    "models.image_denoisers": ["ImageDenoiser"],
-    "pipelines.base": ["Job", "Pipeline"],
-    "pipelines.contract": ["check_policy"],
-    "pipelines.launch": ["serial_pipeline"],
-    "pipelines.loop": ["Hook", "Training"],
+    "models.denoisers.base": ["Denoiser"],
+    "models.images.embedders": ["Embedded", "Embedder"],
+    "models.images.denoisers": ["ImageDenoiser"],
+    "modes.base": ["Job", "Pipeline"],
+    "testing": ["check_policy"],
+    "modes.launch": ["serial_pipeline"],
+    "train.loop": ["Hook", "Training"],
     "sources.base": ["Collector"],
     "policies.actor": ["Actor", "Briefing", "Portable", "StatelessActor"],
     "policies.base": ["Policy"],
@@ -62,7 +62,7 @@ _NAMES_BY_MODULE = {
         "REWARD_REGISTRY",
         "SAMPLER_REGISTRY",
     ],
-    "rewards.base": ["Responses", "Reward", "Scores"],
+    "tasks.prompted.reward": ["Responses", "Reward", "Scores"],
     "rl.advantages": ["StepAdvantage"],
     "rl.group_advantages": ["GroupAdvantage"],
     "rl.surrogate": ["clipped_surrogate"],
@@ -76,11 +76,11 @@ __all__ = sorted(_MODULES)
 if TYPE_CHECKING:
     from dingen.config.base import Section, part
     from dingen.data.convert import save_dataset
-    from dingen.data.dataset import Dataset, TrainingData
+    from dingen.tasks.episodes.dataset import Dataset, TrainingData
     from dingen.data.formats.base import Format, ReadOptions
-    from dingen.data.images.store import ImageDataset, Images
+    from dingen.tasks.images.store import ImageDataset, Images
     from dingen.data.load import load_dataset
-    from dingen.data.prompts import Prompt, PromptDataset
+    from dingen.tasks.prompted.dataset import Prompt, PromptDataset
     from dingen.data.store import EpisodeStore
     from dingen.data.transitions import Transitions
     from dingen.data.windows import Batch, Windows
@@ -91,19 +91,19 @@ if TYPE_CHECKING:
     from dingen.envs.episode import Episode
     from dingen.envs.family import Gauge, TaskFamily
     from dingen.envs.multi_agent import MultiAgentEnv, TeamStep
-    from dingen.envs.petting_zoo import PettingZooTask
+    from dingen.tasks.control.petting_zoo import PettingZooTask
     from dingen.envs.spec import Spec
     from dingen.errors import TrainingError, UserError
-    from dingen.evaluators.base import Evaluator
-    from dingen.evaluators.evaluation import Chart, Evaluation, Picture, Series
+    from dingen.tasks.evaluator import Evaluator
+    from dingen.run.evaluation import Chart, Evaluation, Picture, Series
     from dingen.models.base import Model, VectorModel
-    from dingen.models.denoiser import Denoiser
-    from dingen.models.embedders import Embedded, Embedder
-    from dingen.models.image_denoisers import ImageDenoiser
-    from dingen.pipelines.base import Job, Pipeline
-    from dingen.pipelines.contract import check_policy
-    from dingen.pipelines.launch import serial_pipeline
-    from dingen.pipelines.loop import Hook, Training
+    from dingen.models.denoisers.base import Denoiser
+    from dingen.models.images.embedders import Embedded, Embedder
+    from dingen.models.images.denoisers import ImageDenoiser
+    from dingen.modes.base import Job, Pipeline
+    from dingen.testing import check_policy
+    from dingen.modes.launch import serial_pipeline
+    from dingen.train.loop import Hook, Training
     from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
     from dingen.policies.base import Policy
     from dingen.policies.context_actor import ContextActor
@@ -127,7 +127,7 @@ if TYPE_CHECKING:
         REWARD_REGISTRY,
         SAMPLER_REGISTRY,
     )
-    from dingen.rewards.base import Responses, Reward, Scores
+    from dingen.tasks.prompted.reward import Responses, Reward, Scores
     from dingen.rl.advantages import StepAdvantage
     from dingen.rl.group_advantages import GroupAdvantage
     from dingen.rl.surrogate import clipped_surrogate

@@ -15,7 +15,7 @@ from dingen import TaskFamily, UserError
 from dingen.config.validate import validate_section
 from dingen.envs.family import Behaviour, Quality
 from dingen.models.scalers import ActionScaler
-from dingen.policies.sac import SAC, TaskActorNetwork
+from dingen.policies.online.sac import SAC, TaskActorNetwork
 
 
 def save_actor(policy: SAC, path: Path, notes: dict[str, Any]) -> None:

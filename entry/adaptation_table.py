@@ -17,7 +17,7 @@ import click
 from tabulate import tabulate
 
 import dingen
-from dingen.pipelines.launch import plan, run_job
+from dingen.modes.launch import plan, run_job
 from dingen.utils.files import write_json, write_text
 
 _ADAPTING = {"evaluator.type": "adaptation"}

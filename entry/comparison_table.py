@@ -22,8 +22,8 @@ from tabulate import tabulate
 
 import dingen
 from dingen.config.overrides import parse_overrides
-from dingen.data.generate import behaviour_rollouts
-from dingen.pipelines.launch import plan
+from dingen.tasks.episodes.generate import behaviour_rollouts
+from dingen.modes.launch import plan
 from dingen.run.folder import RunFolder
 from dingen.utils.files import write_json, write_text
 

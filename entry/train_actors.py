@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import dingen
-from dingen.policies.sac import SAC
+from dingen.policies.online.sac import SAC
 from dizoo.actors import ShippedActorFamily, save_actor
 
 _EARLY_SNAPSHOTS = (400, 600, 900, 1400, 2000)

@@ -72,7 +72,7 @@ def isolated(tmp_path, cache, monkeypatch):
 def blank_charts(request, monkeypatch):
     """Drawing takes longer than most tests' training, so only the tests of reports do it."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("dingen.run.page.draw", lambda chart: b"")
+        monkeypatch.setattr("dingen.report.page.draw", lambda chart: b"")
 
 
 @pytest.fixture

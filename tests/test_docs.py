@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from dingen import Result
-from dingen.pipelines.benchmark import Benchmark, Outcome
+from dingen.modes.benchmark import Benchmark, Outcome
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any
 
-from dingen.pipelines.workers import ENDS_WITH_STDIN
+from dingen.cluster.workers import ENDS_WITH_STDIN
 
 # A pipe whose reader has left, and a terminal that has closed.
 _NO_READER = errno.EPIPE, errno.EIO

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from dingen.compare.comparison import Comparison
-from dingen.compare.runs import find_runs
-from dingen.compare.tables import as_text
-from dingen.compare.write import check_suffix, write_comparison
+from dingen.report.comparison import Comparison
+from dingen.report.runs import find_runs
+from dingen.report.tables import as_text
+from dingen.report.write import check_suffix, write_comparison
 
 
 def show_report(folders: Sequence[str], outs: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from torch import distributed
 
 from dingen.cluster.place import HOSTED_BY_LAUNCHER
 from dingen.errors import TrainingError
-from dingen.utils.signals import StopSignals
+from dingen.utils.system.signals import StopSignals
 
 # Once one rank has ended, the others have this long to notice and to say why.
 GRACE_SECONDS = 8.0

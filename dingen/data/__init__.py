@@ -1,1 +1,1 @@
-"""The episode store, its file formats, datasets and batch samplers."""
+"""The episode store, its file formats and its batch samplers."""

@@ -10,7 +10,7 @@ import numpy as np
 from dingen.envs.episode import Episode
 from dingen.envs.nested import Parts
 from dingen.errors import UserError
-from dingen.utils.memory import GrowingArray, row_chunks, rows_at_once, take_rows
+from dingen.utils.system.memory import GrowingArray, row_chunks, rows_at_once, take_rows
 
 STEP_COLUMNS = ("observations", "actions", "rewards")
 EPISODE_COLUMNS = ("task_ids", "terminated", "is_prompt", "final_observations", "lacks_final")

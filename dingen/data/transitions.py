@@ -7,7 +7,7 @@ from torch import Tensor
 from dingen.data.store import EpisodeStore
 from dingen.data.windows import Batch, evenly, tickets_for
 from dingen.errors import UserError
-from dingen.utils.devices import as_tensor
+from dingen.utils.system.devices import as_tensor
 
 
 class Steps:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dingen.data.store import STEP_COLUMNS, EpisodeStore
 from dingen.rl.returns import returns_to_go
-from dingen.utils.devices import as_tensor
+from dingen.utils.system.devices import as_tensor
 
 Batch: TypeAlias = dict[str, Tensor]
 # Batch size -> batch. It draws from torch's global generator, which the loop seeds at each step.

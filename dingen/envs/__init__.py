@@ -1,1 +1,1 @@
-"""Task families, and stepping their environments in batches."""
+"""Spaces, and stepping environments in batches."""

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 
 from dingen.config.validate import validate_section
-from dingen.data.dataset import TrainingData, load_checked
+from dingen.tasks.episodes.dataset import TrainingData, load_checked
 from dingen.data.store import EpisodeStore
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.scalers import WIDE_BOUND, ActionScaler
-from dingen.pipelines.assembly import Assembly
-from dingen.pipelines.execution import data_fits
+from dingen.modes.assembly import Assembly
+from dingen.train.execution import data_fits
 from dingen.policies.base import Policy
-from dingen.policies.image_generator import ImageGenerator
+from dingen.policies.generative.image_generator import ImageGenerator
 from dingen.registry import (
     COLLECTOR_REGISTRY,
     CONFIG_REGISTRY,
 )
-from dingen.rewards.image_task import ImageTask
-from dingen.rewards.prompt_task import PromptTask
+from dingen.tasks.images.task import ImageTask
+from dingen.tasks.prompted.task import PromptTask
 from dingen.sources.base import DatasetSource, Source
-from dingen.sources.images import ImageSource
+from dingen.tasks.images.sampler import ImageSource
 
 _NO_BOUND = 1e15
 _RESCALED = (

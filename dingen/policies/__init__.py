@@ -1,1 +1,1 @@
-"""Algorithms, one a file: their losses and how they act."""
+"""The base classes of algorithms, and a folder for each family of them."""

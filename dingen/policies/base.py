@@ -13,8 +13,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dingen.config.base import Component, PathOrZooName
-from dingen.data.dataset import TrainingData, check_shapes
-from dingen.data.prompts import Prompt
+from dingen.tasks.episodes.dataset import TrainingData, check_shapes
+from dingen.tasks.prompted.dataset import Prompt
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode

@@ -15,14 +15,14 @@ from dingen.diffusion.diffusion import Diffusion, DiffusionConfig, Request
 from dingen.diffusion.guidance import Fixed
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.denoiser import Denoiser
+from dingen.models.denoisers.base import Denoiser
 from dingen.models.scalers import shown_columns
 from dingen.policies.actor import Actor, Portable
 from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY
-from dingen.utils.graphs import Graphed
+from dingen.utils.system.graphs import Graphed
 
 
 class GuideSteps(Section):

@@ -1,1 +1,1 @@
-"""The run folder: checkpoints, metrics, results and the report."""
+"""The run folder: checkpoints, metrics, loggers, results and export."""

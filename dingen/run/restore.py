@@ -15,7 +15,7 @@ from dingen.errors import UserError
 from dingen.policies.base import Policy
 from dingen.registry import POLICY_REGISTRY
 from dingen.run.checkpoint import Checkpoint, open_checkpoint
-from dingen.utils.devices import choose_device
+from dingen.utils.system.devices import choose_device
 
 _log = logging.getLogger(__name__)
 

@@ -23,10 +23,10 @@ from dingen.errors import TrainingError
 from dingen.policies.base import Policy
 from dingen.sources.base import Source
 from dingen.sources.rollouts import Played, RolloutCollector
-from dingen.utils.allocator import reuse_freed_memory
-from dingen.utils.devices import seed_torch
+from dingen.utils.system.allocator import reuse_freed_memory
+from dingen.utils.system.devices import seed_torch
 from dingen.utils.seeds import derive_seed
-from dingen.utils.shared_tensors import Layout, Slot, layout_of
+from dingen.utils.system.shared_tensors import Layout, Slot, layout_of
 
 _log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dingen.cluster.world import ALONE, World
 from dingen.config.base import Component
-from dingen.data.dataset import TrainingData
+from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.family import TaskFamily
 from dingen.errors import UserError

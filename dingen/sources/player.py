@@ -9,7 +9,7 @@ from torch import Tensor
 from dingen.envs.endless import Endless, Outcome
 from dingen.policies.on_policy import Choice, OnPolicy
 from dingen.sources.rollouts import Played
-from dingen.utils.graphs import Graphed
+from dingen.utils.system.graphs import Graphed
 
 
 class Player:

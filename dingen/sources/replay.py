@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from dingen.config.base import config_error
-from dingen.data.replay import ReplayBuffer
+from dingen.sources.buffer import ReplayBuffer
 from dingen.data.windows import Batch
 from dingen.envs.family import TaskFamily
 from dingen.envs.vector import TaskEnvs

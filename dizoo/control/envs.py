@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dingen import ENV_REGISTRY
-from dingen.envs.single import SingleTask
+from dingen.tasks.control.single import SingleTask
 from dizoo.actors import ShippedActorFamily
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dingen import DATASET_REGISTRY, ImageDataset, Images, UserError
 from dingen.config.base import AbsolutePath
-from dingen.data.images.files import ImageFiles
+from dingen.tasks.images.files import ImageFiles
 from dingen.utils.extras import import_extra
 
 _DIGITS_FULL_SCALE = 16

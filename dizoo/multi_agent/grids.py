@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, flatdim
 
 from dingen import ENV_REGISTRY, MultiAgentEnv, TeamStep, UserError
-from dingen.envs.single import SingleTask
+from dingen.tasks.control.single import SingleTask
 from dingen.utils.extras import import_extra
 
 

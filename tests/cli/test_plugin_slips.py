@@ -68,7 +68,7 @@ def test_several_ranks_give_one_message(ranks, python):
 
 
 def test_a_failure_with_no_plugin_in_it_keeps_its_traceback(cli, toy_file, monkeypatch):
-    monkeypatch.setattr("dingen.pipelines.serial.write_report", None)
+    monkeypatch.setattr("dingen.modes.serial.write_report", None)
     with pytest.raises(TypeError):
         cli("-m", "serial_pipeline", "-c", toy_file, "--train-iter", 1)
 

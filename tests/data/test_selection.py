@@ -8,7 +8,7 @@ import torch
 
 import dingen
 from dingen.data.selection import good_episodes, task_marks
-from tests.evaluators.test_adaptation import toy_logs
+from tests.tasks.control.test_adaptation import toy_logs
 from tests.support.adapting import adapting_config
 from tests.support.toy import marked_episode
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dingen
-from dingen.data.replay import ReplayBuffer
+from dingen.sources.buffer import ReplayBuffer
 from tests.support.toy import marked_episode, marked_store
 
 CPU = torch.device("cpu")

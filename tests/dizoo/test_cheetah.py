@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dingen
-from dingen.data.generate import Order, behaviour_data
+from dingen.tasks.episodes.generate import Order, behaviour_data
 from tests.support.zoo import family
 
 

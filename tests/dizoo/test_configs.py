@@ -6,7 +6,7 @@ import pytest
 import dingen
 from dingen.config.load import load_config
 from dingen.config.validate import validate_config
-from dingen.data.generate import Order, behaviour_data, behaviour_rollouts
+from dingen.tasks.episodes.generate import Order, behaviour_data, behaviour_rollouts
 from tests.support.files import metrics
 from tests.support.zoo import CONFIGS, family
 
@@ -43,7 +43,7 @@ def test_every_zoo_config_runs(name, monkeypatch):
     is_single = len(tasks.tasks) == 1
     monkeypatch.setattr(tasks, "tasks", tasks.tasks[:2])
     monkeypatch.setattr(tasks, "episode_length", 40 if is_single else min(tasks.episode_length, 40))
-    monkeypatch.setattr("dingen.pipelines.serial.write_report", lambda *_: None)
+    monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
     overrides = LITTLE_DATA | {"policy.learn.batch_size": 8} | ({"env": {}} if is_single else {})
     if name.endswith("_belief"):
         overrides["evaluator.trials_per_task"] = overrides.pop("evaluator.episodes_per_task")

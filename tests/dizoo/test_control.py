@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dingen
-from dingen.data.generate import behaviour_rollouts
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from tests.support.files import stored_result
 from tests.support.zoo import family
 

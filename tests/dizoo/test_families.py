@@ -5,7 +5,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import dingen
-from dingen.data.generate import behaviour_rollouts
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from tests.support.zoo import FAMILIES, family
 
 

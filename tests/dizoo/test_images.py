@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dingen
-from dingen.pipelines.launch import plan
+from dingen.modes.launch import plan
 from dizoo.images.config import digits_flow
 from dizoo.images.rewards import BoldStrokes
 from tests.support.images import tiny_encoder, tiny_t5, write_bars

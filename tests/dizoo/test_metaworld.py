@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from dingen.data.generate import behaviour_rollouts
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from tests.cli.test_bad_input import assert_refused
 from tests.support.zoo import family
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dingen.data.generate import behaviour_rollouts
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from tests.support.zoo import family
 
 

@@ -6,7 +6,7 @@ import torch
 
 import dingen
 from dingen.config.validate import validate_section
-from dingen.envs.petting_zoo import ParallelEnvAdapter
+from dingen.tasks.control.petting_zoo import ParallelEnvAdapter
 from dingen.models.team import Team
 from tests.support.online import collector_for
 from tests.support.team import Unlike, relay_config, relay_family

@@ -11,7 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import dingen
-from dingen.envs.single import SingleTask
+from dingen.tasks.control.single import SingleTask
 from dingen.models.scalers import OneHotStandardizer, Standardizer
 from tests.support.files import same_weights
 from tests.support.logs import write

@@ -7,7 +7,7 @@ import torch
 
 import dingen
 import tests.support.team  # noqa: F401
-from dingen.pipelines import contract
+from dingen import testing as contract
 from tests.support.policies import small_config
 
 # Settings that switch on code which the defaults leave out.
@@ -84,7 +84,7 @@ def test_a_check_catches_its_slip(check, slip):
 
 def test_a_statistic_of_the_batch_costs_only_a_warning_where_no_check_is_named(monkeypatch, caplog):
     monkeypatch.setattr(contract, "_CHECKS", {"split": contract._CHECKS["split"]})
-    monkeypatch.setattr("dingen.policies.td3bc.TD3BC.loss", lambda own, batch: own.actor_loss(batch))
-    monkeypatch.setattr("dingen.policies.td3bc.TD3BC.updates", dingen.Policy.updates)
+    monkeypatch.setattr("dingen.policies.offline.td3bc.TD3BC.loss", lambda own, batch: own.actor_loss(batch))
+    monkeypatch.setattr("dingen.policies.offline.td3bc.TD3BC.updates", dingen.Policy.updates)
     dingen.check_policy(small_config("td3bc"))
     assert "give its Update whole_batch=True" in caplog.text

@@ -9,7 +9,7 @@ import torch
 
 import dingen
 from dingen.data.formats import native
-from dingen.data.generate import Order, behaviour_data
+from dingen.tasks.episodes.generate import Order, behaviour_data
 from dingen.utils.seeds import derive_seed
 from tests.support.toy import marked_store, toy_family
 

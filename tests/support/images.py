@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 import dingen
-from dingen.pipelines.assembly import assemble
+from dingen.modes.assembly import assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
+from dingen.modes.launch import plan
 
 WORDS = ["tall", "wide", "a", "bar", "thin", "system", "user", "assistant", "draw"]
 TEMPLATE = (

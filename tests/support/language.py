@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 import dingen
-from dingen.pipelines.assembly import assemble
+from dingen.modes.assembly import assemble
 from dingen.pipelines.feed import build_feed
-from dingen.pipelines.launch import plan
+from dingen.modes.launch import plan
 
 CHARACTERS = "0123 .ab"
 TEMPLATE = (

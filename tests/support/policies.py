@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import dingen
-from dingen.pipelines.assembly import assemble
-from dingen.pipelines.launch import plan
+from dingen.modes.assembly import assemble
+from dingen.modes.launch import plan
 from dizoo.recipes import plain_metadiffuser, plain_prompt_dt
 from tests.support.images import image_config, tiny_rae
 from tests.support.language import language_config, write_tiny_model

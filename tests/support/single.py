@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 import dingen
-from dingen.envs.single import SingleTask
+from dingen.tasks.control.single import SingleTask
 
 
 class ReachEnv(gymnasium.Env):

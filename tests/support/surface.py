@@ -9,8 +9,8 @@ import click
 import dingen
 from dingen.cli.main import main
 from dingen.config.schema import RunConfig
-from dingen.policies.grpo import GRPO
-from dingen.policies.image_policy import ImagePolicy
+from dingen.policies.generative.grpo import GRPO
+from dingen.policies.generative.image_policy import ImagePolicy
 from dingen.registry import REGISTRIES
 from entry.config_reference import keys_of, own_names
 

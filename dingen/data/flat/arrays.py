@@ -12,7 +12,7 @@ from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.nested import is_nested, leaves
 from dingen.errors import UserError
-from dingen.utils.memory import check_fits, memory_limit
+from dingen.utils.system.memory import check_fits, memory_limit
 
 _LENGTHS = ("traj_lengths", "trajectory_lengths", "episode_lengths", "path_lengths", "lengths")
 _SAMPLED = 256

@@ -9,7 +9,7 @@ import numpy as np
 from dingen.data.store import first_bad_row, name_of_bad_value
 from dingen.envs.nested import Parts, as_parts, leaves
 from dingen.errors import UserError
-from dingen.utils.memory import GrowingArray, check_fits, row_chunks
+from dingen.utils.system.memory import GrowingArray, check_fits, row_chunks
 
 # With fewer values of float32 across a column's range, rounding hides much of what it says.
 _FEWEST_LEVELS = 64

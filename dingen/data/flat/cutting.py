@@ -9,7 +9,7 @@ from dingen.data.flat.links import Successors, chain_order, match_breaks
 from dingen.data.flat.ordering import Clock
 from dingen.data.flat.roles import how_to_map
 from dingen.errors import UserError
-from dingen.utils.memory import take_rows
+from dingen.utils.system.memory import take_rows
 
 HORIZON = "--horizon N (dataset.horizon in a config)"
 # With no next observations to go by, flags count as doubled if this share of their runs is.

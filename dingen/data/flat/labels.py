@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dingen.errors import UserError
-from dingen.utils.memory import check_fits
+from dingen.utils.system.memory import check_fits
 
 
 def read_label(value: Any, rows: int, name: str, place: object) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dingen.utils.memory import GrowingArray, row_chunks, take_rows
+from dingen.utils.system.memory import GrowingArray, row_chunks, take_rows
 
 # A writer may round the two copies of an observation apart.
 _ABSOLUTE_ROUNDING, _RELATIVE_ROUNDING = 1e-6, 1e-5

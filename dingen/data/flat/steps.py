@@ -16,7 +16,7 @@ from dingen.data.flat.roles import FLAGS, LABELS, VECTORS
 from dingen.data.store import EpisodeStore, Provenance, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.errors import UserError
-from dingen.utils.memory import row_chunks, take_rows
+from dingen.utils.system.memory import row_chunks, take_rows
 
 
 def store_from_steps(

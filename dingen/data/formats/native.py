@@ -13,7 +13,7 @@ from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore, Prove
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 from dingen.utils.files import new_folder, read_manifest
-from dingen.utils.memory import stays_in_memory
+from dingen.utils.system.memory import stays_in_memory
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"

@@ -15,7 +15,7 @@ from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_p
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
-from dingen.utils.memory import check_fits
+from dingen.utils.system.memory import check_fits
 
 
 @FORMAT_REGISTRY.register("npz")

@@ -13,7 +13,7 @@ from dingen.data.flat.roles import NoStepsError, find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.npz import array_header
-from dingen.data.safe_pickle import load_data_pickle
+from dingen.data.formats.safe_pickle import load_data_pickle
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY

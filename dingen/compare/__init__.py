@@ -1,1 +1,0 @@
-"""Comparing many runs: statistics, tables and one page."""

@@ -1,0 +1,1 @@
+"""The formats that are one HDF5 file."""

@@ -1,0 +1,1 @@
+"""The formats with a row for each step."""

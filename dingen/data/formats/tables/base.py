@@ -1,0 +1,95 @@
+"""What the formats with a header and a row for each step share: compression, and logs in several files."""
+
+import bz2
+import gzip
+import lzma
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dingen.data.flat.table import Table, store_from_table
+from dingen.data.formats.base import Format, ReadOptions, first_bytes
+from dingen.data.store import EpisodeStore, offsets_of
+from dingen.envs.nested import is_nested
+from dingen.errors import UserError
+from dingen.utils.files import as_text, decoded
+from dingen.utils.system.memory import check_fits, memory_limit
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
+_SAMPLE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 24
+# The bytes, their text and the arrays are all held at one point.
+_MEMORY_PER_BYTE = 3
+
+
+class TableFormat(Format):
+    """A format whose files are tables. A subclass writes `recognises` and `table`."""
+
+    def table(self, path: Path, options: ReadOptions) -> Table:
+        """Return the columns that play a role."""
+        raise NotImplementedError
+
+    def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
+        """Find the episodes in its table."""
+        return store_from_table(self.table(path, options), options.horizon)
+
+
+def joined_tables(tables: Sequence[Table], place: str) -> Table:
+    """Return one table with the rows of all. Those with no rows add nothing."""
+    first, *others = tables = [table for table in tables if len(table.arrays["rewards"])] or tables[:1]
+    if odd := [table for table in others if table.names != first.names]:
+        raise UserError(
+            f"{odd[0].place} has other columns than {first.place}, though they are parts of one log. Give "
+            "them the same."
+        )
+    starts = offsets_of([len(table.arrays["rewards"]) for table in tables])
+
+    def locate(row: int) -> str:
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        return tables[index].locate(row - starts[index])
+
+    arrays = {role: _stacked([table.arrays[role] for table in tables]) for role in first.arrays}
+    warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
+    return Table(place, arrays, first.names, locate, tuple(warnings))
+
+
+def _stacked(pieces: Sequence[Any]) -> Any:
+    if is_nested(pieces[0]):
+        return {key: _stacked([piece[key] for piece in pieces]) for key in pieces[0]}
+    return np.concatenate(pieces)
+
+
+def unpacked_suffix(path: Path) -> str:
+    """Return the suffix that a file has, or would have once unpacked."""
+    return (path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()
+
+
+def _opened(path: Path) -> Any:
+    start = first_bytes(path)
+    return next((opener for mark, opener in _OPENERS.items() if start.startswith(mark)), open)(path, "rb")
+
+
+def text_sample(path: Path) -> str | None:
+    """Return a file's first lines, unpacked if it is compressed, or None if it is not text."""
+    if not path.is_file():
+        return None
+    with _opened(path) as file:
+        start = file.read(_SAMPLE_BYTES)
+    if len(start) == _SAMPLE_BYTES and (end := start.rfind(b"\n")) > 0:
+        # Cut before a line's end, so that no character is split. UTF-16 and UTF-32 have zeros beside it.
+        start = start[: end - end % 4 if b"\0" in start else end]
+    return decoded(start) if start else None
+
+
+def whole_text(path: Path) -> str:
+    """Return a file's text, unpacked if it is compressed, unless that is too long for the memory."""
+    check_fits(path, _MEMORY_PER_BYTE * path.stat().st_size)
+    raw = bytearray()
+    with _opened(path) as file:
+        while piece := file.read(min(_PIECE_BYTES, memory_limit())):
+            raw += piece
+            check_fits(f"{path}, unpacked,", _MEMORY_PER_BYTE * len(raw))
+    return as_text(raw, path)

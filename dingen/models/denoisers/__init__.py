@@ -1,0 +1,1 @@
+"""Denoisers of actions and plans."""

@@ -1,0 +1,1 @@
+"""Autoencoders, embedders and denoisers for images."""

@@ -1,0 +1,1 @@
+"""Language models, with their sampling and scoring."""

@@ -1,0 +1,1 @@
+"""The modes of the command line: each assembles a run and starts it."""

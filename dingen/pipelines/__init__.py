@@ -1,1 +1,0 @@
-"""The loop, the learner, batch sources, hooks, and a thin entry for each mode."""

@@ -1,0 +1,169 @@
+"""Flow-GRPO (Liu et al., 2025): denoising steps are actions, and images are compared in groups."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from dingen.tasks.prompted.dataset import Prompt
+from dingen.data.windows import Batch
+from dingen.diffusion.diffusion import Request, Transition
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.models.images.embedders import Embedded
+from dingen.models.images.denoisers import ImageDenoiser
+from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupPolicy
+from dingen.policies.generative.image_policy import ImagePolicy
+from dingen.policies.updates import Loss, Update
+from dingen.registry import POLICY_REGISTRY
+from dingen.tasks.prompted.reward import Responses
+from dingen.rl.surrogate import clipped_surrogate
+
+
+class FlowLearnConfig(GroupLearnConfig):
+    """How the learner optimises a generator on groups. A sample is a prompt with all its images."""
+
+    learning_rate: float = Field(1e-4, gt=0)
+    """The rate at the end of the warm-up."""
+
+
+@POLICY_REGISTRY.register("flow_grpo")
+class FlowGRPO(ImagePolicy, GroupPolicy):
+    """Steers a trained image generator, flow or Gaussian, toward rewards. `advantage` makes it MAPO."""
+
+    class Config(GroupPolicy.Config, ImagePolicy.Config):
+        """Settings of `flow_grpo`."""
+
+        rollout_steps: int = Field(10, ge=2)
+        """Denoising steps of the images that it learns from. Evaluation has diffusion.sampling_steps."""
+        noise_level: float = Field(0.7, gt=0)
+        """How much a flow's rollouts explore: Euler-Maruyama's a. A Gaussian model's take its own sampler,
+        with an eta of 1 in place of 0."""
+        step_fraction: float = Field(0.6, gt=0, le=1)
+        """The share of a rollout's steps that are trained on. They are drawn afresh for each group."""
+        share_start: bool = True
+        """Whether a group starts from one noise, so that its images differ only by the steps taken."""
+        clip: float = Field(1e-2, gt=0)
+        """How far a step's ratio may leave 1. Log-probabilities are averaged over a latent's numbers, so a
+        large latent needs less, such as 1e-4."""
+        advantage_clip: float = Field(5.0, gt=0)
+        """The largest size of an advantage."""
+        kl_weight: float = Field(0.01, ge=0)
+        """The penalty on each step's KL from the pre-trained model, averaged over a latent's numbers."""
+        learn: FlowLearnConfig = Field(default_factory=FlowLearnConfig)
+        """How it is optimised."""
+
+    config: Config
+    starts_from = ("image_generator",)
+    needs_pretraining = True
+    settings_of_weights = (
+        "model",
+        "embedder",
+        "autoencoder",
+        "shift_base",
+        "diffusion.process",
+        "diffusion.condition_dropout",
+    )
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.autoencoder.requires_grad_(False)
+        self.reference = copy.deepcopy(self.denoiser).requires_grad_(False)
+        sampler = self.diffusion.sampler.stochastic().model_dump()
+        sampler |= {"noise_level": config.noise_level} if "noise_level" in sampler else {}
+        steps = min(config.rollout_steps, self.diffusion.process.most_steps or config.rollout_steps)
+        self.exploration = self.diffusion_with(sampler=sampler, sampling_steps=steps)
+        # A step that adds no noise, as a Gaussian model's last, has no density.
+        self._noisy_steps = self.exploration.noisy_steps()
+        if not self._noisy_steps:
+            raise UserError(
+                "No denoising step adds noise, so nothing explores. Raise policy.diffusion.temperature."
+            )
+
+    def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Start the denoiser and its reference from the pre-trained one."""
+        kept = {name: own for name, own in pretrained.items() if not name.startswith("decoder_losses.")}
+        denoiser = {
+            name.removeprefix("denoiser."): kept[name] for name in kept if name.startswith("denoiser.")
+        }
+        return kept | {f"reference.{name}": own for name, own in denoiser.items()}
+
+    def updates(self) -> list[Update]:
+        """Train the denoiser alone."""
+        return [Update("policy", self.loss, list(self.denoiser.parameters()))]
+
+    @torch.no_grad()
+    def generate(
+        self, prompts: Sequence[Prompt], seeds: Sequence[int], count: int, greedy: int = 0
+    ) -> Generated:
+        """Roll out, and keep some `steps` [P, K] with the latents `before` and `after` [P, G, K, ...]."""
+        noise = self.noise(seeds, count, self.exploration.sampling_steps + 1)
+        if self.config.share_start:
+            noise[:, :, 0] = noise[:, :1, 0].clone()
+        noise[:, :greedy, 1:] = 0.0
+        embedded, groups = (
+            self.embed([own.text for own in prompts]),
+            torch.arange(len(prompts), device=self.device),
+        )
+        denoise, request = self.conditioned(self.denoiser, embedded), Request(groups.repeat_interleave(count))
+        chain = list(self.exploration.chain(denoise, noise.flatten(0, 1).transpose(0, 1), request))
+        size = max(round(self.config.step_fraction * len(self._noisy_steps)), 1)
+        chosen = [
+            np.random.default_rng(seed).choice(self._noisy_steps, size, replace=False) for seed in seeds
+        ]
+        steps = torch.from_numpy(np.stack(chosen)).to(self.device)
+
+        def of_chosen(each_step: list[Tensor]) -> Tensor:
+            table = torch.stack(each_step, dim=1).unflatten(0, (-1, count))
+            return table[groups[:, None], :, steps].transpose(1, 2).contiguous()
+
+        kept = {
+            "steps": steps,
+            "before": of_chosen([step.before for step in chain]),
+            "after": of_chosen([step.after for step in chain]),
+            "log_probs": of_chosen([_mean(step.transition.log_prob(step.after)) for step in chain]),
+        }
+        each_prompt = [prompt for prompt in prompts for _ in range(count)]
+        responses = Responses(each_prompt, list(self.images_of(chain[-1].after)), group_size=count)
+        return Generated(responses, kept | embedded._asdict())
+
+    def _transition(self, batch: Batch, network: ImageDenoiser) -> Transition:
+        """Return the Gaussians of all kept steps, as [B * G * K, ...]."""
+        shape = batch["before"].shape[:3]
+        groups = torch.arange(shape[0], device=self.device)[:, None, None].expand(shape).flatten()
+        denoise = self.conditioned(network, Embedded(batch["tokens"], batch["mask"], batch["pooled"]))
+        steps = batch["steps"][:, None].expand(shape).flatten()
+        return self.exploration.transition(denoise, batch["before"].flatten(0, 2), steps, Request(groups))
+
+    def log_probs(self, batch: Batch, transition: Transition | None = None) -> Tensor:
+        """Score the kept steps [B, G, K]."""
+        transition = transition or self._transition(batch, self.denoiser)
+        return _mean(transition.log_prob(batch["after"].flatten(0, 2))).view(batch["after"].shape[:3])
+
+    def loss(self, batch: Batch) -> Loss:
+        """Give each image's advantage to all its kept steps, under the clipped surrogate."""
+        config, transition = self.config, self._transition(batch, self.denoiser)
+        log_probs = self.log_probs(batch, transition)
+        surrogate = clipped_surrogate(
+            log_probs,
+            batch.get("log_probs", log_probs.detach()),
+            batch["advantages"].clamp(-config.advantage_clip, config.advantage_clip)[..., None],
+            config.clip,
+            batch.get("behaviour_log_probs"),
+        )
+        terms, metrics = surrogate.terms, surrogate.means()
+        if config.kl_weight:
+            with torch.no_grad():
+                reference = self._transition(batch, self.reference)
+            divergences = _mean(((transition.mean - reference.mean) / transition.std).square() / 2).view_as(
+                terms
+            )
+            terms, metrics["reference_kl"] = terms + config.kl_weight * divergences, divergences.mean()
+        return Loss.mean(terms, batch["counted"][:, None, None].expand_as(terms), **metrics)
+
+
+def _mean(values: Tensor) -> Tensor:
+    return values.flatten(1).mean(1)

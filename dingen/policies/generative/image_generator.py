@@ -1,0 +1,116 @@
+"""A flow or diffusion model of images, in pixels or in an RAE's latent space (Zheng et al., 2025)."""
+
+import logging
+from functools import partial
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from dingen.config.base import config_error
+from dingen.data.windows import Batch
+from dingen.envs.spec import Spec
+from dingen.models.images.autoencoders import RAE
+from dingen.models.images.embedders import Embedded
+from dingen.policies.generative.decoder_losses import DecoderConfig, DecoderLosses
+from dingen.policies.generative.image_policy import ImagePolicy
+from dingen.policies.updates import Loss, Stage, Update
+from dingen.registry import POLICY_REGISTRY
+
+_log = logging.getLogger(__name__)
+
+
+@POLICY_REGISTRY.register("image_generator")
+class ImageGenerator(ImagePolicy):
+    """Learns to draw images like the dataset's, for a class or a caption.
+
+    A batch has `pixels` as bytes, the prompts' `tokens`, `mask` and `pooled`, and any cached `latents`.
+    """
+
+    class Config(ImagePolicy.Config):
+        """Settings of `image_generator`."""
+
+        decoder: DecoderConfig = Field(default_factory=DecoderConfig)
+        """How the decoder is trained, if the autoencoder is an RAE."""
+        cache: bool = True
+        """Whether latents and text embeddings are computed once and kept on disk, or for each batch."""
+
+        @model_validator(mode="after")
+        def _has_a_decoder(self) -> Self:
+            if not (self.decoder.share or self.init_from) and isinstance(self.autoencoder, RAE.Config):
+                raise config_error(
+                    "decoder.share", "is 0, so the decoder would stay untrained. Set init_from."
+                )
+            if not (
+                self.decoder.absolute_weight or self.decoder.squared_weight or self.decoder.perceptual_weight
+            ):
+                raise config_error("decoder.absolute_weight", "is 0, as are the other weights. Raise one.")
+            return self
+
+    config: Config
+    settings_of_weights = ("model.type", "model.heads", "autoencoder.type", "diffusion.process.type")
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if (
+            getattr(self.denoiser, "is_narrow", False)
+            and self.diffusion.process.config.prediction != "sample"
+        ):
+            _log.warning(
+                "policy.model is narrower than a token of its input, so it cannot remove all of the noise. "
+                "Set its type to ddt with no head_width, or raise its width."
+            )
+        if isinstance(self.autoencoder, RAE):
+            self.decoder_losses = DecoderLosses(config.decoder, spec.observation_shape)
+            if not config.decoder.share:
+                self.autoencoder.requires_grad_(False)
+                self.decoder_losses.requires_grad_(False)
+            self.denoiser.requires_grad_(config.decoder.share < 1)
+            if config.decoder.adversarial_weight:
+                self.exemptions = {"fullgraph": "It weighs the adversarial loss by its gradient."}
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Return the raw latents of images given as bytes. An encoder's have the cache's half precision."""
+        latents = self.autoencoder.encode(pixels / 255)
+        return latents.half() if isinstance(self.autoencoder, RAE) else latents
+
+    def _latents(self, batch: Batch) -> Tensor:
+        return (batch["latents"] if "latents" in batch else self.encode(batch["pixels"])).float()
+
+    def stages(self) -> list[Stage]:
+        """Train any decoder, without the discriminator's say and then with it, and then the denoiser."""
+        generator = [Update("generator", self.loss, list(self.denoiser.parameters()))]
+        if not isinstance(self.autoencoder, RAE):
+            return [Stage("generator", generator)]
+        share, late = self.config.decoder.share, self.config.decoder.adversarial_share
+        late = late if self.config.decoder.adversarial_weight else 0.0
+        stages = [
+            Stage("decoder", self._decoder_updates(self.autoencoder, False), share * (1 - late)),
+            Stage("adversarial decoder", self._decoder_updates(self.autoencoder, True), share * late),
+            Stage("generator", generator, 1 - share),
+        ]
+        return [stage for stage in stages if stage.share]
+
+    def _decoder_updates(self, rae: RAE, is_adversarial: bool) -> list[Update]:
+        losses = self.decoder_losses
+        each = {"decoder": (partial(losses.of_decoder, is_adversarial=is_adversarial), rae)}
+        if losses.discriminator is not None:
+            each["discriminator"] = losses.of_discriminator, losses.discriminator  # type: ignore[assignment]
+        return [
+            Update(
+                name,
+                lambda batch, loss=loss: loss(rae, self._latents(batch), batch["pixels"] / 255),  # type: ignore[misc]
+                list(network.parameters()),
+                learning_rate=self.config.decoder.learning_rate,
+            )
+            for name, (loss, network) in each.items()
+        ]
+
+    def loss(self, batch: Batch) -> Loss:
+        """Return the denoiser's squared error."""
+        clean = self.autoencoder.normalised(self._latents(batch))
+        denoise = self.conditioned(self.denoiser, Embedded(batch["tokens"], batch["mask"], batch["pooled"]))
+        return Loss.mean(
+            self.diffusion.squared_errors(denoise, clean, torch.arange(len(clean), device=clean.device))
+        )

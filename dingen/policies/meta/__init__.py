@@ -1,0 +1,1 @@
+"""Offline meta-RL: learn from logged tasks, and solve unseen ones."""

@@ -1,0 +1,114 @@
+"""What the policies with a task model share: fitting it to the logs, and inferring a task under it."""
+
+import torch
+from torch import Tensor
+
+from dingen.data.selection import BEST_SHARE
+from dingen.data.store import EpisodeStore
+from dingen.data.transitions import Transitions
+from dingen.data.windows import Batch
+from dingen.errors import UserError
+from dingen.models.scalers import Standardizer
+from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
+from dingen.policies.base import Policy
+from dingen.policies.updates import Loss
+
+# The vectors have far to move, and each gets only its own task's share of the gradient.
+TASK_LEARNING_RATE = 1e-2
+_CANDIDATES = 768
+_STEPS_FOR_STATISTICS = 50_000
+_STEPS_TO_PLACE_A_TASK = 256
+_TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE = 64, 16_384
+
+
+class TaskLearning:
+    """Joins a task model to the policy that owns it, whose scalers it reads raw steps through."""
+
+    def __init__(self, policy: Policy, model: TaskModel, reward_scaler: Standardizer) -> None:
+        self._policy, self.model, self._reward_scaler = policy, model, reward_scaler
+
+    def scaled(self, batch: Batch, prefix: str = "") -> Scaled:
+        """Scale raw transitions. Training and acting both pass through here."""
+        policy = self._policy
+        return Scaled(
+            policy.states(batch[prefix + "observations"]),
+            policy.action_scaler(batch[prefix + "actions"]),
+            self._reward_scaler(batch[prefix + "rewards"]),
+            policy.states(batch[prefix + "next_observations"]),
+        )
+
+    def fit_statistics(self, episodes: EpisodeStore) -> None:
+        """Set the statistics of the change from one state to the next."""
+        drawn = self._spread(episodes, episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1)
+        steps = self.scaled({key: rows[drawn["mask"]] for key, rows in drawn.items()})
+        self.model.change_scaler.fit((steps.next_states - steps.states).cpu().numpy())
+
+    @torch.no_grad()
+    def enrol(self, episodes: EpisodeStore) -> None:
+        """Give each of these tasks a row of the model's vectors, in order.
+
+        If the model has been trained on other tasks, each starts from the vector that explains it best.
+        """
+        model, tasks, device = self.model, episodes.tasks, self._policy.device
+        if len(tasks) > len(model.vectors):
+            raise UserError(
+                f"{episodes.provenance.origin} has {len(tasks)} training tasks, but the task model has room "
+                f"for {len(model.vectors)}. Raise its max_tasks."
+            )
+        known = model.task_ids[: model.count].tolist()
+        if known == tasks:
+            return
+        if known:
+            candidates = self.candidates()
+            surprise = self.surprise(self._spread(episodes, tasks, _STEPS_TO_PLACE_A_TASK), candidates)
+            model.vectors[: len(tasks)] = candidates[surprise.argmin(1)]
+        else:
+            layout = self._layout(episodes)[:, : model.size]
+            model.vectors[: len(tasks), : layout.shape[1]] += layout
+        model.task_ids[: len(tasks)] = torch.tensor(tasks, device=device)
+        model.task_count.fill_(len(tasks))
+        model.count = len(tasks)
+
+    def _layout(self, episodes: EpisodeStore) -> Tensor:
+        """Return principal components [tasks, ...] of where each task's best episodes go.
+
+        From random vectors, training folds the space of tasks, and what lies between two is then no task.
+        """
+        drawn = self._spread(
+            episodes.best(BEST_SHARE), episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1
+        )
+        shares = drawn["mask"] / drawn["mask"].sum(1, keepdim=True).clamp(min=1)
+        places = torch.einsum("tk,tks->ts", shares, self.scaled(drawn).next_states)
+        left, strengths, _ = torch.linalg.svd(places - places.mean(0), full_matrices=False)
+        return left * strengths / strengths[0].clamp(min=1e-6) * len(left) ** 0.5
+
+    def _spread(self, episodes: EpisodeStore, tasks: list[int], most: int) -> Batch:
+        drawn = Transitions(episodes, torch.device("cpu")).spread(torch.tensor(tasks), most)
+        return {key: rows.to(self._policy.device) for key, rows in drawn.items()}
+
+    def slots(self, tasks: Tensor) -> Tensor:
+        """Return, for each id in `tasks`, its row of the model's vectors."""
+        enrolled = self.model.task_ids[: self.model.count].to(tasks.device)
+        return torch.searchsorted(enrolled, tasks)
+
+    def loss(self, batch: Batch, prefix: str = "") -> Loss:
+        """Return the task model's loss on transitions whose tasks are in the rows `slots`."""
+        terms, metrics = self.model.losses(self.scaled(batch, prefix), batch[prefix + "slots"])
+        return Loss.mean(terms, **metrics)
+
+    def candidates(self) -> Tensor:
+        """Return the task vectors [C, Z] that inference chooses among. They are the same each time."""
+        generator, device = torch.Generator().manual_seed(0), self._policy.device
+        count = max(_CANDIDATES, self.model.count)
+        slots = torch.arange(count, device=device) % max(self.model.count, 1)
+        return self.model.around(
+            slots, torch.randn(count, NEIGHBOURS, generator=generator).to(device)
+        ).detach()
+
+    def surprise(self, steps: Batch, candidates: Tensor) -> Tensor:
+        """Return each candidate's negative log-likelihood [N, C] of raw transitions [N, K, ...]."""
+        mask = steps["mask"]
+        at_once = min(_TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE // self._policy.spec.observation_size + 1)
+        columns = (rows.flatten(0, 1).split(at_once) for rows in self.scaled(steps))
+        each = [self.model.surprise(Scaled(*chunk), candidates) for chunk in zip(*columns, strict=True)]
+        return torch.where(mask[..., None], torch.cat(each).unflatten(0, mask.shape), 0.0).sum(1)

@@ -1,0 +1,50 @@
+"""Behaviour cloning."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from dingen.config.base import ComponentConfig, part
+from dingen.tasks.episodes.dataset import TrainingData
+from dingen.data.transitions import Steps
+from dingen.data.windows import Batch, Sampler
+from dingen.envs.spec import Spec
+from dingen.models.base import VectorModel
+from dingen.policies.base import Policy
+from dingen.policies.updates import Loss
+from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
+
+
+@POLICY_REGISTRY.register("bc")
+class BehaviourCloning(Policy):
+    """Behaviour cloning: predicts the logged action from the observation, and ignores rewards."""
+
+    class Config(Policy.Config):
+        """Settings of `bc`."""
+
+        model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
+        """The network."""
+
+    takes_discrete_actions = True
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.network = MODEL_REGISTRY.build(config.model, spec.observation_size, spec.action_size)
+
+    def sampler(self, data: TrainingData) -> Sampler:
+        """Draw single steps."""
+        return Steps(data.episodes, self.device)
+
+    def loss(self, batch: Batch) -> Loss:
+        """Return the squared error, or the cross-entropy of discrete actions."""
+        outputs, actions = (
+            self.network(self.states(batch["observations"])),
+            self.action_scaler(batch["actions"]),
+        )
+        if self.spec.discrete:
+            return Loss.mean(functional.cross_entropy(outputs, actions, reduction="none"))
+        return Loss.mean((outputs.tanh() - actions).square())
+
+    def decide(self, observations: Tensor) -> Tensor:
+        """Return the predicted action, or the likeliest."""
+        outputs = self.network(self.states(observations))
+        return self.action_scaler.restore(outputs if self.spec.discrete else outputs.tanh())

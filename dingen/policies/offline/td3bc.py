@@ -1,0 +1,63 @@
+"""TD3+BC (Fujimoto and Gu, 2021): TD3, with the actor also drawn toward the logged action."""
+
+import torch
+from pydantic import Field
+
+from dingen.data.windows import Batch
+from dingen.envs.spec import Spec
+from dingen.models.critics import frozen_copy
+from dingen.policies.offline.offline_q import OfflineActorCritic
+from dingen.policies.updates import Loss, Target, Update
+from dingen.registry import POLICY_REGISTRY
+
+
+@POLICY_REGISTRY.register("td3bc")
+class TD3BC(OfflineActorCritic):
+    """TD3+BC: raises the critic's value while staying near the logged actions."""
+
+    class Config(OfflineActorCritic.Config):
+        """Settings of `td3bc`."""
+
+        alpha: float = Field(2.5, ge=0)
+        """The weight of value beside cloning. At 0 this is behaviour cloning."""
+        target_noise: float = Field(0.2, ge=0)
+        """The spread of the noise on the target actor's action, with actions in [-1, 1]."""
+        target_noise_clip: float = Field(0.5, ge=0)
+        """The most that this noise may be."""
+        actor_every: int = Field(2, ge=1)
+        """Updates of the critics for each one of the actor and of the target networks."""
+
+    config: Config
+
+    def __init__(self, config: Config, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.target_actor = frozen_copy(self.actor_network)
+
+    def updates(self) -> list[Update]:
+        """Train the critics, and less often the actor, after which the targets follow."""
+        rate, every, actor = self.config.target_rate, self.config.actor_every, self.actor_network
+        targets = [Target(self.target_critics, self.critics, rate), Target(self.target_actor, actor, rate)]
+        return [
+            Update("critic", self.critic_loss, list(self.critics.parameters())),
+            # The actor's loss divides by the batch's mean |Q|.
+            Update("actor", self.actor_loss, actor.parameters(), every, targets=targets, whole_batch=True),
+        ]
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        """Regress both critics on r + discount * min Q'(s', a'), with the target actor's noised a'."""
+        with torch.no_grad():
+            following, limit = self.states(batch["next_observations"]), self.config.target_noise_clip
+            noise = (torch.randn_like(batch["actions"]) * self.config.target_noise).clamp(-limit, limit)
+            actions = (self.target_actor(following).tanh() + noise).clamp(-1, 1)
+            targets = self.critic_targets(batch, self.target_critics(following, actions).amin(0))
+        values = self.critics(self.states(batch["observations"]), self.action_scaler(batch["actions"]))
+        return Loss.mean((values - targets).square().sum(0), value=values.detach().mean())
+
+    def actor_loss(self, batch: Batch) -> Loss:
+        """Return the squared error to the logged action, less alpha * Q / mean |Q|."""
+        states = self.states(batch["observations"])
+        actions = self.actor_network(states).tanh()
+        values = self.critics.first(states, actions)
+        weight = self.config.alpha / values.detach().abs().mean().clamp(min=1e-6)
+        errors = (actions - self.action_scaler(batch["actions"])).square().mean(1)
+        return Loss.mean(errors - weight * values, cloning_error=errors.detach().mean())

@@ -1,0 +1,1 @@
+"""Pages, plots and tables, for one run or many."""

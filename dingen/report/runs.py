@@ -1,0 +1,145 @@
+"""Finding runs in folders, and naming the method and the dataset of each."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dingen.report.datasets import apart_by_data
+from dingen.report.compared_run import Run
+from dingen.config.overrides import flatten
+from dingen.errors import UserError
+from dingen.run.folder import RunFolder
+from dingen.run.result import Result
+
+# A benchmark writes this beside the seeds' folders: their `method`, `dataset` and planned `seeds`.
+LABELS = "labels.json"
+# None of these makes a run another experiment.
+_INCIDENTAL = (
+    "seed",
+    "exp_name",
+    "dataset.path",
+    "pipeline.type",
+    "pipeline.device",
+    "pipeline.threads",
+    "pipeline.log_freq",
+    "pipeline.eval_freq",
+    "pipeline.save_freq",
+    "pipeline.keep_checkpoints",
+)
+
+
+def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Run]:
+    """Return every run in or below these folders, and every seed that a benchmark there has yet to finish."""
+    paths: dict[Path, Path] = {}
+    for folder in map(Path, folders):
+        if not folder.expanduser().is_dir():
+            raise UserError(f"{folder} is not a folder. Name a run's folder, or one with runs in it.")
+        if not (found := list(_run_paths(folder.expanduser()))):
+            raise UserError(f"There is no run in {folder}. Name a run's folder, or one with runs in it.")
+        paths |= {path.resolve(): path for path in found}
+    return read_runs(paths.values())
+
+
+def read_runs(paths: Iterable[Path]) -> list[Run]:
+    """Read these run folders. Runs with one name but other settings get names that say how they differ."""
+    runs = apart_by_data([_read(RunFolder(path)) for path in paths])
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.method, run.dataset].append(run)
+    keys = {
+        names: differing_keys([_essential(run.settings) for run in own if run.settings])
+        for names, own in groups.items()
+    }
+    return [
+        replace(run, method=with_settings(run.method, run.settings, keys[run.method, run.dataset]))
+        for run in runs
+    ]
+
+
+def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the dotted keys whose values are not the same in all. Another policy is a difference enough."""
+    keys = dict.fromkeys(key for own in settings for key in own)
+    differing = [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    if "policy.type" in differing:
+        kinds = {own.get("policy.type") for own in settings}
+        within = (
+            differing_keys([own for own in settings if own.get("policy.type") == kind]) for kind in kinds
+        )
+        return ["policy.type", *sorted({key for found in within for key in found})]
+    return differing
+
+
+def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+
+
+def with_settings(name: str, settings: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """Return the name, followed by its values of those keys."""
+    shown = ", ".join(f"{key.removeprefix('policy.')}={settings[key]}" for key in keys if key in settings)
+    return f"{name} ({shown})" if shown else name
+
+
+def method_name(config: Mapping[str, Any]) -> str:
+    """Return the experiment's name without its env's, so that hopper_iql and walker2d_iql are one method."""
+    name, env = str(config["exp_name"]), config["env"]
+    return name.removeprefix(f"{str(env.get('id') or env['type']).lower().partition('-')[0]}_") or name
+
+
+def dataset_name(config: Mapping[str, Any]) -> str:
+    """Return the name of the data's file or id, or else of the env with the data's quality or type."""
+    # An error in actions is on another scale than a return, so the two must not share a row.
+    return _data_name(config) + " (action error)" * (
+        config.get("evaluator", {}).get("type") == "action_error"
+    )
+
+
+def _data_name(config: Mapping[str, Any]) -> str:
+    env, dataset = config["env"], config["dataset"]
+    if path := dataset.get("path"):
+        return Path(path).name if os.path.isabs(path) else path
+    name = str(env.get("id") or env["type"])
+    kind = dataset.get("quality") or dataset.get("type")
+    return name if kind in (None, "meta_traj", name) else f"{name} {kind}"
+
+
+def _run_paths(folder: Path) -> Iterator[Path]:
+    for parent, children, files in os.walk(folder):
+        children.sort()
+        if "config.json" in files and {"result.json", "metrics.jsonl"} & set(files):
+            children.clear()
+            yield Path(parent)
+        elif LABELS in files:
+            yield from (Path(parent, f"seed{seed}") for seed in _labels(Path(parent)).get("seeds", ()))
+
+
+def _labels(folder: Path) -> dict[str, Any]:
+    try:
+        labels = json.loads((folder / LABELS).read_bytes())
+        return {
+            "method": str(labels["method"]),
+            "dataset": str(labels["dataset"]),
+            "seeds": list(labels["seeds"]),
+        }
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _read(folder: RunFolder) -> Run:
+    labels = _labels(Path(os.path.abspath(folder.path)).parent)
+    if labels and not folder.config.exists():
+        return Run(folder, labels["method"], labels["dataset"], {}, None)
+    config, result = folder.read_config(), Result.read(folder)
+    try:
+        method, dataset = (
+            labels.get("method") or method_name(config),
+            labels.get("dataset") or dataset_name(config),
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{folder.config} was not written by a run. Name other folders.") from error
+    settings = flatten(config)
+    is_scored = result and result.status == "finished" and isinstance(result.score, int | float)
+    return Run(folder, method, dataset, settings, result if is_scored else None)

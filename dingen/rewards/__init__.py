@@ -1,1 +1,0 @@
-"""Rewards for what a model generates, called on whole batches."""

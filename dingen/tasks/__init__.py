@@ -1,0 +1,1 @@
+"""What is learned and how it is scored. Each kind has a folder, with its data, rewards and evaluators."""

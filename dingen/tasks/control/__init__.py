@@ -1,0 +1,1 @@
+"""Control: families of simulated environments, and the evaluators that play in them."""

@@ -1,0 +1,1 @@
+"""What control and logs share: tasks whose data is episodes."""

@@ -1,0 +1,1 @@
+"""Images: a generator draws for classes or captions."""

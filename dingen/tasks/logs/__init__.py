@@ -1,0 +1,1 @@
+"""Logs: tasks that have no simulator."""

@@ -1,0 +1,183 @@
+"""The `logs` env: tasks that are known only from their logged episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dingen.data.actions import MOST_CHOICES, are_choices, are_whole
+from dingen.data.store import EpisodeStore
+from dingen.tasks.episodes.task_names import EarlierTasks, ids_as_before, renumbered
+from dingen.envs.family import Behaviour, Quality, SplitName, TaskFamily, evenly_spaced
+from dingen.envs.spec import Spec
+from dingen.errors import UserError
+from dingen.registry import ENV_REGISTRY
+
+_TASKS_PER_TEST_TASK = 5
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a run wants logs for."""
+
+    split: SplitName
+    to_train: bool
+    takes_discrete_actions: bool
+    trained_for: Spec | None
+    """The spec of the checkpoint that the policy will be given, if any."""
+    earlier: EarlierTasks
+    fine_tunes: bool
+    """Whether that checkpoint is another run's, and so may have had other bounds."""
+
+
+@ENV_REGISTRY.register("logs")
+class LoggedTasks(TaskFamily):
+    """Stands in for a simulator. The dataset gives the tasks and shapes, and every fifth task is held out."""
+
+    class Config(TaskFamily.Config):
+        """Settings of `logs`."""
+
+        action_low: float | list[float] | None = None
+        """The least action, for all entries or for each. By default, the least in the training tasks."""
+        action_high: float | list[float] | None = None
+        """The greatest action, likewise."""
+        discrete: bool | None = None
+        """Whether actions that are whole numbers are separate choices, or amounts. By default they are
+        choices if they span 64 values or fewer, or count from 0 or 1 and use most values."""
+
+    config: Config
+    default_evaluator = "action_error"
+    holds_out_episodes = False
+    """Whether the tasks are only parts of one task's episodes."""
+    _ids: Sequence[int] = ()
+
+    def read(self, store: EpisodeStore, use: Use) -> EpisodeStore:
+        """Take the tasks from `store`, and the spec from its training tasks unless a checkpoint has one.
+
+        Returns the store, in which a task that the checkpoint knows by name has the id that it had there.
+        """
+        earlier = use.earlier
+        if len(store.tasks) == 1 and (use.to_train or not earlier.ids):
+            store, earlier = self._dealt(store), EarlierTasks()
+        else:
+            ids = ids_as_before(store, earlier.ids)
+            names = {own: store.name_of(task) for task, own in ids.items()}
+            names |= {task: name for name, task in earlier.ids.items()}
+            self.logged_names = {task: name for task, name in sorted(names.items()) if name != str(task)}
+            store = renumbered(store, ids)
+        self._ids = store.tasks if use.to_train else sorted({*store.tasks, *earlier.ids.values()})
+        self.test_tasks = _held_out(store.tasks, earlier, use)
+        self.spec = use.trained_for or self._spec_of(store, use)
+        if use.trained_for and use.fine_tunes and not use.trained_for.discrete:
+            self.spec = self._widened(use.trained_for, store, use)
+        self.episode_length = self.spec.episode_length
+        return store
+
+    def _dealt(self, store: EpisodeStore) -> EpisodeStore:
+        """Deal a single task's episodes into five parts that stand in for tasks."""
+        if len(store) < 2 * _TASKS_PER_TEST_TASK:
+            raise UserError(
+                f"{store.provenance.origin} has only task {store.name_of(store.tasks[0])}, with {len(store)} "
+                f"episodes, so none can be held out. Add episodes, up to {2 * _TASKS_PER_TEST_TASK} or more, "
+                "or other tasks."
+            )
+        self.holds_out_episodes = True
+        return replace(store, task_ids=np.arange(len(store)) % _TASKS_PER_TEST_TASK).described(task_names=())
+
+    @property
+    def task_ids(self) -> Sequence[int]:
+        """The ids that the dataset has. They may have gaps."""
+        return self._ids
+
+    def make_env(self, parameters: Any) -> gymnasium.Env:
+        """Refuse."""
+        raise self.no_simulator("no episode can be played. Name a task family in env.type.")
+
+    def behaviour(self, quality: Quality) -> Behaviour:
+        """Refuse."""
+        raise self.no_simulator(f"it cannot make {quality} data. Set dataset.path to such episodes.")
+
+    def no_simulator(self, consequence: str) -> UserError:
+        """Return the error for something that needs an environment."""
+        return UserError(f"The env '{self.config.type}' has no simulator, so {consequence}")
+
+    def _spec_of(self, store: EpisodeStore, use: Use) -> Spec:
+        training = np.isin(store.task_ids, self.split(use.split).train)
+        actions = store.actions[np.repeat(training, store.lengths)]
+        if actions.ndim != 2:
+            raise UserError(
+                f"{store.provenance.origin} has actions of shape {actions.shape[1:]}. Flatten them."
+            )
+        low, high = self._bound("action_low", actions.min(0)), self._bound("action_high", actions.max(0))
+        if any(least > greatest for least, greatest in zip(low, high, strict=True)):
+            raise UserError(f"env.action_low is {list(low)}, above env.action_high, {list(high)}. Lower it.")
+        # Whole numbers between bounds that the user has given are an amount that may have fractions.
+        is_whole = self.config.action_low is None and self.config.action_high is None and are_whole(store)
+        is_discrete = self._is_discrete(store, is_whole, use)
+        if is_discrete:
+            low, high = tuple(store.actions.min(0).tolist()), tuple(store.actions.max(0).tolist())
+        longest, parts = int(store.lengths[training].max()), store.provenance.observation_parts
+        spec = Spec(store.observations.shape[1:], low, high, longest, 0, is_discrete, parts)
+        if is_discrete and spec.action_size > MOST_CHOICES:
+            raise UserError(
+                f"The actions of {store.provenance.origin} make {spec.action_size:,} choices, and the limit "
+                f"is {MOST_CHOICES:,}. Number them from 0, or set env.discrete=false if they are amounts."
+            )
+        return replace(spec, whole_actions=is_whole and not is_discrete)
+
+    def _is_discrete(self, store: EpisodeStore, is_whole: bool, use: Use) -> bool:
+        if self.config.discrete and not is_whole:
+            raise UserError(
+                "env.discrete is set, but the actions have fractions, or env.action_low or env.action_high "
+                "is set too. Leave one out."
+            )
+        if self.config.discrete is not None:
+            return self.config.discrete
+        if is_whole and store.actions.shape[1] > 1:
+            return use.takes_discrete_actions and are_choices(store.actions)
+        return is_whole and store.provenance.discrete
+
+    def _widened(self, trained_for: Spec, store: EpisodeStore, use: Use) -> Spec:
+        """Return a checkpoint's spec with bounds that also hold these logs' actions."""
+        if store.actions.shape[1:] != trained_for.action_shape:
+            return trained_for
+        actions = store.actions[
+            np.repeat(np.isin(store.task_ids, self.split(use.split).train), store.lengths)
+        ]
+        least, most = actions.min(0), actions.max(0)
+        low, high = np.minimum(least, trained_for.action_low), np.maximum(most, trained_for.action_high)
+        # Actions that have mostly moved elsewhere would lie at the very edge of bounds that held both.
+        has_moved = (high - low > 2 * np.subtract(trained_for.action_high, trained_for.action_low)) & (
+            most > least
+        )
+        return replace(
+            trained_for,
+            action_low=self._bound("action_low", np.where(has_moved, least, low)),
+            action_high=self._bound("action_high", np.where(has_moved, most, high)),
+            whole_actions=trained_for.whole_actions and are_whole(store),
+        )
+
+    def _bound(self, key: str, logged: np.ndarray) -> tuple[float, ...]:
+        given = getattr(self.config, key)
+        if isinstance(given, list) and len(given) != len(logged):
+            raise UserError(
+                f"env.{key} has {len(given)} entries, but the logged actions have {len(logged)}. "
+                "Give one number, or one for each."
+            )
+        return tuple(np.broadcast_to(logged if given is None else given, logged.shape).tolist())
+
+
+def _held_out(tasks: Sequence[int], earlier: EarlierTasks, use: Use) -> list[int]:
+    """Return every fifth task. After a checkpoint, they are its held-out tasks and those that are new."""
+    kept, new = (
+        [task for task in tasks if task in earlier.test],
+        sorted(set(tasks) - set(earlier.ids.values())),
+    )
+    if earlier.ids and not use.to_train:
+        kept += new
+    elif earlier.ids and (use.fine_tunes or not kept):
+        kept += evenly_spaced(new, max(len(new) // _TASKS_PER_TEST_TASK, bool(new) and not kept))
+    is_usable = earlier.ids and kept and (len(kept) < len(tasks) or not use.to_train)
+    return kept if is_usable else evenly_spaced(tasks, max(1, len(tasks) // _TASKS_PER_TEST_TASK))

@@ -1,0 +1,1 @@
+"""What text and images share: prompts, rewards, and groups of responses."""

@@ -1,0 +1,1 @@
+"""The loop, the learner, and the use of the hardware."""

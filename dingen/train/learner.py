@@ -1,0 +1,154 @@
+"""The learner: the one owner of optimisers, schedules, clipping, accumulation and averaging."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from dingen.data.windows import Batch
+from dingen.train.optimiser import AdamW
+from dingen.train.execution import Execution
+from dingen.train.gradients import Gradients
+from dingen.policies.base import Policy
+from dingen.policies.updates import LearnConfig, Stage, Update
+from dingen.utils.system.graphs import Graphed
+
+_PLAIN = Execution()
+
+
+def rate_factor(config: LearnConfig, done: int, length: int) -> float:
+    """Return the share of the learning rate to use after `done` of a stage's `length` iterations."""
+    if done < config.warmup_iter:
+        return (done + 1) / config.warmup_iter
+    progress = (done - config.warmup_iter) / (length - config.warmup_iter)
+    if config.schedule == "cosine":
+        return (1 + math.cos(math.pi * progress)) / 2
+    return 1 - progress if config.schedule == "linear" else 1.0
+
+
+class Learner:
+    """Runs the updates of one stage."""
+
+    def __init__(self, policy: Policy, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
+        self._policy = policy
+        self._gradients = {update.name: Gradients(policy, update, execution) for update in stage.updates}
+        self._graphed = Graphed(self._run_all, "The update") if execution.graph_updates else None
+        self._config = config = policy.config.learn
+        self._updates = stage.updates
+        self._length = length
+        self._starts = {update.start for update in stage.updates}
+        self._limits = {self._logged_as(u, name): u.limits[name] for u in stage.updates for name in u.limits}
+        self._optimisers = {
+            update.name: AdamW(list(update.parameters), config.weight_decay, execution.fused_optimiser)
+            for update in stage.updates
+        }
+        self._targets: dict[str, list[tuple[list[Tensor], list[Tensor], float]]] = {
+            update.name: [([*t.copy.parameters()], [*t.source.parameters()], t.rate) for t in update.targets]
+            for update in stage.updates
+        }
+        trained = {id(parameter) for update in stage.updates for parameter in update.parameters}
+        self._trained = {name: value for name, value in policy.named_parameters() if id(value) in trained}
+        self._averages = {
+            name: value.detach().clone() for name, value in self._trained.items() if config.ema_decay
+        }
+
+    def learn(self, batches: Iterable[Batch], done: int) -> dict[str, Tensor | float]:
+        """Take a step on each batch of an iteration until a limit is passed, and return the mean metrics."""
+        steps = []
+        for batch in batches:
+            steps.append(metrics := self.step(batch, done))
+            if any(metrics.get(name, limit) > limit for name, limit in self._limits.items()):
+                break
+        if len(steps) < 2:
+            return steps[0] if steps else {"loss": 0.0}
+        return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
+
+    def step(self, batch: Batch, done: int) -> dict[str, Tensor | float]:
+        """Run the updates due after `done` iterations of the stage, and return what to log."""
+        if not self._policy.training:
+            self._policy.train()
+        config = self._config
+        due = tuple(u.name for u in self._updates if done >= u.start and (done + 1) % u.every == 0)
+        factors = {
+            start: rate_factor(config, done - start, self._length - start) if done >= start else 0.0
+            for start in self._starts
+        }
+        ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
+        if self._graphed is None:
+            metrics = self._run_all(batch, due, factors, ema_rate)
+        else:
+            # A graph would keep a plain number for good.
+            held = {start: torch.full((), factors[start], device=self._policy.device) for start in factors}
+            metrics = self._graphed(batch, due, held, ema_rate)
+        return metrics | {"learning_rate": config.learning_rate * factors[self._updates[0].start]}
+
+    def _run_all(
+        self, batch: Batch, due: tuple[str, ...], factors: Mapping[int, float | Tensor], ema_rate: float
+    ) -> dict[str, Tensor | float]:
+        metrics: dict[str, Tensor | float] = {"loss": 0.0}
+        for update in (update for update in self._updates if update.name in due):
+            rate = (update.learning_rate or self._config.learning_rate) * factors[update.start]
+            own = self._run(update, batch, rate)
+            metrics["loss"] += own["loss"]
+            metrics |= {self._logged_as(update, name): value for name, value in own.items()}
+        if self._averages:
+            _move(list(self._averages.values()), list(self._trained.values()), ema_rate)
+        return metrics
+
+    def _logged_as(self, update: Update, metric: str) -> str:
+        return f"{update.name}/{metric}" if len(self._updates) > 1 else metric
+
+    def _run(self, update: Update, batch: Batch, rate: float | Tensor) -> dict[str, Tensor]:
+        metrics = self._gradients[update.name](batch)
+        if self._config.max_grad_norm is not None:
+            metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(
+                update.parameters, self._config.max_grad_norm
+            )
+        self._optimisers[update.name].step(rate)
+        for followers, leaders, target_rate in self._targets[update.name]:
+            _move(followers, leaders, target_rate)
+        return metrics
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Give the policy its averaged weights for a while, if it keeps any."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def finish(self) -> None:
+        """End the stage, leaving the policy with its averaged weights."""
+        self._swap()
+        self._averages = {}
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        """Exchange the values and not the tensors, whose addresses a CUDA graph holds."""
+        for name, average in self._averages.items():
+            trained = self._trained[name].clone()
+            self._trained[name].copy_(average)
+            average.copy_(trained)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return all that a checkpoint needs beside the weights that act, which are the averaged ones."""
+        state: dict[str, Tensor] = {f"unaveraged/{name}": self._trained[name] for name in self._averages}
+        for name, optimiser in self._optimisers.items():
+            state |= {f"optimiser/{name}/{key}": value for key, value in optimiser.state_dict().items()}
+        return state
+
+    @torch.no_grad()
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `state_dict`, in a learner built on the checkpoint's acting weights."""
+        for name in self._averages:
+            self._trained[name].copy_(state[f"unaveraged/{name}"])
+        for name, optimiser in self._optimisers.items():
+            optimiser.load_state_dict({key.removeprefix(f"optimiser/{name}/"): state[key] for key in state})
+
+
+@torch.no_grad()
+def _move(followers: list[Tensor], leaders: list[Tensor], rate: float) -> None:
+    torch._foreach_lerp_(followers, leaders, rate)

@@ -1,0 +1,305 @@
+"""The one training loop: batches from the source, the learner's steps on them, then the hooks."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dingen.config.base import Component
+from dingen.errors import TrainingError, UserError
+from dingen.run.evaluation import Evaluation
+from dingen.modes.assembly import Assembly
+from dingen.train.learner import Learner
+from dingen.policies.updates import Stage
+from dingen.run.checkpoint import save_checkpoint, update_progress
+from dingen.run.folder import RunFolder
+from dingen.run.metrics import Meter
+from dingen.sources.base import Source
+from dingen.utils.system.devices import seed_torch
+from dingen.utils.seeds import derive_seed
+from dingen.utils.system.signals import StopSignals
+
+# Odd, so that no two iterations share the low 32 bits that torch's CPU generator takes.
+_SEED_STRIDE = 0x9E3779B1
+# What rank 0 tells the others to do next. They answer with 0.
+_STEP, _EVALUATE, _END = 1, 2, 3
+
+
+@dataclass
+class Progress:
+    """How far a run has come. A checkpoint keeps it as JSON."""
+
+    stage_ends: list[int]
+    trained_tasks: list[int]
+    data_fingerprint: str
+    train_iter: int = 0
+    stage: int = 0
+    initial_score: float | None = None
+    initial_evaluation: dict[str, Any] = field(default_factory=dict)
+    """What the report sets beside the final evaluation: `examples`, and of images `pictures` and `table`."""
+    stop_reason: str | None = None
+    wall_seconds: float = 0.0
+    meter: dict[str, list[float]] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
+    task_ids: dict[str, int] = field(default_factory=dict)
+    """Each task's id by its name, so that other logs can be matched to them."""
+    test_tasks: list[int] = field(default_factory=list)
+
+
+class Hook(Component):
+    """Called by the loop. Override any of these methods, and name the hook under `hooks` in a config.
+
+    Of several processes, only rank 0 has hooks. So there a hook must not change the weights.
+    """
+
+    kind = "hook"
+
+    def __init__(self, config: Component.Config) -> None:
+        self.config = config
+
+    def on_start(self, training: "Training") -> None:
+        """Run before the first iteration, also of a resumed run."""
+
+    def after_step(self, training: "Training") -> None:
+        """Run after each iteration. `training.due(n)` tells every n-th."""
+
+    def on_evaluation(self, training: "Training", evaluation: Evaluation) -> None:
+        """Run after each evaluation."""
+
+    def on_end(self, training: "Training") -> None:
+        """Run after the last iteration, also of an interrupted run."""
+
+    def close(self) -> None:
+        """Release what `on_start` opened. It is called however the run ends."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return JSON values for a checkpoint to keep."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Undo `state_dict`."""
+
+
+def stage_ends(stages: Sequence[Stage], total: int) -> list[int]:
+    """Share `total` iterations among the stages, in proportion, and return where each ends."""
+    if total < len(stages):
+        raise UserError(f"pipeline.train_iter is {total}, but the policy has {len(stages)} stages. Raise it.")
+    shares = list(accumulate(stage.share for stage in stages))
+    ends = [0]
+    for index, share in enumerate(shares, start=1):
+        ends.append(min(max(round(total * share / shares[-1]), ends[-1] + 1), total - (len(stages) - index)))
+    return ends[1:]
+
+
+class Training:
+    """A run under way, as hooks see it."""
+
+    def __init__(
+        self,
+        assembly: Assembly,
+        source: Source,
+        hooks: dict[str, Hook],
+        folder: RunFolder,
+        progress: Progress,
+        started: float,
+    ) -> None:
+        self.config = assembly.config
+        self.policy = assembly.policy
+        self.folder = folder
+        self.source = source
+        self.progress = progress
+        self.meter = Meter(progress.meter)
+        self.signals = StopSignals()
+        self.step_metrics: dict[str, Tensor | float] = {}
+        """What the last iteration gave, `loss` among it."""
+        self.evaluation: Evaluation | None = None
+        """The evaluation of the present weights, if there has been one."""
+        self._assembly = assembly
+        self._world = assembly.execution.world
+        self._hooks = hooks
+        self._stages = self.policy.stages()
+        self._learner = self._learner_for_stage()
+        self._step_seed = derive_seed(self.config.seed, "training")
+        self._clock_zero = started - progress.wall_seconds
+        self._saved_at: int | None = None
+
+    @property
+    def train_iter(self) -> int:
+        """Iterations done, over all stages."""
+        return self.progress.train_iter
+
+    @property
+    def total_iter(self) -> int:
+        """Iterations planned."""
+        return self.progress.stage_ends[-1]
+
+    @property
+    def stage(self) -> str:
+        """The name of the present stage."""
+        return self._stages[self.progress.stage].name
+
+    @property
+    def finished(self) -> bool:
+        """Whether no iteration is left to do."""
+        return self.train_iter >= self.total_iter or self.progress.stop_reason is not None
+
+    @property
+    def wall_seconds(self) -> float:
+        """Time spent on this run, over all its resumptions."""
+        return time.perf_counter() - self._clock_zero
+
+    def due(self, every: int) -> bool:
+        """Tell whether this iteration is a multiple of `every`, or is the last."""
+        return self.finished or (every > 0 and self.train_iter % every == 0)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Record a number. Its mean goes into the next line of metrics.jsonl, TensorBoard and the report."""
+        self.meter.add(self.train_iter, name, value)
+
+    def stop(self, reason: str) -> None:
+        """End the run after this iteration. It is still evaluated and saved, and counts as finished."""
+        self.progress.stop_reason = reason
+
+    def evaluate(self) -> Evaluation | None:
+        """Score the present policy. Returns None if a signal to stop comes first."""
+        if self.evaluation is None and self.signals.received is None:
+            self._check_finite()
+            self._exchange(_EVALUATE)
+            with self._learner.averaged(), self._abandonable():
+                self.evaluation = self._assembly.evaluate()
+            for hook in self._hooks.values() if self.evaluation else ():
+                hook.on_evaluation(self, self.evaluation)
+        return self.evaluation
+
+    def save(self) -> None:
+        """Write a checkpoint. If this iteration has one, only what hooks and logs have changed is written."""
+        self._check_finite()
+        self.progress.meter, self.progress.wall_seconds = self.meter.state(), self.wall_seconds
+        self.progress.hooks = {name: hook.state_dict() for name, hook in self._hooks.items()}
+        if self._saved_at == self.train_iter:
+            update_progress(self.folder, asdict(self.progress))
+            return
+        parts, keep = self.parts(), self.config.pipeline.keep_checkpoints
+        save_checkpoint(
+            self.folder, self.config.to_dict(), self.policy.spec, asdict(self.progress), parts, keep
+        )
+        self._saved_at = self.train_iter
+
+    def parts(self) -> dict[str, dict[str, Tensor]]:
+        """Return the tensors of a checkpoint, on the CPU."""
+        with self._learner.averaged():
+            acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
+        others = {"learner": self._learner.state_dict(), "source": self.source.state_dict()}
+        return {"policy": acting} | {
+            part: {key: own[key].detach().cpu() for key in own} for part, own in others.items()
+        }
+
+    def restore(self, tensors: Callable[[str], Mapping[str, Tensor]]) -> None:
+        """Take the state that is not in the policy's weights or in `progress` from a checkpoint's parts."""
+        self._learner.load_state_dict(tensors("learner"))
+        self.source.load_state_dict(tensors("source"))
+        for name, state in self.progress.hooks.items():
+            if name in self._hooks:
+                self._hooks[name].load_state_dict(state)
+        self._saved_at = self.train_iter
+
+    def run(self) -> None:
+        """Train until the end, a hook's `stop`, or a signal."""
+        with self.signals, ExitStack() as cleanup:
+            cleanup.callback(self.source.close)
+            self.source.open(self.train_iter, self.total_iter)
+            for hook in self._hooks.values():
+                cleanup.callback(hook.close)
+                hook.on_start(self)
+            while not self.finished and self.signals.received is None:
+                self._exchange(_STEP)
+                if self._step():
+                    self._call_hooks("after_step")
+            self._call_hooks("on_end")
+            self._exchange(_END)
+
+    def follow(self) -> None:
+        """Take the steps and the shares of evaluations that rank 0 calls for, until it ends."""
+        with self.signals, closing(self.source):
+            self.source.open(self.train_iter, self.total_iter)
+            while (order := self._exchange(0)) != _END:
+                if order == _STEP:
+                    self._step()
+                else:
+                    with self._learner.averaged():
+                        self._assembly.evaluate()
+
+    def _exchange(self, order: int) -> int:
+        """Pass rank 0's order to all, and a signal that any has had back to it."""
+        order, signal_number = self._world.greatest(order, self.signals.received or 0)
+        self.signals.received = self.signals.received or signal_number or None
+        return order
+
+    def _abandonable(self) -> AbstractContextManager[None]:
+        """A rank that left its work early would leave the others waiting for it."""
+        return self.signals.abandonable() if self._world.size == 1 else nullcontext()
+
+    def _step(self) -> bool:
+        """Do one iteration, unless a signal comes while its batches are awaited."""
+        progress = self.progress
+        if progress.train_iter == progress.stage_ends[progress.stage]:
+            self._learner.finish()
+            progress.stage += 1
+            self._learner = self._learner_for_stage()
+        # Seeding each iteration leaves no generator state for evaluation to disturb or a checkpoint to keep.
+        seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
+        with self._saving_on_failure():
+            with self._abandonable():
+                self.source.gather(progress.train_iter)
+            if self.signals.received and self._world.size == 1:
+                return False
+            batches = self.source.batches(progress.train_iter)
+        if progress.train_iter == 0 and self.policy.online and self._world.size > 1:
+            # Each rank has just fitted its statistics to the steps of its own environments.
+            weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
+            self.policy.load_state_dict(self._world.leaders(weights))
+        self.step_metrics = self._learner.learn(batches, progress.train_iter - self._stage_start())
+        self.source.after_updates()
+        progress.train_iter += 1
+        self.evaluation = None
+        for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):
+            if self._world.leads:
+                self.log(name, value)
+        return True
+
+    def _call_hooks(self, event: str) -> None:
+        with self._saving_on_failure():
+            for hook in self._hooks.values():
+                getattr(hook, event)(self)
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """Between updates the weights are sound, so a failing hook or environment need not cost them."""
+        try:
+            yield
+        except Exception:
+            if self._world.leads:
+                with suppress(Exception):
+                    self.save()
+            raise
+
+    def _stage_start(self) -> int:
+        return [0, *self.progress.stage_ends][self.progress.stage]
+
+    def _learner_for_stage(self) -> Learner:
+        stage = self.progress.stage
+        length = self.progress.stage_ends[stage] - self._stage_start()
+        return Learner(self.policy, self._stages[stage], length, self._assembly.execution)
+
+    def _check_finite(self) -> None:
+        self.meter.state()
+        if not all(torch.isfinite(parameter).all() for parameter in self.policy.parameters()):
+            raise TrainingError(
+                f"The weights are not finite after iteration {self.train_iter}. Lower "
+                "policy.learn.learning_rate or set policy.learn.max_grad_norm."
+            )
