@@ -5,13 +5,14 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 CORE = [
-    "charset-normalizer>=3.3",
+    "chardet>=7.8",
     "click>=8.2.1",
     "cloudpickle>=3",
     "easydict>=1.13",
     "filelock>=3.13",
     "gymnasium[mujoco]>=1.2",
     "h5py>=3.11",
+    "lazy_loader>=0.4",
     "matplotlib>=3.10",
     "mujoco>=3.3",
     "numpy>=2",
@@ -60,7 +61,10 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["dingen", "dingen.*", "dizoo", "dizoo.*"]),
-    package_data={"dingen": ["py.typed", "cli/template/*.txt"], "dizoo": ["*/actors/*.safetensors"]},
+    package_data={
+        "dingen": ["py.typed", "__init__.pyi", "cli/template/*.txt"],
+        "dizoo": ["*/actors/*.safetensors"],
+    },
     install_requires=CORE,
     extras_require=EXTRAS,
     entry_points={

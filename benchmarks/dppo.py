@@ -18,11 +18,10 @@ from timing import median_seconds
 from dingen.config.overrides import parse_overrides
 from dingen.data.windows import Batch
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
-from dingen.train.learner import Learner
 from dingen.policies.online.dppo import DPPO
 from dingen.policies.updates import Loss
+from dingen.train.learner import Learner
 
 _BY_STEP = ("steps", "before", "after", "log_probs")
 
@@ -54,7 +53,7 @@ def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
     looping = copy.deepcopy(policy)
     looping.__class__ = LoopingDPPO
     ours, baseline = (Learner(own, own.stages()[0], 1000, assembly.execution) for own in (policy, looping))
-    with closing(build_feed(assembly, fit_statistics=False).source) as source:
+    with closing(assembly.feed(fit_statistics=False).source) as source:
         for done in range(rounds + 1):
             batches = list(source.batches(done))
             ours.learn(batches, done)

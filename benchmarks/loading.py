@@ -22,7 +22,6 @@ from tabulate import tabulate
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
 
 _EPISODE = 500
@@ -73,7 +72,7 @@ def to_first_batch(path: Path, warm_up: Path) -> tuple[float, float, float, floa
     def ready(data: Path) -> Any:
         overrides = {"dataset.path": str(data), "pipeline": {"device": "cpu", "threads": 1}}
         config = plan("serial_pipeline", "hopper_iql", [], overrides, None, False)[0].config
-        source = build_feed(assemble(config, to_train=True), fit_statistics=True).source
+        source = assemble(config, to_train=True).feed(fit_statistics=True).source
         source.next_batch(0)
         return source
 

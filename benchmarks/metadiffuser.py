@@ -20,7 +20,6 @@ from torch.utils.data import default_collate
 from dingen.config.overrides import parse_overrides
 from dingen.data.store import STEP_COLUMNS
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
 from dingen.train.learner import Learner
 
@@ -38,11 +37,11 @@ def player(name: str, assignments: Sequence[str] = ()) -> Callable[[], None]:
     }
     (job,) = plan("serial_pipeline", name, [], overrides, None, False)
     assembly = assemble(job.config, to_train=False)
-    family, policy = assembly.family, assembly.policy
-    assert assembly.store is not None
+    family, policy = assembly.task, assembly.policy
+    assert assembly.task.run_episodes.store is not None
     task = family.test_tasks[0]
     env = family.make_env(family.tasks[task])
-    demonstrations = assembly.store.demonstrations(task)
+    demonstrations = assembly.task.run_episodes.store.demonstrations(task)
 
     def play() -> None:
         policy.reset(demonstrations)
@@ -58,13 +57,13 @@ def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
     overrides = {"dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0}}
     config = plan("serial_pipeline", "cheetah_vel_metadiffuser_paper", [], overrides, None, False)[0].config
     assembly = assemble(config, to_train=True)
-    policy, source = assembly.policy, build_feed(assembly, fit_statistics=True).source
+    policy, source = assembly.policy, assembly.feed(fit_statistics=True).source
     plain, learn = copy.deepcopy(policy), policy.config.learn
     learner = Learner(policy, policy.stages()[-1], config.pipeline.train_iter, assembly.execution)
     (update,) = plain.stages()[-1].updates
     optimiser, average = torch.optim.Adam(update.parameters), [p.detach().clone() for p in update.parameters]
-    assert assembly.store is not None
-    episodes, decay = list(assembly.store), learn.ema_decay or 0.0
+    assert assembly.task.run_episodes.store is not None
+    episodes, decay = list(assembly.task.run_episodes.store), learn.ema_decay or 0.0
     lengths = {"": config.policy.horizon, "context_": config.policy.context_length + 1}
     count = 20 if policy.device.type == "cuda" else 1
 

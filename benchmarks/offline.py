@@ -21,8 +21,8 @@ from tabulate import tabulate
 
 import dingen
 from dingen.cli.messages import errors_as_messages
-from dingen.tasks.episodes.dataset import load_checked
 from dingen.modes.launch import plan
+from dingen.tasks.episodes.dataset import load_checked
 
 _PEER = "d3rlpy==2.8.1"
 # The network and the batch are d3rlpy's defaults for its actor-critics. The rest suits the pendulum.

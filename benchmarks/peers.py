@@ -11,7 +11,7 @@ import click
 import torch
 
 import dingen
-from dingen.utils.files import cache_folder
+from dingen.utils.cache import cache_folder
 
 BLOCKS = 10
 

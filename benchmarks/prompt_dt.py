@@ -18,10 +18,9 @@ from dingen.config.overrides import parse_overrides
 from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.modes.assembly import Assembly, assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
-from dingen.train.learner import Learner
 from dingen.policies.meta.prompt_dt import PromptActor, PromptDT
+from dingen.train.learner import Learner
 from dingen.utils.system.graphs import WARM_UP_CALLS
 
 _ACTION_TOLERANCE = 1e-4
@@ -30,9 +29,11 @@ _ACTION_TOLERANCE = 1e-4
 @torch.no_grad()
 def largest_action_gap(assembly: Assembly) -> float:
     """Play an episode of each held-out task, comparing every action with the plain computation's."""
-    policy, tasks = assembly.policy.eval(), list(assembly.split.evaluation)
-    assert isinstance(policy, PromptDT) and assembly.store is not None
-    actor = PromptActor(policy, dingen.Briefing(tasks, tasks, assembly.store.demonstrations(*tasks)))
+    policy, tasks = assembly.policy.eval(), list(assembly.task.run_episodes.split.evaluation)
+    assert isinstance(policy, PromptDT) and assembly.task.run_episodes.store is not None
+    actor = PromptActor(
+        policy, dingen.Briefing(tasks, tasks, assembly.task.run_episodes.store.demonstrations(*tasks))
+    )
     gaps = []
 
     def act(observations: np.ndarray, rewards: np.ndarray) -> np.ndarray:
@@ -41,7 +42,7 @@ def largest_action_gap(assembly: Assembly) -> float:
         gaps.append(float(np.abs(policy.action_scaler.restore(plain).cpu().numpy() - actions).max()))
         return actions
 
-    with TaskEnvs(assembly.family, len(tasks)) as envs:
+    with TaskEnvs(assembly.task, len(tasks)) as envs:
         roll_out(envs, tasks, tasks, act)
     return max(gaps)
 
@@ -74,19 +75,22 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
         False,
     )
     assembly = assemble(job.config, to_train=True)
-    policy, family, store = assembly.policy, assembly.family, assembly.store
+    policy, family, store = assembly.policy, assembly.task, assembly.task.run_episodes.store
     assert store is not None
-    source = build_feed(assembly, fit_statistics=True).source
+    source = assembly.feed(fit_statistics=True).source
     learner, done = (
         Learner(policy, policy.stages()[0], job.config.pipeline.train_iter, assembly.execution),
         count(),
     )
     baseline = Baseline(
-        job.config.policy, policy.spec, dingen.TrainingData.of(store, assembly.split.train), policy.device
+        job.config.policy,
+        policy.spec,
+        dingen.TrainingData.of(store, assembly.task.run_episodes.split.train),
+        policy.device,
     )
     held_out = {
         task: (family.make_env(family.tasks[task]), list(store.demonstrations(task)))
-        for task in assembly.split.evaluation
+        for task in assembly.task.run_episodes.split.evaluation
     }
 
     def our_update() -> None:

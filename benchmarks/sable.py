@@ -21,8 +21,8 @@ from dingen.config.validate import validate_section
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.sequence.sable_network import Retain
-from dingen.train.learner import Learner
 from dingen.policies.online.sable import Sable
+from dingen.train.learner import Learner
 from dingen.utils.system.allocator import reuse_freed_memory
 from dingen.utils.system.devices import choose_device
 

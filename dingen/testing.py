@@ -12,22 +12,23 @@ from typing import Any
 import torch
 
 from dingen.config.load import ConfigSource
+from dingen.config.validate import source_settings
 from dingen.data.windows import Batch
 from dingen.errors import UserError, suggest
 from dingen.models.layers import Dropout
 from dingen.modes.assembly import assemble
 from dingen.modes.base import Job
-from dingen.train.execution import Execution
-from dingen.pipelines.feed import build_feed
-from dingen.train.gradients import Gradients
 from dingen.modes.launch import plan, run_job
-from dingen.train.learner import Learner
-from dingen.policies.base import Policy
+from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import Update
+from dingen.registry import COLLECTOR_REGISTRY
 from dingen.run.checkpoint import checkpoint_paths, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.restore import load_policy
 from dingen.run.result import Result
+from dingen.train.execution import Execution
+from dingen.train.gradients import Gradients
+from dingen.train.learner import Learner
 from dingen.utils.text import listed
 
 _ITERATIONS = 6
@@ -79,24 +80,24 @@ class _Trial:
         self.folder = folder
         (self.job,) = plan("serial_pipeline", source, [], overrides, folder / "run", False)
         self.result: Result = run_job(self.job)
-        self.trained: Policy = load_policy(self.result.run_dir)
+        self.trained: Algorithm = load_policy(self.result.run_dir)
 
     @cached_property
     def batch(self) -> Batch:
         assembly = assemble(self.job.config, True, self.trained.spec)
         assembly.policy.load_state_dict(self.trained.state_dict())
-        source = build_feed(assembly, fit_statistics=False).source
+        source = assembly.feed(fit_statistics=False).source
         try:
             # Where no group carries a signal, an iteration has no batch.
             return next(batch for done in range(_ITERATIONS) for batch in source.batches(done))
         finally:
             source.close()
 
-    def policy(self) -> Policy:
+    def policy(self) -> Algorithm:
         return copy.deepcopy(self.trained).train()
 
 
-def _updates(policy: Policy) -> list[Update]:
+def _updates(policy: Algorithm) -> list[Update]:
     return [update for stage in policy.stages() for update in stage.updates]
 
 
@@ -163,7 +164,7 @@ def _resume(trial: _Trial) -> None:
         "the resumed run has another length",
     )
     # An online run resumes with fresh episodes.
-    if not trial.trained.online:
+    if not COLLECTOR_REGISTRY.get(source_settings(trial.job.config).type).is_online:
         resumed, whole = open_checkpoint(folder.path).tensors("policy"), trial.trained.state_dict()
         _require(
             all(torch.equal(resumed[name], whole[name]) for name in whole),

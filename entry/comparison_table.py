@@ -22,9 +22,9 @@ from tabulate import tabulate
 
 import dingen
 from dingen.config.overrides import parse_overrides
-from dingen.tasks.episodes.generate import behaviour_rollouts
 from dingen.modes.launch import plan
 from dingen.run.folder import RunFolder
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from dingen.utils.files import write_json, write_text
 
 _MAIN_METHODS = {"prompt_dt": "Prompt-DT", "metadiffuser": "MetaDiffuser"}

@@ -10,11 +10,11 @@ import click
 
 from dingen.cli.detached import end_with_grid, outlive_readers
 from dingen.cluster.place import find_place
+from dingen.cluster.workers import usable_cores
 from dingen.config.overrides import parse_overrides
 from dingen.errors import TrainingError, UserError
 from dingen.modes.base import Job
 from dingen.modes.launch import plan, run_job, with_length
-from dingen.cluster.workers import usable_cores
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
@@ -97,8 +97,8 @@ def _start_ranks(job: Job, count: int | None, words: list[str]) -> None:
 def _run_benchmark(
     config: str | None, seeds: Sequence[int], overrides: dict[str, Any], run_dir: str | None
 ) -> None:
-    from dingen.report.tables import as_text
     from dingen.modes.benchmark import RESULTS, Benchmark
+    from dingen.report.tables import as_text
 
     outcome = Benchmark(config, seeds, overrides, run_dir).run()
     if outcome.comparison:

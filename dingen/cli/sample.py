@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError, cause_of
 from dingen.policies.generative.image_policy import ImagePolicy
+from dingen.prompts import Prompt
 from dingen.run.restore import load_policy
 from dingen.utils.files import new_file
 from dingen.utils.pictures import grid_png

@@ -1,4 +1,9 @@
-"""A helper process that knows what its parent has registered, passes its errors on, and never outlives it."""
+"""A helper process that knows what its parent has registered, passes its errors on, and never outlives it.
+
+`torch.multiprocessing` either forks, which is unsafe once torch has threads or CUDA, or runs the user's
+script again, which trains twice where that has no `__main__` guard. Nor can it send a class that a config
+file defines.
+"""
 
 import os
 import pickle

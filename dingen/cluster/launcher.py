@@ -1,4 +1,8 @@
-"""`--nproc`: starting the ranks on this machine, and leaving none of them behind."""
+"""`--nproc`: starting the ranks on this machine, and leaving none of them behind.
+
+torch's elastic launcher ends all ranks as soon as one fails, before rank 0 has said why, and reports that as
+a traceback with status 1. A user's mistake must give one message and status 2. `torchrun` still works.
+"""
 
 import os
 import signal

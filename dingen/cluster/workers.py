@@ -25,7 +25,7 @@ ENDS_WITH_STDIN = "_DINGEN_ENDS_WITH_STDIN"
 _log = logging.getLogger(__name__)
 
 
-class Task(Protocol):
+class Work(Protocol):
     """A command under way, as `subprocess.Popen` is."""
 
     def poll(self) -> int | None:
@@ -79,7 +79,7 @@ class RayCluster:
         # Ray shows every GPU to a task that has reserved none.
         self._hidden = {} if gpus else {"CUDA_VISIBLE_DEVICES": ""}
 
-    def start(self, command: Sequence[str], log: Path) -> Task:
+    def start(self, command: Sequence[str], log: Path) -> Work:
         """Queue a command. Ray starts it when a node has room."""
         variables = self._hidden | {
             name: value

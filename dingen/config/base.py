@@ -13,10 +13,34 @@ from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.registry import Registry
 from dingen.utils.limits import GREATEST_SETTING
 
+# What papers and other libraries call a setting, with each name that it has here.
+_USUAL_NAMES = {
+    "gamma": ("discount",),
+    "tau": ("target_rate",),
+    "polyak": ("target_rate",),
+    "beta": ("inverse_temperature", "kl_weight"),
+    **dict.fromkeys(("gae_lambda", "lambda", "lambda_", "lam"), ("trace_decay",)),
+    **dict.fromkeys(("lr", "actor_lr"), ("learning_rate",)),
+    "critic_lr": ("critic_learning_rate",),
+    **dict.fromkeys(("clip_range", "clip_ratio", "clip_coef", "epsilon"), ("clip",)),
+    **dict.fromkeys(("ent_coef", "entropy_coef"), ("entropy_weight",)),
+    "kl_coef": ("kl_weight",),
+    "n_steps": ("rollout_length",),
+    "n_epochs": ("epochs",),
+    **dict.fromkeys(("num_envs", "n_envs"), ("env_num",)),
+    "buffer_size": ("capacity",),
+    "learning_starts": ("random_steps",),
+    "policy_delay": ("actor_every",),
+    "num_generations": ("group_size",),
+    **dict.fromkeys(("cfg_scale", "guidance_scale"), ("guidance_weight",)),
+}
 
-def config_error(key: str, message: str) -> PydanticCustomError:
+
+def config_error(key: str, message: str, is_unknown: bool = False) -> PydanticCustomError:
     """Return an error for a validator to raise about `key`, which is relative to its section."""
-    return PydanticCustomError("dingen", "{message}", {"key": key, "message": message})
+    return PydanticCustomError(
+        "dingen", "{message}", {"key": key, "message": message, "is_unknown": is_unknown}
+    )
 
 
 class Section(BaseModel):
@@ -63,18 +87,23 @@ class Section(BaseModel):
                 continue
             # Nested names count too, since a key one level too high is a common slip.
             paths = {path.rpartition(".")[2]: path for path in reversed(list(cls._paths()))}
-            match = nearest(str(key), paths)
+            usual = (name for name in _USUAL_NAMES.get(str(key).lower(), ()) if name in paths)
+            match = next(usual, None) or nearest(str(key), paths)
             fix = (
                 f"Did you mean '{paths[match]}'?" if match else f"Valid keys: {', '.join(cls.model_fields)}."
             )
-            raise config_error(str(key), f"unknown key. {fix}")
+            raise config_error(str(key), f"unknown key. {fix}", is_unknown=True)
 
     @classmethod
     def _paths(cls) -> Iterator[str]:
         yield from cls.model_fields
         for name, field in cls.model_fields.items():
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-                yield from (f"{name}.{path}" for path in field.annotation._paths())
+            inner, chosen = field.annotation, part_of(cls, name)
+            # The top level's parts would import torch.
+            if chosen and chosen.default and issubclass(cls, ComponentConfig):
+                inner = chosen.registry.get(chosen.default).Config
+            if isinstance(inner, type) and issubclass(inner, Section):
+                yield from (f"{name}.{path}" for path in inner._paths())
 
 
 def _is_own(section: type[Section], key: str) -> bool:

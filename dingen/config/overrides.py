@@ -1,5 +1,6 @@
 """Changing single keys of a loaded config."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,6 +45,12 @@ def apply_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> Non
             apply_overrides(section[last], value)
         else:
             section[last] = plain(value)
+
+
+def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of `values` with these overrides."""
+    apply_overrides(changed := copy.deepcopy(values), overrides)
+    return changed
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -26,11 +26,11 @@ class RunConfig(Section):
     seed: int = Field(0, ge=0)
     """Decides the initial weights, the batches and the evaluation episodes."""
     env: Any = part(ENV_REGISTRY, None)
-    """The task family."""
+    """The task: a family of environments, logs, text or images."""
     dataset: Any = part(DATASET_REGISTRY, "meta_traj")
-    """The logged episodes."""
+    """The task's data."""
     collector: Any = part(COLLECTOR_REGISTRY, "replay", optional=True)
-    """Gathers batches from live environments, for a policy that learns online."""
+    """The source of batches: dataset, replay, mixed, on_policy or groups. By default the policy's own."""
     policy: Any = part(POLICY_REGISTRY, None)
     """The algorithm."""
     evaluator: Any = part(EVALUATOR_REGISTRY, "meta")

@@ -24,6 +24,12 @@ Settings = TypeVar("Settings", bound=Section)
 NEEDS_CONFIG = "If it was defined in a config file or through import_names, give that config again"
 
 
+class UnknownKeyError(UserError):
+    """A section has a key that it does not take."""
+
+    key = ""
+
+
 class UnknownTypeError(UserError):
     """A section's `type` is missing, or is in no registry."""
 
@@ -74,7 +80,12 @@ def validate_settings(section: type[Settings], values: Mapping[str, Any]) -> Set
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        raise UserError(_explain(error.errors()[0])) from error
+        problem = error.errors()[0]
+        if not problem.get("ctx", {}).get("is_unknown"):
+            raise UserError(_explain(problem)) from error
+        unknown = UnknownKeyError(_explain(problem))
+        unknown.key = _dotted(*problem["loc"], problem["ctx"]["key"])
+        raise unknown from error
 
 
 def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,6 +147,8 @@ def _add_run_defaults(values: dict[str, Any]) -> None:
         for dotted, value in getattr(registry.get(str(values[owner]["type"])), "run_defaults", {}).items():
             key, _, name = dotted.partition(".")
             section, part = values.get(key, {}), part_of(RunConfig, key)
+            if key == "collector" and key not in values:
+                section = {"type": _sources_of(values["policy"])[0]}
             if part and isinstance(section, Mapping) and name not in section:
                 settings = getattr(part.registry.get(part.name_in(section)), "Config", Section)
                 if name in settings.model_fields:
@@ -143,24 +156,31 @@ def _add_run_defaults(values: dict[str, Any]) -> None:
 
 
 def _default_collector(values: dict[str, Any]) -> None:
-    """Where a collector section names no type, take the one that suits the policy."""
+    """Where a collector section names no type, take the policy's default."""
     policy, collector = values.get("policy"), values.get("collector")
     if not (isinstance(policy, Mapping) and isinstance(collector, Mapping)):
         return
-    algorithm = POLICY_REGISTRY.get(str(policy["type"]))
-    suited, given = getattr(algorithm, "default_collector", None), collector.get("type")
-    # A plugin's collector may serve any policy, but each built-in one serves a single kind.
-    if (
-        given
-        and given != suited
-        and getattr(algorithm, "online", False)
-        and COLLECTOR_REGISTRY.package_of(given) == "dingen"
-    ):
+    sources, given = _sources_of(policy), collector.get("type")
+    choices = " or ".join(f"'{name}'" for name in sources)
+    # A plugin's collector may serve any policy.
+    if given and given not in sources and COLLECTOR_REGISTRY.package_of(given) == "dingen":
         raise UserError(
-            f"collector.type is '{given}', but the policy '{policy['type']}' learns from '{suited}'. "
+            f"collector.type is '{given}', but the policy '{policy['type']}' learns from {choices}. "
             "Leave it out."
         )
-    values["collector"] = {**collector, "type": given or suited}
+    if not given and sources[0] == "dataset" and collector.keys() - ComponentConfig.model_fields:
+        fix = f"Remove it, or set collector.type to {sources[1]}." if sources[1:] else "Remove it."
+        raise UserError(f"collector is set, but the policy '{policy['type']}' learns from logged data. {fix}")
+    values["collector"] = {**collector, "type": given or sources[0]}
+
+
+def _sources_of(policy: Mapping[str, Any]) -> tuple[str, ...]:
+    return getattr(POLICY_REGISTRY.get(str(policy["type"])), "sources", ("dataset",))
+
+
+def source_settings(config: RunConfig) -> Any:
+    """Return the `collector` section, which where the config has none is the policy's default."""
+    return config.collector or validate_section("collector", {"type": _sources_of(vars(config.policy))[0]})
 
 
 def _explain_own(location: tuple[Any, ...], error: PydanticCustomError) -> str:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from dingen.data.actions import with_kind_of_actions
+from dingen.data.finding.folders import members_of, read_members
+from dingen.data.finding.names import d4rl_dataset, locate
+from dingen.data.finding.parts import by_content, by_name
 from dingen.data.flat.roles import NoStepsError, column_map
 from dingen.data.flat.table import Table, store_from_table
-from dingen.data.finding.folders import members_of, read_members
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.formats.hdf5.files import open_hdf5
 from dingen.data.formats.tables.base import TableFormat, joined_tables
-from dingen.data.finding.names import d4rl_dataset, locate
-from dingen.data.finding.parts import by_content, by_name
 from dingen.data.store import EpisodeStore
 from dingen.data.terminals import with_time_limits
 from dingen.errors import UserError, cause_of

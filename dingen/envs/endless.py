@@ -5,19 +5,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import EnvFamily
 from dingen.envs.vector import TaskEnvs
 from dingen.utils.seeds import derive_seed
 
 
 class Outcome(NamedTuple):
-    """What one chunk of actions gave in each of N environments."""
+    """What one chunk of actions gave in each of N environments. The first three are as in `Steps`."""
 
     rewards: np.ndarray
-    """The sum over the actions that were executed. A chunk stops where its episode ends."""
     terminated: np.ndarray
     ended: np.ndarray
-    """Whether the episode is over, by a true end or by truncation."""
     successors: np.ndarray
     """The observations that truly followed, before any reset."""
     observations: np.ndarray
@@ -44,25 +42,25 @@ class EndlessEnvs:
     gymnasium's next-step autoreset, and no transition leads from one episode into another.
     """
 
-    def __init__(self, family: TaskFamily, tasks: Sequence[int], seeds: Sequence[int]) -> None:
+    def __init__(self, family: EnvFamily, tasks: Sequence[int], seeds: Sequence[int]) -> None:
         self._envs = TaskEnvs(family, len(seeds))
         self._tasks, self._seeds = tasks, seeds
         self._episodes = [0] * len(seeds)
 
     def start(self) -> np.ndarray:
         """Begin an episode wherever none is running, and return every observation."""
-        for index in np.flatnonzero(~self._envs.running).tolist():
-            seed = derive_seed(self._seeds[index], self._episodes[index])
-            self._envs.reset(index, self._tasks[derive_seed(seed, "task") % len(self._tasks)], seed)
-            self._episodes[index] += 1
+        self._envs.begin(self._next_episode)
         return self._envs.observations.copy()
+
+    def _next_episode(self, index: int) -> tuple[int, int]:
+        seed = derive_seed(self._seeds[index], self._episodes[index])
+        self._episodes[index] += 1
+        return self._tasks[derive_seed(seed, "task") % len(self._tasks)], seed
 
     def step(self, chunks: np.ndarray) -> Outcome:
         """Execute the actions [N, E, ...] in turn."""
-        taken = [self._envs.step(chunks[:, place]) for place in range(chunks.shape[1])]
-        rewards = np.sum([steps.rewards for steps in taken], axis=0)
-        terminated = np.any([steps.terminated for steps in taken], axis=0)
-        return Outcome(rewards, terminated, ~self._envs.running, self._envs.observations.copy(), self.start())
+        rewards, terminated, ended, _ = self._envs.step(*chunks.swapaxes(0, 1))
+        return Outcome(rewards, terminated, ended, self._envs.observations.copy(), self.start())
 
     def close(self) -> None:
         """Close every environment."""

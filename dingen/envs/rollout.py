@@ -40,30 +40,29 @@ def roll_out_trials(
 
     An environment begins its next episode at once, so `act` sees no idle step before a trial is over.
     """
-    for index, (task, own) in enumerate(zip(tasks, seeds, strict=True)):
-        envs.reset(index, task, own[0])
+    episodes = [iter([(task, seed) for seed in trial]) for task, trial in zip(tasks, seeds, strict=True)]
+    envs.begin(lambda index: next(episodes[index], None))
     gauge, spec, count = envs.family.gauge, envs.family.spec, len(tasks)
     success_key, reward = envs.family.success_key, np.zeros(count)
     rows = []
     # For each environment and episode: the row after its last, whether it terminated, and what followed.
     ends: list[list[tuple[int, bool, np.ndarray]]] = [[] for _ in tasks]
     while envs.running.any():
-        observation, was_running = envs.observations.copy(), envs.running.copy()
+        observation = envs.observations.copy()
         action = spec.checked(act(observation, reward), count)
         steps = envs.step(action)
         reward = steps.rewards
         success = [bool(info.get(success_key)) for info in steps.infos] if success_key else reward
         reading = [info.get(gauge.info_key, np.nan) for info in steps.infos] if gauge else reward
         rows.append((observation, action, reward, reading, success))
-        if (ended := was_running & ~envs.running).any():
+        if (ended := steps.ended).any():
             if on_end:
                 on_end(ended, envs.observations, reward)
             for index in np.flatnonzero(ended).tolist():
                 ends[index].append(
                     (len(rows), bool(steps.terminated[index]), envs.observations[index].copy())
                 )
-                if len(ends[index]) < len(seeds[index]):
-                    envs.reset(index, tasks[index], seeds[index][len(ends[index])])
+            envs.begin(lambda index: next(episodes[index], None))
             reward = np.where(ended & envs.running, 0.0, reward)
     columns = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
 

@@ -31,7 +31,7 @@ class Spec:
     agents: int = 0
     """The size of a multi-agent env's team, and otherwise 0. The bounds are those of one agent's action."""
     classes: tuple[str, ...] = ()
-    """For an image generator, whose `observation_shape` is that of an image: the names of any classes."""
+    """Empty for control. An image generator's `ImageSpec` has the names of its classes here."""
     whole_actions: bool = False
     """Whether continuous actions are rounded to whole numbers."""
     categories: Categories = ()

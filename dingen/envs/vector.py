@@ -1,35 +1,41 @@
 """Several environments of a family, stepped together."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import EnvFamily
 from dingen.envs.nested import flat_observation
 from dingen.errors import UserError
 from dingen.utils.limits import MOST_ENVS
 
+# From an idle environment's index to the task and the seed of its next episode, or to None if it has none.
+NextEpisode: TypeAlias = Callable[[int], tuple[int, int] | None]
 
-@dataclass(frozen=True)
-class Steps:
-    """What one step gave in each of N environments. Those that were not running give zeros."""
+
+class Steps(NamedTuple):
+    """What a chunk of actions gave in each of N environments. Those that were not running give zeros."""
 
     rewards: np.ndarray
+    """The sum over the actions that were executed. A chunk stops where its episode ends."""
     terminated: np.ndarray
+    ended: np.ndarray
+    """Whether an episode has just ended, by a true end or by truncation."""
     infos: list[dict[str, Any]]
+    """Those of the last action that was executed."""
 
 
 class TaskEnvs:
-    """N environments, each on a task of its own.
+    """N environments, each on a task of its own. Evaluators, collectors and making data all step these.
 
-    Unlike gymnasium's vector envs, one whose episode has ended waits for `reset`. So its last
-    observation is the true one, a task can change between episodes, and no extra episode is begun.
+    gymnasium's vector envs cannot serve: they begin a new episode in every environment whose last has ended,
+    keep each on one task for good, and take one action at a time. Here an environment waits for `begin`.
     """
 
-    def __init__(self, family: TaskFamily, count: int) -> None:
+    def __init__(self, family: EnvFamily, count: int) -> None:
         if count > MOST_ENVS:
             raise UserError(
                 f"{count:,} environments would run at once, and the limit is {MOST_ENVS:,}. Lower the "
@@ -43,34 +49,40 @@ class TaskEnvs:
         self._envs: dict[int, gymnasium.Env] = {}
         self._spaces: dict[int, gymnasium.Space] = {}
 
-    def reset(self, index: int, task: int, seed: int) -> None:
-        """Begin an episode of `task` in one environment."""
-        if index not in self._envs:
-            self._envs[index] = self.family.make_env(self.family.own_parameters(task))
-        elif task != self.tasks[index]:
-            self._envs[index] = self.family.switch_env(self._envs[index], self.family.own_parameters(task))
-        self._spaces[index] = self._envs[index].action_space
-        self.observations[index] = flat_observation(self._envs[index].reset(seed=seed)[0])
-        self.tasks[index], self.running[index], self._elapsed[index] = task, True, 0
+    def begin(self, next_episode: NextEpisode) -> None:
+        """Begin an episode in each idle environment that has a next one."""
+        for index in np.flatnonzero(~self.running).tolist():
+            if (episode := next_episode(index)) is None:
+                continue
+            task, seed = episode
+            if index not in self._envs:
+                self._envs[index] = self.family.make_env(self.family.parameters_of(task))
+            elif task != self.tasks[index]:
+                self._envs[index] = self.family.switch_env(self._envs[index], self.family.parameters_of(task))
+            self._spaces[index] = self._envs[index].action_space
+            self.observations[index] = flat_observation(self._envs[index].reset(seed=seed)[0])
+            self.tasks[index], self.running[index], self._elapsed[index] = task, True, 0
 
-    def step(self, actions: np.ndarray) -> Steps:
-        """Step the running environments, and update `observations` and `running` in place."""
-        count = len(self.running)
-        steps = Steps(np.zeros(count), np.zeros(count, dtype=bool), [{}] * count)
-        spec = self.family.spec
-        legal = spec.checked(actions, count)
-        given = legal[..., 0].astype(int).tolist() if spec.discrete else legal
-        for index in np.flatnonzero(self.running).tolist():
-            action = _within(self._spaces[index], given[index])
-            observation, reward, terminated, truncated, info = self._envs[index].step(action)
-            self.observations[index] = (
-                flat_observation(observation) if spec.observation_parts else observation
-            )
-            steps.rewards[index], steps.terminated[index], steps.infos[index] = reward, terminated, dict(info)
-            self.running[index] = not (terminated or truncated)
-        self._elapsed += 1
-        self.running &= self._elapsed < self.family.episode_length
-        return steps
+    def step(self, *chunk: np.ndarray) -> Steps:
+        """Execute these actions, each [N, ...], and update `observations` and `running` in place."""
+        spec, count, was_running = self.family.spec, len(self.running), self.running.copy()
+        rewards, terminated = np.zeros(count), np.zeros(count, dtype=bool)
+        infos: list[dict[str, Any]] = [{}] * count
+        for actions in chunk:
+            legal = spec.checked(actions, count)
+            given = legal[..., 0].astype(int).tolist() if spec.discrete else legal
+            paid = np.zeros(count)
+            for index in np.flatnonzero(self.running).tolist():
+                action = _within(self._spaces[index], given[index])
+                observation, paid[index], terminated[index], truncated, info = self._envs[index].step(action)
+                self.observations[index] = (
+                    flat_observation(observation) if spec.observation_parts else observation
+                )
+                self.running[index], infos[index] = not (terminated[index] or truncated), dict(info)
+            rewards += paid
+            self._elapsed += 1
+            self.running &= self._elapsed < self.family.episode_length
+        return Steps(rewards, terminated, was_running & ~self.running, infos)
 
     def close(self) -> None:
         """Close every environment."""

@@ -1,13 +1,10 @@
 """Between raw values and the ranges that networks work in. Being modules, they are saved with a policy."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dingen.envs.spec import Spec
-from dingen.errors import UserError
 
 _ROWS_AT_ONCE = 1 << 16
 # Summing equal numbers in float64 leaves about this much spread, as a share of their size.
@@ -23,10 +20,10 @@ class Standardizer(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], persistent: bool = True) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape))
+        self.register_buffer("mean", torch.zeros(shape), persistent)
+        self.register_buffer("std", torch.ones(shape), persistent)
 
     def fit(self, rows: np.ndarray) -> None:
         """Take the statistics of `rows` [N, ...]. A constant column is centred but not scaled."""
@@ -47,45 +44,6 @@ class Standardizer(nn.Module):
     def restore(self, standard: Tensor) -> Tensor:
         """Undo `forward`. A hidden column gets its mean."""
         return standard * self.std.nan_to_num(posinf=0.0) + self.mean
-
-
-class OneHotStandardizer(Standardizer):
-    """Also moves each discrete column of flat observations to a one-hot block at their end."""
-
-    sources: Tensor
-    values: Tensor
-    is_discrete: Tensor
-
-    def __init__(self, spec: Spec) -> None:
-        super().__init__(spec.observation_shape)
-        self._categories = spec.categories
-        sources = raw_columns(spec)[self.mean.numel() :]
-        values = torch.cat([torch.arange(least, least + count) for _, least, count in spec.categories])
-        is_discrete = torch.isin(torch.arange(self.mean.numel()), sources)
-        for name, tensor in (("sources", sources), ("values", values), ("is_discrete", is_discrete)):
-            self.register_buffer(name, tensor, persistent=False)
-
-    def forward(self, raw: Tensor) -> Tensor:
-        """Return [..., S]. A discrete column reads as zero in its own place, so the others keep theirs."""
-        first = -self.mean.dim()
-        one_hot = (raw.flatten(first)[..., self.sources] == self.values) & self.std.flatten()[
-            self.sources
-        ].isfinite()
-        return torch.cat([super().forward(raw).flatten(first) * ~self.is_discrete, one_hot.to(raw.dtype)], -1)
-
-    def restore(self, standard: Tensor) -> Tensor:
-        """Undo `forward`, with the likeliest value for each discrete column."""
-        kept, *blocks = standard.split([self.mean.numel(), *(count for _, _, count in self._categories)], -1)
-        raw = super().restore(kept.unflatten(-1, self.mean.shape)).flatten(-self.mean.dim())
-        for (column, least, _), block in zip(self._categories, blocks, strict=True):
-            raw[..., column] = least + block.argmax(-1)
-        return raw.unflatten(-1, self.mean.shape)
-
-
-def raw_columns(spec: Spec) -> Tensor:
-    """Return, for each column that networks see, the column of the raw observation that it comes from."""
-    one_hot = [column for column, _, count in spec.categories for _ in range(count)]
-    return torch.tensor([*range(math.prod(spec.observation_shape)), *one_hot])
 
 
 class RunningMoments(nn.Module):
@@ -194,13 +152,3 @@ class OneHotActions(nn.Module):
 
     def _rows(self) -> Tensor:
         return self.choices.view(len(self.choices), -1)
-
-
-def shown_columns(spec: Spec, ignored: list[int]) -> Tensor:
-    """Return the indices of the flattened observation that `policy.ignore_columns` leaves."""
-    size = math.prod(spec.observation_shape)
-    if max(ignored, default=-1) >= size or len(set(ignored)) == size:
-        raise UserError(
-            f"policy.ignore_columns is {ignored}. Choose some, not all, of the columns 0 to {size - 1}."
-        )
-    return (~torch.isin(raw_columns(spec), torch.tensor(ignored, dtype=torch.int64))).nonzero().flatten()

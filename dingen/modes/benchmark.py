@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dingen.report.comparison import Comparison
-from dingen.report.runs import LABELS, read_runs
-from dingen.report.write import write_comparison
+from dingen.cluster.workers import RayCluster, Work, start_process, usable_cores
 from dingen.config.load import load_config
 from dingen.config.overrides import apply_overrides
 from dingen.config.validate import validate_settings
 from dingen.errors import Interrupted, UserError
 from dingen.modes.grid import Cell, GridConfig, cells_of, folder_name
 from dingen.modes.launch import resolve
-from dingen.cluster.workers import RayCluster, Task, start_process, usable_cores
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
+from dingen.report.comparison import Comparison
+from dingen.report.runs import LABELS, read_runs
+from dingen.report.write import write_comparison
 from dingen.run.folder import DEFAULT_ROOT, RunFolder
 from dingen.run.restore import differences
 from dingen.run.result import Result
@@ -117,7 +117,7 @@ class Benchmark:
     def _run_cells(self, waiting: list[Cell], cluster: RayCluster | None) -> None:
         grid = self.grid
         room = len(waiting) if cluster else len(grid.devices) or max(1, usable_cores() // grid.threads)
-        free, running = list(reversed(range(grid.workers or room))), dict[int, tuple[Cell, Task]]()
+        free, running = list(reversed(range(grid.workers or room))), dict[int, tuple[Cell, Work]]()
         with StopSignals() as signals:
             try:
                 while (waiting or running) and signals.received is None:
@@ -137,7 +137,7 @@ class Benchmark:
                 "Stopped, and each cell is saved. Run the same command to continue.", signals.received
             )
 
-    def _start(self, cell: Cell, slot: int, cluster: RayCluster | None) -> Task:
+    def _start(self, cell: Cell, slot: int, cluster: RayCluster | None) -> Work:
         grid = self.grid
         RunFolder(cell.folder).wait_until_unclaimed(_SAVING_SECONDS)
         further: dict[str, Any] = {"pipeline.threads": grid.threads}
@@ -189,7 +189,7 @@ def _last_words(cell: Cell, status: int) -> str:
     return f"{cause} (see {os.fspath(cell.log)})"
 
 
-def _stop(tasks: Sequence[Task]) -> None:
+def _stop(tasks: Sequence[Work]) -> None:
     for task in tasks:
         task.terminate()
     while any(task.poll() is None for task in tasks):

@@ -4,27 +4,15 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dingen.config.schema import RunConfig
-from dingen.tasks.episodes.dataset import load_checked
 from dingen.data.formats import native
-from dingen.tasks.episodes.generate import generate
-from dingen.tasks.logs.task import LoggedTasks
-from dingen.tasks.episodes.meta_traj import MetaTrajectories
-from dingen.data.store import EpisodeStore
-from dingen.envs.family import TaskFamily
-from dingen.envs.rollout import Controller
+from dingen.envs.family import simulator_of
 from dingen.errors import UserError, cause_of
 from dingen.modes.base import Job, Pipeline
-from dingen.policies.actor import Briefing
 from dingen.registry import DATASET_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
-from dingen.run.restore import load_policy
 from dingen.run.result import Result
-from dingen.utils.system.devices import seed_torch
-from dingen.utils.seeds import derive_seed
 
 _log = logging.getLogger(__name__)
 
@@ -45,21 +33,9 @@ class CollectPipeline(Pipeline):
     def run(self, job: Job) -> Result:
         """Make the episodes and write them in dingen's own format."""
         started, config, path = time.perf_counter(), job.config, _destination(job)
-        family: TaskFamily = ENV_REGISTRY.build(config.env)
-        if family.medium != "episodes":
-            raise UserError(
-                f"The env '{config.env.type}' has no episodes to collect. Name a task family in env.type."
-            )
-        if isinstance(family, LoggedTasks):
-            raise family.no_simulator("nothing can be collected. Name a task family in env.type.")
-        settings = config.dataset
-        if isinstance(settings, MetaTrajectories.Config):
-            # Seed 0 gives the very data that training makes for itself.
-            settings = settings.model_copy(update={"path": None, "seed": settings.seed + config.seed})
-        if config.policy.init_from:
-            store = _from_trained_policy(config, family, settings)
-        else:
-            store = load_checked(DATASET_REGISTRY.build(settings, family))
+        task = ENV_REGISTRY.build(config.env)
+        simulator_of(task, "it has no episodes to collect. Name a task family in env.type.")
+        store = task.collect_episodes(config)
         try:
             native.write(replace(store, provenance=replace(store.provenance, family=config.env.type)), path)
         except OSError as error:
@@ -82,33 +58,7 @@ class CollectPipeline(Pipeline):
 
 
 def _destination(job: Job) -> Path:
-    named = job.config.dataset.path if isinstance(job.config.dataset, MetaTrajectories.Config) else None
+    named = job.config.dataset.path if DATASET_REGISTRY.get(job.config.dataset.type).is_collectable else None
     if named is None and job.run_dir is None:
         raise UserError("There is no place to write the dataset. Add -o dataset.path=DIR or --run-dir DIR.")
     return Path(named) if named else Path(os.path.abspath(job.run_dir or ""))
-
-
-def _from_trained_policy(config: RunConfig, family: TaskFamily, settings: object) -> EpisodeStore:
-    if not os.path.isabs(config.policy.init_from):
-        raise UserError(
-            f"policy.init_from is the zoo config {config.policy.init_from}. To collect, name a run folder, "
-            "or set it to null for the family's behaviour policy."
-        )
-    policy = load_policy(config.policy.init_from, device=config.pipeline.device)
-    if policy.needs_demonstrations or not isinstance(settings, MetaTrajectories.Config):
-        raise UserError(
-            "policy.init_from can collect only into the dataset 'meta_traj', with a policy that needs no "
-            "demonstration, such as sac. Leave it out to use the family's behaviour policy."
-        )
-    if policy.spec != family.spec:
-        raise UserError(
-            f"policy.init_from was trained for {policy.spec}, not for '{config.env.type}'. Change one."
-        )
-
-    def make_controller(task: int, seeds: Sequence[int]) -> Controller:
-        seed_torch(derive_seed(settings.seed, "behaviour", task), policy.device)
-        tasks = [task] * len(seeds)
-        told = family.parameters[tasks] if policy.needs_task_parameters else None
-        return policy.actor(Briefing(tasks, seeds, task_parameters=told, explore=True))
-
-    return generate(family, settings.order, make_controller, f"{config.env.type} data")

@@ -7,19 +7,19 @@ import torch
 
 from dingen.cluster.joining import joined
 from dingen.cluster.place import Place, find_place
+from dingen.cluster.workers import usable_cores
 from dingen.cluster.world import World
 from dingen.config.schema import RunConfig
-from dingen.tasks.episodes.dataset import is_same_data
-from dingen.tasks.episodes.task_names import EarlierTasks
+from dingen.data.training import is_same_data
 from dingen.errors import Interrupted, UserError
 from dingen.modes.assembly import assemble
 from dingen.modes.base import Job
-from dingen.train.loop import Training
 from dingen.modes.serial import Opening, SerialPipeline
-from dingen.cluster.workers import usable_cores
 from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
+from dingen.tasks.base import EarlierTasks
+from dingen.train.loop import Training
 from dingen.utils.system.devices import choose_device
 
 

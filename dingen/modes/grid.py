@@ -14,13 +14,13 @@ from typing import Any, get_args
 
 from pydantic import Field, NonNegativeInt, field_validator
 
-from dingen.report.runs import dataset_name, differing_keys, method_name, with_settings
 from dingen.config.base import Section, absolute_path
 from dingen.config.overrides import flatten
 from dingen.config.schema import RunConfig
 from dingen.envs.family import DataQuality
 from dingen.errors import UserError
 from dingen.modes.launch import plan
+from dingen.report.runs import dataset_name, differing_keys, method_name, with_settings
 
 _LONGEST_FOLDER_NAME = 60
 _UNNAMED = "entry #"

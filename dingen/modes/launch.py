@@ -1,6 +1,5 @@
 """From what the user asked for to validated jobs, for the command line and the Python API alike."""
 
-import copy
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -9,11 +8,12 @@ from typing import Any
 
 from dingen.config.base import absolute_path
 from dingen.config.load import ConfigSource, load_config
-from dingen.config.overrides import apply_overrides, flatten
+from dingen.config.overrides import flatten, overridden
 from dingen.config.schema import RunConfig
 from dingen.config.stored import is_stored, keep_earlier_defaults
 from dingen.config.validate import (
     NEEDS_CONFIG,
+    UnknownKeyError,
     UnknownTypeError,
     import_named_modules,
     validate_config,
@@ -138,9 +138,8 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
 
 def resolve(values: dict[str, Any], changes: Mapping[str, Any], continued: Path | None = None) -> RunConfig:
     """Return a loaded config with these overrides, validated. `continued` is a run that it goes on with."""
-    changed = copy.deepcopy(values)
-    apply_overrides(changed, changes)
-    _take_env_from_dataset(changed)
+    changed = overridden(values, changes)
+    changed |= _env_of_dataset(changed)
     if continued:
         keep_earlier_defaults(changed, continued, ("dataset", "policy"))
     if isinstance(policy := changed.get("policy"), dict) and isinstance(policy.get("init_from"), str):
@@ -150,10 +149,9 @@ def resolve(values: dict[str, Any], changes: Mapping[str, Any], continued: Path 
         changed["policy"]["learn"] = learn
     try:
         return validate_config(changed)
-    except UserError as error:
-        key, is_unknown, _ = str(error).partition(": unknown key")
-        section, before = key.rpartition(".")[0], flatten(values)
-        if is_unknown and key in before and section in _retyped(before, changes):
+    except UnknownKeyError as error:
+        key, section, before = error.key, error.key.rpartition(".")[0], flatten(values)
+        if key in before and section in _retyped(before, changes):
             raise UserError(
                 f"{key} is a setting of '{before[f'{section}.type']}', which the new {section}.type lacks. "
                 f"Put -o {section}=null first, to start that section afresh."
@@ -170,26 +168,24 @@ def _retyped(before: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]
     ]
 
 
-def _take_env_from_dataset(values: dict[str, Any]) -> None:
-    """Let a dataset that names its environment fill in what a single-task env leaves open."""
+def _env_of_dataset(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the `env` section with the defaults that its task takes from a dataset's metadata, if any."""
     dataset, env = values.get("dataset"), values.get("env") or {}
     if not (isinstance(dataset, dict) and isinstance(env, dict) and isinstance(dataset.get("path"), str)):
-        return
+        return {}
     from dingen.data.load import suggested_env
 
-    facts = {key: value for key, value in suggested_env(dataset["path"]).items() if value}
-    if is_stored(values):
-        # A run keeps the env that it was scored in.
-        facts = {key: value for key, value in facts.items() if key not in ("options", "episode_length")}
-    name = env.get("type") or ("gym" if facts or "id" in env else None)
-    if name in ENV_REGISTRY.names() and "reference_scores" in ENV_REGISTRY.get(name).Config.model_fields:
-        if name == "d4rl":
-            facts = {"id": dataset["path"], "reference_scores": facts.get("reference_scores")}
-        elif name != "gym" or env.get("id") not in (None, facts.get("id")):
-            facts = {key: facts[key] for key in facts if key == "reference_scores"}
-        values["env"] = (
-            facts | {key: value for key, value in env.items() if value is not None} | {"type": name}
-        )
+    # A stored run keeps the env that it was scored in.
+    settled = ("options", "episode_length") if is_stored(values) else ()
+    recorded = {
+        key: value for key, value in suggested_env(dataset["path"]).items() if value and key not in settled
+    }
+    name = env.get("type") or ("gym" if recorded or "id" in env else None)
+    if name not in ENV_REGISTRY.names():
+        return {}
+    defaults = ENV_REGISTRY.get(name).settings_from_data(env, dataset["path"], recorded)
+    given = {key: value for key, value in env.items() if value is not None or key not in defaults}
+    return {"env": defaults | given | {"type": name}}
 
 
 def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:

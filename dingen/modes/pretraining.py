@@ -9,23 +9,25 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from dingen.config.load import load_config
-from dingen.config.overrides import apply_overrides
+from dingen.config.overrides import overridden
 from dingen.config.schema import RunConfig
-from dingen.config.validate import without_imports
-from dingen.utils.cache import digest_of
-from dingen.tasks.prompted.dataset import PromptDataset
-from dingen.errors import Interrupted, UserError, cause_of, nearest
+from dingen.config.validate import source_settings, without_imports
+from dingen.errors import Interrupted, UserError, nearest
 from dingen.modes.base import Job
 from dingen.modes.launch import resolve, run_job
-from dingen.registry import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
+from dingen.registry import (
+    COLLECTOR_REGISTRY,
+    CONFIG_REGISTRY,
+    DATASET_REGISTRY,
+    ENV_REGISTRY,
+    POLICY_REGISTRY,
+)
 from dingen.run.checkpoint import Checkpoint, open_checkpoint
 from dingen.run.folder import RunFolder
-from dingen.run.result import Result
+from dingen.run.result import finished_result
+from dingen.utils.cache import cache_folder, cached_at, digest_of
 from dingen.utils.figures import figure
-from dingen.utils.files import cache_folder
 
 _HARDWARE = ("device", "threads")
 
@@ -58,67 +60,53 @@ def starting_point(config: RunConfig) -> Path:
 def _pretrained(name: str, config: RunConfig) -> Path:
     job = Job(resolve(_config_for(name, config), {}))
     path = cache_folder() / "pretrained" / f"{name}-{_cache_key(job.config)}"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Of several runs that start together, one trains and the others wait for it.
-        lock = FileLock(f"{path}.lock").acquire()
-    except OSError as error:
-        raise UserError(
-            f"Cannot cache {name} in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable folder."
-        ) from error
-    with lock:
-        result = Result.read(RunFolder(path))
-        if result is None or result.status != "finished":
-            _log.info("Pre-training %s first. It is cached, so later runs start at once.", name)
-            try:
-                result = run_job(replace(job, run_dir=path, resume=RunFolder(path).holds_run()))
-            except Interrupted as interruption:
-                raise Interrupted(
-                    f"Stopped while pre-training {name}, and saved. The same command continues it.",
-                    interruption.signal_number,
-                ) from None
+
+    def train(path: Path) -> None:
+        _log.info("Pre-training %s first. It is cached, so later runs start at once.", name)
+        try:
+            run_job(replace(job, run_dir=path, resume=RunFolder(path).holds_run()))
+        except Interrupted as interruption:
+            raise Interrupted(
+                f"Stopped while pre-training {name}, and saved. The same command continues it.",
+                interruption.signal_number,
+            ) from None
+
+    result = cached_at(path, f"pre-trained {name}", train, lambda path: finished_result(RunFolder(path)))
     assert result.score is not None
     _log.info("Starting from the pre-trained %s, which scored %s, in %s", name, figure(result.score), path)
     return path
 
 
 def _config_for(name: str, config: RunConfig) -> dict[str, Any]:
-    """Return the zoo config, with the run's hardware and the settings that its weights must fit.
-
-    An online run has no other use for a dataset, so its dataset and its env are pre-training's too.
-    """
-    values, own = load_config(name), config.to_dict()
-    policy, trained = POLICY_REGISTRY.get(config.policy.type), values["policy"]["type"]
-    if trained not in (config.policy.type, *policy.starts_from) or values["policy"].get("init_from"):
+    """Return the pre-training run: the zoo's recipe, on this run's hardware and for weights that fit it."""
+    recipe, run = load_config(name), config.to_dict()
+    policy, trained = POLICY_REGISTRY.get(config.policy.type), recipe["policy"]["type"]
+    if trained not in (config.policy.type, *policy.starts_from) or recipe["policy"].get("init_from"):
         raise UserError(
             f"policy.init_from is {name}, which is no pre-training for '{config.policy.type}'. Name a run "
             f"folder, or a config that trains {' or '.join(policy.starts_from or [config.policy.type])}."
         )
-    for key in policy.settings_of_weights:
-        # A section is emptied first, since an override would be merged into it.
-        for value in (None, reduce(getitem, key.split("."), own["policy"])):
-            apply_overrides(values, {f"policy.{key}": value})
-    changes = {f"pipeline.{key}": own["pipeline"][key] for key in _HARDWARE if own["pipeline"][key]}
-    changes["evaluator.split"] = config.evaluator.split
-    if policy.online and not issubclass(DATASET_REGISTRY.get(config.dataset.type), PromptDataset):
-        # Pre-training learns nothing from rewards for images, so one serves whatever they are.
-        if policy.medium == "episodes":
-            values["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
-        changes["dataset"] = config.dataset.model_dump(mode="json", exclude_defaults=True)
-        if config.dataset.type != (values.get("dataset") or {}).get("type", "meta_traj"):
-            values["dataset"] = {}
-        elif changes["dataset"].get("path"):
-            # The zoo's quality would choose among the user's files.
-            apply_overrides(values, {"dataset.quality": None})
-    apply_overrides(values, changes)
-    return values
+    keys = [f"policy.{key}" for key in policy.settings_of_weights]
+    keys += ["evaluator.split", *(f"pipeline.{key}" for key in _HARDWARE if run["pipeline"][key])]
+    shared = {key: reduce(getitem, key.split("."), run) for key in keys}
+    if COLLECTOR_REGISTRY.get(source_settings(config).type).is_online:
+        for key in ENV_REGISTRY.get(config.env.type).shared_with_pretraining(config):
+            shared[key] = getattr(config, key).model_dump(mode="json", exclude_defaults=True)
+    if (dataset := shared.get("dataset")) and dataset["type"] == (recipe.get("dataset") or {}).get(
+        "type", "meta_traj"
+    ):
+        # The zoo's quality would choose among the user's files.
+        shared["dataset"] = (
+            (recipe.get("dataset") or {}) | ({"quality": None} if "path" in dataset else {}) | dataset
+        )
+    return overridden(overridden(recipe, dict.fromkeys(shared)), shared)
 
 
 def _cache_key(config: RunConfig) -> str:
     """Return text that changes with the settings, with dingen's version and with the data."""
     settings = without_imports(config.to_dict())
     settings["pipeline"] = {key: value for key, value in settings["pipeline"].items() if key not in _HARDWARE}
-    if POLICY_REGISTRY.get(config.policy.type).online:
+    if not COLLECTOR_REGISTRY.get(source_settings(config).type).reads_logs:
         data = ""
     else:
         data = DATASET_REGISTRY.build(config.dataset, ENV_REGISTRY.build(config.env)).fingerprint()

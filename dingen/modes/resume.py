@@ -3,14 +3,15 @@
 import logging
 
 from dingen.config.schema import RunConfig
-from dingen.tasks.episodes.dataset import is_same_data
+from dingen.config.validate import source_settings
+from dingen.data.training import is_same_data
 from dingen.errors import UserError
 from dingen.modes.assembly import Assembly
-from dingen.train.loop import Progress
 from dingen.run.checkpoint import Checkpoint, checkpoint_paths, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.restore import differences
 from dingen.run.result import Result
+from dingen.train.loop import Progress
 
 # None of these changes what is learned, apart from the run's length. Moved data is known by its content.
 _MAY_CHANGE = (
@@ -52,6 +53,9 @@ def check_same_run(folder: RunFolder, config: RunConfig) -> None:
         raise UserError(
             f"{folder.config} was not written by a run, and would be lost. Choose another --run-dir."
         )
+    # A config with no collector section has the policy's default one.
+    default = source_settings(config.model_copy(update={"collector": None})).model_dump(mode="json")
+    stored, given = (side | {"collector": side.get("collector") or default} for side in (stored, given))
     changed = differences(stored, given, ignore=_MAY_CHANGE)
     changed += [change for change in differences(stored, given, ()) if change.startswith("evaluator.split")]
     if changed:

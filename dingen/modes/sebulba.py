@@ -5,17 +5,18 @@ from dataclasses import replace
 import torch
 
 from dingen.cluster.place import Place
+from dingen.cluster.workers import usable_cores
 from dingen.cluster.world import ALONE
+from dingen.config.validate import source_settings
 from dingen.errors import UserError
 from dingen.modes.assembly import Assembly
 from dingen.modes.base import Job
 from dingen.modes.distributed import DistributedPipeline
-from dingen.pipelines.feed import Feed
-from dingen.cluster.workers import usable_cores
-from dingen.registry import COLLECTOR_REGISTRY, PIPELINE_REGISTRY, POLICY_REGISTRY
+from dingen.registry import COLLECTOR_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.result import Result
 from dingen.sources.actor_pool import ActorPool
 from dingen.sources.rollouts import RolloutCollector
+from dingen.tasks.base import Feed
 from dingen.utils.system.devices import choose_device
 
 _LEARNER_DEVICES = "pipeline.sebulba.learner_devices"
@@ -28,11 +29,7 @@ class SebulbaPipeline(DistributedPipeline):
     def check(self, jobs: list[Job]) -> None:
         """Refuse a policy that takes no rollouts, and devices that are not there."""
         config = jobs[0].config
-        policy = POLICY_REGISTRY.get(config.policy.type)
-        collector = COLLECTOR_REGISTRY.get(
-            config.collector.type if config.collector else policy.default_collector
-        )
-        if not (policy.online and issubclass(collector, RolloutCollector)):
+        if not issubclass(COLLECTOR_REGISTRY.get(source_settings(config).type), RolloutCollector):
             raise UserError(
                 f"sebulba_pipeline is for on-policy algorithms such as ppo, dppo, sable and grpo, and "
                 f"'{config.policy.type}' is none. Use -m serial_pipeline or -m distributed_pipeline."

@@ -10,28 +10,27 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from dingen.cluster.world import ALONE, World
-from dingen.tasks.episodes.task_names import EarlierTasks
-from dingen.envs.spec import Spec
 from dingen.errors import Interrupted, UserError
 from dingen.modes.assembly import Assembly, assemble
 from dingen.modes.base import Job, Pipeline
-from dingen.pipelines.feed import Feed, build_feed
-from dingen.train.hooks import build_hooks
-from dingen.train.loop import Progress, Training, stage_ends
 from dingen.modes.pretraining import starting_checkpoint
 from dingen.modes.resume import check_same_result, check_same_run, checkpoint_to_resume, resumed_progress
-from dingen.policies.base import Policy
-from dingen.registry import PIPELINE_REGISTRY
+from dingen.policies.algorithm import Algorithm
+from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
+from dingen.report.run_page import write_report
 from dingen.run.checkpoint import Checkpoint, set_aside_after
 from dingen.run.folder import RunFolder
-from dingen.report.run_page import write_report
 from dingen.run.restore import load_weights
-from dingen.run.result import Result, Status
+from dingen.run.result import Result, Status, finished_result
 from dingen.sources.base import Source
+from dingen.tasks.base import EarlierTasks, Feed
+from dingen.train.hooks import build_hooks
+from dingen.train.loop import Progress, Training, stage_ends
 from dingen.utils.files import write_json
 from dingen.utils.text import listed
 
@@ -43,7 +42,7 @@ class Opening:
     """What rank 0 sends the others to start from, so that they need not see the run folder."""
 
     folder: Path
-    spec: Spec
+    spec: Any
     progress: Progress
     parts: dict[str, dict[str, torch.Tensor]]
 
@@ -79,12 +78,13 @@ class SerialPipeline(Pipeline):
             if resuming := bool(job.resume and folder and folder.holds_run()):
                 assert folder is not None
                 claim.enter_context(folder.claimed())
-                earlier = _finished_result(folder)
+                earlier = finished_result(folder)
                 checkpoint = checkpoint_to_resume(folder, is_finished=earlier is not None)
             elif job.resume:
                 _log.info("There is no run to resume, so a new one starts.")
             start = checkpoint or starting_checkpoint(config)
-            trained_for, tasks = (start.spec, EarlierTasks.of(start.progress)) if start else (None, None)
+            trained_for = start and start.spec_for(POLICY_REGISTRY.get(config.policy.type))
+            tasks = EarlierTasks.of(start.progress) if start else None
             assembly = assemble(config, True, trained_for, world, device, tasks, fine_tunes=not checkpoint)
             source, progress = self._prepare(assembly, start, checkpoint)
             hooks = build_hooks(config)
@@ -110,7 +110,7 @@ class SerialPipeline(Pipeline):
 
     def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:
         """Build what the run learns from."""
-        return build_feed(assembly, fit_statistics)
+        return assembly.feed(fit_statistics)
 
     def _prepare(
         self, assembly: Assembly, start: Checkpoint | None, checkpoint: Checkpoint | None
@@ -122,6 +122,11 @@ class SerialPipeline(Pipeline):
         if self.config.has_default_length and feed.usual_length:
             # The stored config then has the length that was used.
             self.config.train_iter = assembly.config.pipeline.train_iter = feed.usual_length
+        if self.config.env_step and not feed.source.is_online:
+            raise UserError(
+                "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
+                "environment steps. Use --train-iter."
+            )
         limits = [
             self.config.train_iter,
             self.config.env_step and feed.source.iterations_for(self.config.env_step),
@@ -129,12 +134,12 @@ class SerialPipeline(Pipeline):
         ends = stage_ends(assembly.policy.stages(), min(limit for limit in limits if limit))
         _warn_of_what_never_trains(assembly.policy, ends)
         trained_tasks = sorted({*feed.tasks, *(start.progress["trained_tasks"] if start else ())})
-        progress = Progress(ends, trained_tasks, feed.fingerprint, task_ids=assembly.task_ids())
-        progress.test_tasks = list(assembly.family.split("test").evaluation)
+        progress = Progress(ends, trained_tasks, feed.fingerprint, task_ids=assembly.task.ids_by_name())
+        progress.test_tasks = list(assembly.task.split("test").evaluation)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
 
 
-def _warn_of_what_never_trains(policy: Policy, ends: Sequence[int]) -> None:
+def _warn_of_what_never_trains(policy: Algorithm, ends: Sequence[int]) -> None:
     if idle := policy.idle_parameters():
         _log.warning(
             "No update trains %s. Add them to one, or freeze them with requires_grad_.", listed(idle)
@@ -147,11 +152,6 @@ def _warn_of_what_never_trains(policy: Policy, ends: Sequence[int]) -> None:
                 update.start,
                 end - start,
             )
-
-
-def _finished_result(folder: RunFolder) -> Result | None:
-    result = Result.read(folder)
-    return result if result and result.status == "finished" else None
 
 
 def _given_folder(job: Job) -> RunFolder | None:
@@ -217,13 +217,13 @@ def _record(training: Training, assembly: Assembly, status: Status, reason: str 
         folder.path,
         status,
         training.config.seed,
-        scored_on=assembly.scored_on(progress.trained_tasks),
+        scored_on=assembly.task.scored_on(assembly.request, progress.trained_tasks),
         initial_score=progress.initial_score,
         train_iter=training.train_iter,
         env_step=training.source.env_step,
         wall_seconds=training.wall_seconds,
         reason=reason,
-        task_names=assembly.family.names(),
+        task_names=assembly.task.names(),
         data_digest=assembly.data_digest,
     )
     if status == "finished" and (evaluation := training.evaluation):

@@ -1,80 +1,52 @@
-"""The base class of policies."""
+"""The base class of algorithms that act in an environment."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from types import MappingProxyType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from dingen.config.base import Component, PathOrZooName
-from dingen.tasks.episodes.dataset import TrainingData, check_shapes
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
+from dingen.data.training import TrainingData, check_shapes
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
-from dingen.envs.family import Medium
 from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.scalers import ActionScaler, OneHotActions, OneHotStandardizer, Standardizer
+from dingen.models.observations import ObservationEncoder
+from dingen.models.scalers import WIDE_BOUND, ActionScaler, OneHotActions
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
+from dingen.policies.algorithm import Algorithm
 from dingen.policies.context_actor import ContextActor
-from dingen.policies.updates import LearnConfig, Loss, Stage, Update
 
 Demonstration: TypeAlias = Episode | Mapping[str, Any] | Iterable[Episode | Mapping[str, Any]]
+
+_NO_BOUND = 1e15
+_RESCALED = (
+    "%s go beyond the range that the checkpoint acts in. Its outputs are rescaled, and must be relearned."
+)
 
 _log = logging.getLogger(__name__)
 
 
-class Policy(nn.Module, Component):
-    """An algorithm: its losses, and how it acts.
+class Policy(Algorithm):
+    """An algorithm for control, with scalers for its observations and actions.
 
     The simplest subclass builds its networks in `__init__` and writes `loss` and `decide`. Override
     `updates` or `stages` for several losses, `sampler` for other batches, and `actor` for memory.
-    A policy never calls `backward` and never touches a file.
     """
 
-    kind = "policy"
-
-    class Config(Component.Config):
-        """Settings of every policy."""
-
-        init_from: PathOrZooName | None = None
-        """A run folder or checkpoint whose weights and statistics to start from, or a zoo config, which is
-        then trained once and cached."""
-        learn: LearnConfig = Field(default_factory=LearnConfig)
-        """How it is optimised."""
-
-    medium: ClassVar[Medium] = "episodes"
-    online: ClassVar[bool] = False
-    """Whether it learns from a collector and not from a dataset."""
-    default_collector: ClassVar[str] = "replay"
-    """The kind of collector that an online policy learns from."""
+    spec_type = Spec
+    spec: Spec
     default_evaluator: ClassVar[str] = "meta"
     """What scores it on a family of tasks, where the config names no evaluator."""
-    run_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Dotted keys of other sections, with the values that suit it where a config gives none."""
-    starts_from: ClassVar[tuple[str, ...]] = ()
-    """Other policies whose checkpoints `init_from` may name. `inherit` takes over their weights."""
-    needs_pretraining: ClassVar[bool] = False
-    """Whether a run without `init_from` is refused."""
-    settings_of_weights: ClassVar[tuple[str, ...]] = ()
-    """Keys of its config that a checkpoint must share, even where the shapes would fit."""
     takes_discrete_actions: ClassVar[bool] = False
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
     takes_agents: ClassVar[bool] = False
     """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
-    exemptions: Mapping[str, str] = MappingProxyType({})
-    """What its loss cannot do, as when it wraps another library's model, each with the reason: run with no
-    host synchronisation ("meta"), trace as one graph ("fullgraph"), or stay finite in "bf16"."""
-    uses_cuda_graphs = False
-    """Set by the run. A loop of many small steps, such as denoising, may then be replayed as a graph."""
     needs_demonstrations = False
     needs_task_parameters = False
     needs_rewards = False
@@ -82,8 +54,8 @@ class Policy(nn.Module, Component):
     adapts = False
     """Whether its actor carries what it has seen from one episode of a task into the next."""
 
-    def __init__(self, config: Config, spec: Spec) -> None:
-        super().__init__()
+    def __init__(self, config: Algorithm.Config, spec: Spec) -> None:
+        super().__init__(config, spec)
         if spec.agents and not self.takes_agents:
             raise UserError(
                 f"The policy '{config.type}' is for one agent, but the env has {spec.agents}. "
@@ -94,28 +66,46 @@ class Policy(nn.Module, Component):
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
                 "Choose bc, dt, prompt_dt or ppo."
             )
-        self.config = config
-        self.spec = spec
-        self.observation_scaler = (
-            OneHotStandardizer(spec) if spec.categories else Standardizer(spec.feature_shape)
-        )
+        self.observation_scaler = ObservationEncoder(spec)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
         self._episode_begun = self._was_shown = False
         self._missed_rewards = 0
 
-    @property
-    def device(self) -> torch.device:
-        """Where its parameters are."""
-        return self.observation_scaler.mean.device
-
     def states(self, observations: Tensor) -> Tensor:
-        """Return raw observations [..., *shape] standardised and flattened, as [..., S]."""
-        scaled = self.observation_scaler(observations)
-        return scaled if self.spec.categories else scaled.flatten(-len(self.spec.observation_shape))
+        """Return the features [..., S] that networks see of raw observations [..., *shape]."""
+        return self.observation_scaler.features(observations)
 
-    def check(self, prompts: Sequence[Prompt]) -> None:
-        """Raise UserError, before any training, for a prompt that it cannot take, if it takes prompts."""
+    def fit_to_logs(self, data: TrainingData, is_new: bool) -> None:
+        """Get ready to train on logs. Trained weights keep their statistics, where those still serve."""
+        scaler, actions = self.action_scaler, data.episodes.actions
+        if isinstance(scaler, ActionScaler) and (is_new or not scaler.covers(actions)):
+            scaler.fit(actions)
+            if not is_new:
+                _log.warning(_RESCALED, "The logged actions")
+        if is_new:
+            self.observation_scaler.fit(data.episodes.observations)
+            self.fit_statistics(data)
+        self.prepare(data)
+
+    def fit_to_bounds(self, trained_for: Spec | None) -> None:
+        """Get ready to explore with no logs to take the scale of actions from."""
+        scaler, bounds = self.action_scaler, np.array([self.spec.action_low, self.spec.action_high])
+        if not isinstance(scaler, ActionScaler):
+            return
+        earlier = trained_for or self.spec
+        if not (np.array_equal(bounds, [earlier.action_low, earlier.action_high]) or scaler.covers(bounds)):
+            scaler.span(*bounds)
+            _log.warning(_RESCALED, "The env's bounds")
+        radius, fix = float(scaler.radius.max()), "Give the env's Box the range that actions really have."
+        if radius > _NO_BOUND:
+            raise UserError(
+                f"The env's actions reach {radius:.3g}, which is too wide a range to explore. {fix}"
+            )
+        if radius > WIDE_BOUND:
+            _log.warning(
+                "The env's actions reach %.3g, and the policy explores all of that range. %s", radius, fix
+            )
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Compute more from the data, once `observation_scaler` is fitted. Keep it in buffers."""
@@ -132,10 +122,6 @@ class Policy(nn.Module, Component):
         """Tell whether it has a `usual_length`, which is not known until the data is read."""
         return cls.usual_length is not Policy.usual_length
 
-    def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""
-        return {**self.state_dict(), **pretrained}
-
     def fit_first_steps(self, steps: Batch) -> None:
         """Do what `fit_statistics` does for an online policy, from the steps collected before training."""
 
@@ -143,25 +129,6 @@ class Policy(nn.Module, Component):
         """Return what draws its batches: by default single raw steps, evenly from all training tasks."""
         windows = Windows(data.episodes, 1, self.device)
         return lambda size: {key: rows[:, 0] for key, rows in windows.draw(windows.even_tasks(size)).items()}
-
-    def loss(self, batch: Batch) -> Loss:
-        """Return the loss of a policy that has only one."""
-        raise self.not_written("loss")
-
-    def updates(self) -> list[Update]:
-        """List the updates of one training iteration, in order."""
-        return [Update("policy", self.loss, [p for p in self.parameters() if p.requires_grad])]
-
-    def stages(self) -> list[Stage]:
-        """List the stages of a run, in order."""
-        return [Stage("train", self.updates())]
-
-    def idle_parameters(self) -> list[str]:
-        """Return the names of the parameters that take a gradient, but that no update trains or moves."""
-        updates = [update for stage in self.stages() for update in stage.updates]
-        moved = {id(own) for update in updates for own in update.parameters}
-        moved |= {id(own) for update in updates for t in update.targets for own in t.copy.parameters()}
-        return [name for name, own in self.named_parameters() if own.requires_grad and id(own) not in moved]
 
     def decide(self, observations: Tensor) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...], for a policy with no memory."""
@@ -179,12 +146,6 @@ class Policy(nn.Module, Component):
                 "`portable` method, or act through dingen.load_policy."
             )
         return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})
-
-    def save_folder(self, folder: Path) -> None:
-        """Write itself into a folder in another library's format, for `dingen export`, if it has one."""
-        raise UserError(
-            f"--out names no format for '{self.config.type}'. End it in .onnx, or in .pt2 for torch.export."
-        )
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]

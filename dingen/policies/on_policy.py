@@ -14,7 +14,6 @@ from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.scalers import RunningMoments
-from dingen.models.team import Team
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.base import Policy
 from dingen.policies.updates import LearnConfig, Loss, Update
@@ -75,8 +74,7 @@ class OnPolicy(Policy):
         """How it is optimised."""
 
     config: Config
-    online = True
-    default_collector = "on_policy"
+    sources = ("on_policy",)
     actions_per_decision = 1
     noise_shape: tuple[int, ...]
     """The shape of the standard normal noise that one decision takes."""
@@ -90,22 +88,17 @@ class OnPolicy(Policy):
         self.advantage: StepAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.return_moments = RunningMoments(())
         self.observation_moments = RunningMoments(spec.feature_shape)
-        self.team = Team(spec)
+        self.team = self.observation_scaler.team
         self.state_size = (
             math.prod(spec.feature_shape) + spec.agents if spec.agents else spec.observation_size
         )
         """The length of what `states` gives."""
 
-    def agent_states(self, observations: Tensor) -> Tensor:
-        """Return what each agent observes, standardised and flattened, as [..., N, O]."""
-        scaled = self.observation_scaler(self.team.features(observations))
-        return scaled if self.spec.categories else scaled.flatten(-len(self.spec.feature_shape))
-
     def states(self, observations: Tensor) -> Tensor:
         """Return [..., S], or for a team [..., N, S], in which each agent's row ends in its one-hot id."""
+        states = super().states(observations)
         if not self.spec.agents:
-            return super().states(observations)
-        states = self.agent_states(observations)
+            return states
         ids = torch.eye(self.spec.agents, device=states.device).expand(*states.shape[:-1], -1)
         return torch.cat([states, ids], dim=-1)
 

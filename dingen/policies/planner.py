@@ -16,7 +16,7 @@ from dingen.diffusion.guidance import Fixed
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.denoisers.base import Denoiser
-from dingen.models.scalers import shown_columns
+from dingen.models.observations import shown_columns
 from dingen.policies.actor import Actor, Portable
 from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor

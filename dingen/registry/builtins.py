@@ -2,98 +2,78 @@
 
 from dingen.registry import REGISTRIES
 
+# By kind: each module with the names that it registers. A package stands for a module of each name in it.
 MODULES = {
     "policy": {
-        name: f"policies.{name}"
-        for name in (
-            "bc",
-            "belief",
-            "diffuser",
-            "diffusion_bc",
-            "dppo",
-            "dt",
-            "flow_grpo",
-            "grpo",
-            "image_generator",
-            "iql",
-            "metadiffuser",
-            "ppo",
-            "prompt_dt",
-            "sable",
-            "sac",
-            "td3bc",
-        )
+        "policies.generative.": "flow_grpo grpo image_generator",
+        "policies.meta.": "belief metadiffuser prompt_dt",
+        "policies.offline.": "bc diffuser diffusion_bc dt iql td3bc",
+        "policies.online.": "dppo ppo sable sac",
     },
     "model": {
-        "causal_lm": "models.causal_lm",
-        "denoising_transformer": "models.denoising_transformer",
-        "mlp": "models.mlp",
-        "residual_mlp": "models.residual_mlp",
-        "sable_network": "models.sable_network",
-        "task_context": "models.task_context",
-        "task_encoder": "models.task_encoder",
-        "task_model": "models.task_model",
-        "temporal_unet": "models.temporal_unet",
-        "prompt_transformer": "models.prompt_transformer",
-        **dict.fromkeys(("ddt", "dit", "mmdit"), "models.image_denoisers"),
-        **dict.fromkeys(("pixels", "rae"), "models.autoencoders"),
+        "models.": "mlp",
+        "models.context.": "task_context task_encoder task_model",
+        "models.denoisers.": "residual_mlp temporal_unet",
+        "models.denoisers.transformer": "denoising_transformer",
+        "models.images.autoencoders": "pixels rae",
+        "models.images.denoisers": "ddt dit mmdit",
+        "models.language.": "causal_lm",
+        "models.sequence.": "prompt_transformer sable_network",
     },
     "embedder": {
-        **dict.fromkeys(("label", "precomputed"), "models.embedders"),
-        **dict.fromkeys(("qwen", "sd3", "t5"), "models.text_embedders"),
+        "models.images.embedders": "label precomputed",
+        "models.images.text_embedders": "qwen sd3 t5",
     },
-    "process": dict.fromkeys(("gaussian", "flow"), "diffusion.processes"),
-    "sampler": dict.fromkeys(("ddpm", "ddim", "euler", "euler_maruyama"), "diffusion.samplers"),
-    "advantage": {
-        "gae": "rl.advantages",
-        **dict.fromkeys(("dr_grpo", "grpo", "leave_one_out", "mapo"), "rl.group_advantages"),
-    },
+    "process": {"diffusion.processes": "flow gaussian"},
+    "sampler": {"diffusion.samplers": "ddim ddpm euler euler_maruyama"},
+    "advantage": {"rl.advantages": "gae", "rl.group_advantages": "dr_grpo grpo leave_one_out mapo"},
     "reward": {
-        **dict.fromkeys(("exact_match", "format", "length", "numeric_answer"), "rewards.text"),
-        **dict.fromkeys(("classifier", "clip_similarity", "compressibility"), "rewards.images"),
-        "win_rate": "rewards.win_rate",
+        "tasks.images.rewards": "classifier clip_similarity compressibility",
+        "tasks.prompted.": "win_rate",
+        "tasks.text.rewards": "exact_match format length numeric_answer",
     },
-    "dataset": {"images": "data.images.files", "meta_traj": "data.meta_traj", "prompts": "data.prompts"},
+    "dataset": {
+        "tasks.dataset": "file",
+        "tasks.episodes.": "meta_traj",
+        "tasks.images.files": "images",
+        "tasks.prompted.dataset": "prompts",
+    },
     "format": {
-        **{
-            name: f"data.formats.{name}"
-            for name in ("csv", "d3rlpy", "d4rl", "macaw", "minari", "npz", "parquet")
-        },
-        **dict.fromkeys(("di-engine", "meta_traj"), "data.formats.di_engine"),
-        "dingen": "data.formats.native",
-        "jsonl": "data.formats.json_lines",
-        **dict.fromkeys(("npy", "pickle"), "data.formats.pickles"),
+        "data.formats.": "minari npz",
+        "data.formats.hdf5.": "d3rlpy d4rl macaw",
+        "data.formats.hdf5.di_engine": "di-engine meta_traj",
+        "data.formats.native": "dingen",
+        "data.formats.pickles": "npy pickle",
+        "data.formats.tables.": "csv parquet",
+        "data.formats.tables.json_lines": "jsonl",
     },
-    "collector": {"groups": "sources.groups", "on_policy": "sources.on_policy", "replay": "sources.replay"},
+    "collector": {"sources.": "dataset mixed on_policy replay", "tasks.prompted.": "groups"},
     "env": {
-        "d4rl": "envs.d4rl",
-        "gym": "envs.single",
-        "images": "rewards.image_task",
-        "logs": "data.logs",
-        "pettingzoo": "envs.petting_zoo",
-        "prompts": "rewards.prompt_task",
+        "tasks.control.": "d4rl",
+        "tasks.control.petting_zoo": "pettingzoo",
+        "tasks.control.single": "gym",
+        "tasks.images.task": "images",
+        "tasks.logs.task": "logs",
+        "tasks.text.task": "prompts",
     },
     "evaluator": {
-        "action_error": "evaluators.action_error",
-        "adaptation": "evaluators.adaptation",
-        "answers": "evaluators.answers",
-        "episodes": "evaluators.episodes",
-        "finetune": "pipelines.finetune_evaluator",
-        "images": "evaluators.images",
-        "meta": "evaluators.meta",
+        "tasks.control.": "adaptation episodes finetune meta",
+        "tasks.images.evaluator": "images",
+        "tasks.logs.": "action_error",
+        "tasks.text.": "answers",
     },
     "pipeline": {
-        "serial_pipeline": "pipelines.serial",
-        "distributed_pipeline": "pipelines.distributed",
-        "sebulba_pipeline": "pipelines.sebulba",
-        "benchmark": "pipelines.benchmark",
-        "collect": "pipelines.collect",
-        "eval": "pipelines.evaluate",
+        "modes.": "benchmark collect",
+        "modes.distributed": "distributed_pipeline",
+        "modes.evaluate": "eval",
+        "modes.sebulba": "sebulba_pipeline",
+        "modes.serial": "serial_pipeline",
     },
-    "logger": dict.fromkeys(("jsonl", "tensorboard"), "run.loggers"),
-    "hook": dict.fromkeys(("evaluate", "log", "save", "progress"), "pipelines.hooks"),
+    "logger": {"run.loggers": "jsonl tensorboard"},
+    "hook": {"train.hooks": "evaluate log progress save"},
 }
 
 for kind, modules in MODULES.items():
-    for name, module in modules.items():
-        REGISTRIES[kind].declare(name, f"dingen.{module}")
+    for module, names in modules.items():
+        for name in names.split():
+            REGISTRIES[kind].declare(name, f"dingen.{module}{name if module.endswith('.') else ''}")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dingen.report.comparison import Comparison
-from dingen.report.tables import notes, tables
 from dingen.report.page import gallery, page
+from dingen.report.tables import notes, tables
 from dingen.utils.statistics import bootstrap_interval, share_above
 from dingen.utils.text import printable
 

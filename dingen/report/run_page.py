@@ -7,8 +7,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dingen.run.folder import RunFolder
 from dingen.report.page import gallery, page, pictures
+from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
 from dingen.utils.files import write_text

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dingen.report.datasets import apart_by_data
-from dingen.report.compared_run import Run
 from dingen.config.overrides import flatten
 from dingen.errors import UserError
+from dingen.report.compared_run import Run
+from dingen.report.datasets import apart_by_data
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 

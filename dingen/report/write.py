@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from dingen.errors import UserError, cause_of
 from dingen.report.comparison import Comparison
 from dingen.report.comparison_page import as_html
 from dingen.report.tables import as_csv, as_latex, as_markdown, as_text
-from dingen.errors import UserError, cause_of
 from dingen.utils.files import write_text
 
 _WRITERS = {".html": as_html, ".csv": as_csv, ".md": as_markdown, ".tex": as_latex, ".txt": as_text}

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
 from dingen.config.stored import migrated
-from dingen.envs.nested import as_parts
-from dingen.envs.spec import Spec
 from dingen.errors import UserError
+from dingen.policies.algorithm import Algorithm
 from dingen.run.folder import RunFolder
 from dingen.utils.files import new_folder, read_manifest, sync, to_json, write_json
 
@@ -37,8 +37,18 @@ class Checkpoint:
 
     path: Path
     config: dict[str, Any]
-    spec: Spec
+    stored_spec: dict[str, Any]
     progress: dict[str, Any]
+
+    def spec_for(self, algorithm: type[Algorithm]) -> Any:
+        """Return the spec that it was trained for, as the type that `algorithm` is built from."""
+        try:
+            return TypeAdapter(algorithm.spec_type).validate_python(self.stored_spec)
+        except ValidationError as error:
+            raise UserError(
+                f"The checkpoint {self.path} holds a '{self.config['policy'].get('type')}' policy, whose "
+                f"spec does not fit {algorithm.__name__}. Name a run on the same kind of task."
+            ) from error
 
     def tensors(self, part: str) -> dict[str, Tensor]:
         """Read one part onto the CPU: "policy", "learner" or "source"."""
@@ -48,7 +58,7 @@ class Checkpoint:
 def save_checkpoint(
     folder: RunFolder,
     config: Mapping[str, Any],
-    spec: Spec,
+    spec: Any,
     progress: Mapping[str, Any],
     parts: Mapping[str, Mapping[str, Tensor]],
     keep: int,
@@ -162,12 +172,7 @@ def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
         for name in (f"{part}.safetensors" for part in parts):
             if not (path / name).is_file() or _checksum(path / name) != manifest["sha256"][name]:
                 raise ValueError(f"{name} is missing or fails its checksum")
-        spec: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in manifest["spec"].items()
-        }
-        spec["observation_parts"] = as_parts(spec.get("observation_parts", ()))
-        spec["categories"] = tuple(map(tuple, spec.get("categories", ())))
-        return Checkpoint(path, migrated(manifest["config"]), Spec(**spec), manifest["progress"])
+        return Checkpoint(path, migrated(manifest["config"]), dict(manifest["spec"]), manifest["progress"])
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{MANIFEST} is incomplete") from error
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -44,11 +44,11 @@ def check_destination(path: Path) -> None:
         import_extra(module, "onnx", "Exporting to ONNX")
 
 
-def export_folder(policy: Policy, path: Path) -> None:
-    """Let the policy write a folder, which appears whole or not at all."""
+def export_folder(save: Callable[[Path], None], path: Path) -> None:
+    """Let `save` write a folder, which appears whole or not at all."""
     try:
         with new_folder(path) as partial:
-            policy.save_folder(partial)
+            save(partial)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another --out.") from error
 

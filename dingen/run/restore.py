@@ -10,20 +10,19 @@ import torch
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.overrides import flatten
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_section, without_imports
-from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.policies.base import Policy
+from dingen.policies.algorithm import Algorithm
 from dingen.registry import POLICY_REGISTRY
 from dingen.run.checkpoint import Checkpoint, open_checkpoint
 from dingen.utils.system.devices import choose_device
 
+_SCALERS = "observation_scaler.", "action_scaler."
+
 _log = logging.getLogger(__name__)
 
 
-def load_policy(
-    path: str | os.PathLike[str], config: ConfigSource | None = None, device: str = "cpu"
-) -> Policy:
-    """Load the policy of a run folder or checkpoint, ready to `reset` and `act`. No dataset is needed.
+def load_policy(path: str | os.PathLike[str], config: ConfigSource | None = None, device: str = "cpu") -> Any:
+    """Load the policy of a run folder or checkpoint, to `act`, `answer` or `sample` with no dataset.
 
     A checkpoint imports nothing. If the policy was defined in a config file or through
     `import_names`, pass that `config`; it is read only for what it registers.
@@ -37,14 +36,16 @@ def load_policy(
         raise UserError(f"{checkpoint.path}: {error} {NEEDS_CONFIG}: load_policy(path, config).") from error
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        policy: Policy = POLICY_REGISTRY.build(settings, checkpoint.spec)
+        policy = POLICY_REGISTRY.build(settings, checkpoint.spec_for(POLICY_REGISTRY.get(settings.type)))
     load_weights(policy, checkpoint)
     return policy.to(choose_device(device, "device")).eval()
 
 
-def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
+def load_weights(policy: Algorithm, checkpoint: Checkpoint) -> None:
     """Copy the checkpoint's weights and statistics into `policy`, or say why they do not fit."""
     stored, own = checkpoint.tensors("policy"), policy.state_dict()
+    # Release 1 gave image generators scalers, which they never used.
+    stored = {key: stored[key] for key in stored if key in own or not key.startswith(_SCALERS)}
     trained_as, name = checkpoint.config["policy"].get("type"), policy.config.type
     changed = differences(
         {"policy": checkpoint.config["policy"]},
@@ -67,7 +68,7 @@ def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
     for key in sorted(stored.keys() | own.keys()):
         there, here = (tuple(side[key].shape) if key in side else "absent" for side in (stored, own))
         if there != here:
-            cause = "; ".join([*changed, *_other_shapes(checkpoint.spec, policy.spec)]) or "other weights"
+            cause = "; ".join([*changed, *_other_shapes(checkpoint, policy)]) or "other weights"
             raise UserError(
                 f"The checkpoint {checkpoint.path} does not fit this policy: {key} is {there} there and "
                 f"{here} here ({cause}). Use the settings and the env that it was trained with."
@@ -77,11 +78,13 @@ def load_weights(policy: Policy, checkpoint: Checkpoint) -> None:
     policy.load_state_dict(stored)
 
 
-def _other_shapes(stored: Spec, own: Spec) -> list[str]:
+def _other_shapes(checkpoint: Checkpoint, policy: Algorithm) -> list[str]:
+    stored = checkpoint.spec_for(type(policy))
+    keys = [*vars(stored), *["action_size"] * hasattr(stored, "action_size")]
     return [
-        f"it was built for {key} {getattr(stored, key)}, and the env has {getattr(own, key)}"
-        for key in ("observation_shape", "agents", "action_size", "discrete", "task_size", "episode_length")
-        if getattr(stored, key) != getattr(own, key)
+        f"it was built for {key} {getattr(stored, key)}, and the env has {getattr(policy.spec, key)}"
+        for key in keys
+        if getattr(stored, key) != getattr(policy.spec, key) and key not in ("action_low", "action_high")
     ]
 
 

@@ -59,3 +59,9 @@ class Result:
     def rows(self) -> list[dict[str, Any]]:
         """Return the table to show."""
         return self.table or [{"task": task, "score": score} for task, score in self.per_task.items()]
+
+
+def finished_result(folder: RunFolder) -> Result | None:
+    """Return the result of the run in this folder, if it has finished."""
+    result = Result.read(folder)
+    return result if result and result.status == "finished" else None

@@ -20,12 +20,12 @@ from dingen.cluster.child import LEAST_STARTING_SECONDS, Child, close_all
 from dingen.cluster.world import World
 from dingen.data.windows import Batch
 from dingen.errors import TrainingError
-from dingen.policies.base import Policy
+from dingen.policies.algorithm import Algorithm
 from dingen.sources.base import Source
 from dingen.sources.rollouts import Played, RolloutCollector
+from dingen.utils.seeds import derive_seed
 from dingen.utils.system.allocator import reuse_freed_memory
 from dingen.utils.system.devices import seed_torch
-from dingen.utils.seeds import derive_seed
 from dingen.utils.system.shared_tensors import Layout, Slot, layout_of
 
 _log = logging.getLogger(__name__)
@@ -163,7 +163,7 @@ class ActorPool(Source):
             self._slots.pop().close()
 
 
-def _moving_weights(policy: Policy) -> dict[str, Tensor]:
+def _moving_weights(policy: Algorithm) -> dict[str, Tensor]:
     frozen = {name for name, parameter in policy.named_parameters() if not parameter.requires_grad}
     return {name: tensor for name, tensor in policy.state_dict().items() if name not in frozen}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dingen.cluster.child import LEAST_STARTING_SECONDS, Child, close_all
 from dingen.envs.endless import EndlessEnvs, Outcome
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import EnvFamily
 
 _SETTING = "collector.worker_timeout"
 
@@ -17,7 +17,7 @@ class WorkerEnvs:
     """`EndlessEnvs`, divided among worker processes. They give the same steps as one process would."""
 
     def __init__(
-        self, family: TaskFamily, tasks: Sequence[int], seeds: Sequence[int], workers: int, timeout: float
+        self, family: EnvFamily, tasks: Sequence[int], seeds: Sequence[int], workers: int, timeout: float
     ) -> None:
         self._timeout = timeout
         self._shares = np.array_split(np.arange(len(seeds)), min(workers, len(seeds)))
@@ -45,7 +45,7 @@ class WorkerEnvs:
         close_all(self._workers)
 
 
-def _work(connection: Connection, family: TaskFamily, tasks: Sequence[int], seeds: Sequence[int]) -> None:
+def _work(connection: Connection, family: EnvFamily, tasks: Sequence[int], seeds: Sequence[int]) -> None:
     with closing(EndlessEnvs(family, tasks, seeds)) as envs:
         connection.send(envs.start())
         while True:

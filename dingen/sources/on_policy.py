@@ -10,7 +10,7 @@ from torch import Tensor
 from dingen.cluster.world import World
 from dingen.data.windows import Batch
 from dingen.envs.endless import Endless, EndlessEnvs
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import EnvFamily
 from dingen.errors import TrainingError, UserError
 from dingen.policies.on_policy import OnPolicy
 from dingen.registry import COLLECTOR_REGISTRY
@@ -48,7 +48,7 @@ class OnPolicyCollector(RolloutCollector):
     policy: OnPolicy
 
     def __init__(
-        self, config: Config, family: TaskFamily, tasks: Sequence[int], policy: OnPolicy, seed: int
+        self, config: Config, family: EnvFamily, tasks: Sequence[int], policy: OnPolicy, seed: int
     ) -> None:
         super().__init__(config, family, tasks, policy, seed)
         self.steps_per_rollout = config.env_num * config.rollout_length * policy.actions_per_decision

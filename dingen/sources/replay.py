@@ -9,16 +9,15 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from dingen.config.base import config_error
-from dingen.sources.buffer import ReplayBuffer
 from dingen.data.windows import Batch
-from dingen.envs.family import TaskFamily
+from dingen.envs.family import EnvFamily
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
-from dingen.models.team import Team
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import COLLECTOR_REGISTRY
 from dingen.sources.base import Collector
+from dingen.sources.buffer import ReplayBuffer
 from dingen.utils.seeds import derive_seed
 
 _INFO = "info/"
@@ -46,6 +45,9 @@ class ReplayCollector(Collector):
         is too short for one action to matter, this speeds learning. Evaluation holds no action."""
         random_steps: int = Field(4000, ge=0)
         """Environment steps with uniform actions before training starts."""
+        action_noise: float = Field(0.0, ge=0)
+        """The standard deviation of Gaussian noise on continuous actions, where their range is [-1, 1]. It is
+        0.1 for td3bc, which does not explore by itself."""
         capacity: int = Field(500_000, ge=1)
         """Transitions kept in the buffer. Checkpoints hold them too."""
         relabel: float = Field(0.0, ge=0, le=1)
@@ -59,9 +61,11 @@ class ReplayCollector(Collector):
             return self
 
     config: Config
+    family: EnvFamily
+    policy: Policy
 
     def __init__(
-        self, config: Config, family: TaskFamily, tasks: Sequence[int], policy: Policy, seed: int
+        self, config: Config, family: EnvFamily, tasks: Sequence[int], policy: Policy, seed: int
     ) -> None:
         super().__init__(config, family, tasks, policy, seed)
         if config.relabel and not family.reward_keys:
@@ -69,6 +73,8 @@ class ReplayCollector(Collector):
                 f"collector.relabel is {config.relabel}, but the env '{family.config.type}' cannot work out "
                 "another task's reward. Set it to 0."
             )
+        if config.action_noise and family.spec.discrete:
+            raise UserError("collector.action_noise is set, but the env's actions are discrete. Remove it.")
         self.buffer = ReplayBuffer(config.capacity)
         self._envs = TaskEnvs(family, config.env_num)
         self._actor: Actor | None = None
@@ -78,22 +84,22 @@ class ReplayCollector(Collector):
 
     def next_batch(self, done: int) -> Batch:
         """Catch up on environment steps, then draw from the buffer."""
-        config = self.config
-        rng = np.random.default_rng(derive_seed(self.seed, "replay", done))
         is_scaled = done > 0 and self.env_step >= _LEAST_STEPS_FOR_STATISTICS
+        rng, policy = self._catch_up(done), self.policy
+        if not (is_scaled or policy.config.init_from):
+            observations = torch.from_numpy(self.buffer.oldest_first()["observations"])
+            encoder = policy.observation_scaler
+            encoder.fit(encoder.team.features(observations).flatten(0, 1).numpy())
+        if done == 0 and self.config.random_steps and not policy.config.init_from:
+            policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
+        return self._as_batch(self.buffer.sample(policy.config.learn.batch_size, rng), rng)
+
+    def _catch_up(self, done: int) -> np.random.Generator:
+        """Take the steps that are due after `done` iterations, and return that iteration's generator."""
+        config, rng = self.config, np.random.default_rng(derive_seed(self.seed, "replay", done))
         while self.env_step < config.random_steps + (done // config.iters_per_step + 1) * config.env_num:
             self._step(rng)
-        if not (is_scaled or self.policy.config.init_from):
-            self._fit_observation_scaler()
-        if done == 0 and config.random_steps and not self.policy.config.init_from:
-            self.policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
-        return self._as_batch(self.buffer.sample(self.policy.config.learn.batch_size, rng), rng)
-
-    def _fit_observation_scaler(self) -> None:
-        observations = torch.from_numpy(self.buffer.oldest_first()["observations"])
-        self.policy.observation_scaler.fit(
-            Team(self.policy.spec).features(observations).flatten(0, 1).numpy()
-        )
+        return rng
 
     def _as_batch(self, rows: dict[str, np.ndarray], rng: np.random.Generator) -> Batch:
         config = self.config
@@ -109,43 +115,47 @@ class ReplayCollector(Collector):
 
     def _step(self, rng: np.random.Generator) -> None:
         envs = self._envs
-        for index in np.flatnonzero(~envs.running).tolist():
-            envs.reset(
-                index, int(rng.choice(self.tasks)), derive_seed(self.seed, "episode", self.env_step, index)
+        if (idle := ~envs.running).any():
+            self._returns[idle], self._rewards[idle], self._actor = 0.0, 0.0, None
+        envs.begin(
+            lambda index: (
+                int(rng.choice(self.tasks)),
+                derive_seed(self.seed, "episode", self.env_step, index),
             )
-            self._returns[index] = self._rewards[index] = 0.0
-            self._actor = None
+        )
         observations = envs.observations.copy()
         actions = self._act(observations, rng).astype(np.float32)
-        held = [envs.step(actions) for _ in range(self.config.action_repeat)]
-        rewards = np.sum([steps.rewards for steps in held], axis=0)
+        self._rewards, terminated, ended, infos = envs.step(*[actions] * self.config.action_repeat)
         rows = {
             "observations": observations,
             "actions": actions,
-            "rewards": rewards.astype(np.float32),
+            "rewards": self._rewards.astype(np.float32),
             "next_observations": envs.observations,
-            "terminated": np.any([steps.terminated for steps in held], axis=0),
+            "terminated": terminated,
             "tasks": envs.tasks,
         }
         for key in self.family.reward_keys:
-            rows[_INFO + key] = np.array([info[key] for info in held[0].infos], dtype=np.float32)
+            rows[_INFO + key] = np.array([info[key] for info in infos], dtype=np.float32)
         self.buffer.add(rows)
         self.env_step += len(actions)
-        self._rewards = rewards
-        self._returns += rewards
-        self._finished_returns += self._returns[~envs.running].tolist()
+        self._returns += self._rewards
+        self._finished_returns += self._returns[ended].tolist()
 
     def _act(self, observations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         tasks = self._envs.tasks.tolist()
         parameters = self.family.parameters[tasks]
         if self.env_step < self.config.random_steps:
-            return TaskFamily.behaviour(self.family, "random")(observations, parameters, rng)
+            return EnvFamily.behaviour(self.family, "random")(observations, parameters, rng)
         if self._actor is None:
             seeds = [derive_seed(self.seed, "actor", self.env_step, index) for index in range(len(tasks))]
             told = parameters if self.policy.needs_task_parameters else None
             self._actor = self.policy.actor(Briefing(tasks, seeds, task_parameters=told, explore=True))
         self.policy.eval()
-        return self._actor(observations, self._rewards)
+        actions, spec = self._actor(observations, self._rewards), self.family.spec
+        if not self.config.action_noise:
+            return actions
+        std = self.config.action_noise * self.policy.action_scaler.get_buffer("radius").cpu().numpy()
+        return spec.checked(actions + rng.normal(0.0, std, actions.shape), len(actions))
 
     def iterations_for(self, env_step: int) -> int:
         """Return the number of iterations by which that many environment steps have been taken."""

@@ -1,15 +1,14 @@
 """The base class of evaluators."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from dingen.cluster.world import ALONE, World
 from dingen.config.base import Component
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import Medium, SplitName, TaskFamily
 from dingen.errors import UserError
 from dingen.run.evaluation import Evaluation
-from dingen.policies.base import Policy
+from dingen.tasks.base import SplitName
 
 
 class Evaluator(Component):
@@ -32,20 +31,19 @@ class Evaluator(Component):
     """Whether it scores the dataset's episodes, and plays none."""
     shows_demonstrations: ClassVar[bool] = True
     """Whether a policy that takes demonstrations is given some."""
-    medium: ClassVar[Medium] = "episodes"
+    medium: ClassVar[str] = "episodes"
+    """The `medium` of the tasks that it scores."""
     world: World = ALONE
     """Every rank calls `evaluate`, and rank 0's answer counts. `world.share_out` divides the work."""
 
-    def __init__(
-        self, config: Config, family: TaskFamily, tasks: Sequence[int], data: EpisodeStore | None
-    ) -> None:
+    def __init__(self, config: Config, family: Any, tasks: Sequence[int], data: EpisodeStore | None) -> None:
         self.config = config
         self.family = family
         self.tasks = list(tasks)
         self.data = data
         """The episodes of those tasks that `context` asks for, if the run has any."""
 
-    def check(self, policy: Policy) -> None:
+    def check(self, policy: Any) -> None:
         """Raise UserError, before any training, if this policy could not be evaluated."""
 
     def require_episodes(self, fix: str) -> None:
@@ -57,6 +55,6 @@ class Evaluator(Component):
                 f"demonstration. {fix}"
             )
 
-    def evaluate(self, policy: Policy, seed: int) -> Evaluation:
+    def evaluate(self, policy: Any, seed: int) -> Evaluation:
         """Score the policy, which is in eval mode with gradients off."""
         raise self.not_written("evaluate")

@@ -8,13 +8,11 @@ import torch
 
 from dingen.cluster.world import ALONE, World
 from dingen.errors import UserError
-from dingen.modes.base import Pipeline
-from dingen.policies.base import Policy
+from dingen.policies.algorithm import Algorithm
+from dingen.train.settings import TrainSettings
 
 # Compiling takes about a minute, which a short run does not earn back.
 _LEAST_ITERATIONS_TO_COMPILE = 20_000
-# The rest is for weights, activations and evaluation.
-_DATA_SHARE_OF_FREE_MEMORY = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,14 @@ class Execution:
 
 
 def choose_execution(
-    config: Pipeline.Config, policy: Policy, device: torch.device, world: World
+    config: TrainSettings, policy: Algorithm, device: torch.device, world: World, is_online: bool = False
 ) -> Execution:
     """Decide each setting, and refuse one that was asked for but cannot work."""
     on_gpu = device.type == "cuda"
     is_recent = on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
     # bf16 has three digits, too few for the small differences between bootstrapped values.
     # The same goes for the ratios of probabilities that an online policy clips.
-    bootstraps = policy.online or any(update.targets for stage in policy.stages() for update in stage.updates)
+    bootstraps = is_online or any(update.targets for stage in policy.stages() for update in stage.updates)
     is_long = (config.train_iter or 0) >= _LEAST_ITERATIONS_TO_COMPILE
 
     def decide(key: str, given: bool | str, usual: bool, check: Literal["meta", "fullgraph", "bf16"]) -> bool:
@@ -64,12 +62,3 @@ def choose_execution(
         graph_updates=graphs and world.size == 1,
         graph_plans=graphs,
     )
-
-
-def data_fits(config: Pipeline.Config, size: int, device: torch.device) -> bool:
-    """Tell whether a dataset of `size` bytes is to be kept on the device."""
-    if device.type != "cuda":
-        return True
-    if config.data_on_device != "auto":
-        return config.data_on_device
-    return size <= _DATA_SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]

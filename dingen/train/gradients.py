@@ -8,18 +8,18 @@ from torch import Tensor
 
 from dingen.data.windows import Batch
 from dingen.errors import UserError
+from dingen.policies.algorithm import Algorithm
+from dingen.policies.updates import Loss, Update
 from dingen.train.execution import Execution
 from dingen.train.shared_noise import SharedNoise
-from dingen.policies.base import Policy
-from dingen.policies.updates import Loss, Update
-from dingen.utils.system.devices import generator_of, seed_torch
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.devices import generator_of, seed_torch
 
 
 class Gradients:
     """Fills the `grad` of an update's parameters, and returns its metrics. All ranks get the same."""
 
-    def __init__(self, policy: Policy, update: Update, execution: Execution) -> None:
+    def __init__(self, policy: Algorithm, update: Update, execution: Execution) -> None:
         self._policy, self._name, self._execution = policy, update.name, execution
         self._parameters = list(update.parameters)
         self._whole_batch = update.whole_batch

@@ -10,10 +10,10 @@ from typing import Any
 from tqdm import tqdm
 
 from dingen.config.schema import RunConfig
-from dingen.run.evaluation import Evaluation
-from dingen.train.loop import Hook, Training
 from dingen.registry import HOOK_REGISTRY, LOGGER_REGISTRY
+from dingen.run.evaluation import Evaluation
 from dingen.run.loggers import Logger
+from dingen.train.loop import Hook, Training
 from dingen.utils.figures import figure
 from dingen.utils.progress import progress_bar
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from dingen.data.windows import Batch
-from dingen.train.optimiser import AdamW
+from dingen.policies.algorithm import Algorithm
+from dingen.policies.updates import LearnConfig, Stage, Update
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
-from dingen.policies.base import Policy
-from dingen.policies.updates import LearnConfig, Stage, Update
+from dingen.train.optimiser import Optimiser
 from dingen.utils.system.graphs import Graphed
 
 _PLAIN = Execution()
@@ -31,7 +31,7 @@ def rate_factor(config: LearnConfig, done: int, length: int) -> float:
 class Learner:
     """Runs the updates of one stage."""
 
-    def __init__(self, policy: Policy, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
+    def __init__(self, policy: Algorithm, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
         self._policy = policy
         self._gradients = {update.name: Gradients(policy, update, execution) for update in stage.updates}
         self._graphed = Graphed(self._run_all, "The update") if execution.graph_updates else None
@@ -41,7 +41,7 @@ class Learner:
         self._starts = {update.start for update in stage.updates}
         self._limits = {self._logged_as(u, name): u.limits[name] for u in stage.updates for name in u.limits}
         self._optimisers = {
-            update.name: AdamW(list(update.parameters), config.weight_decay, execution.fused_optimiser)
+            update.name: Optimiser(list(update.parameters), config.weight_decay, execution.fused_optimiser)
             for update in stage.updates
         }
         self._targets: dict[str, list[tuple[list[Tensor], list[Tensor], float]]] = {

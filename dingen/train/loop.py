@@ -5,23 +5,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from dingen.config.base import Component
+from dingen.config.schema import RunConfig
 from dingen.errors import TrainingError, UserError
-from dingen.run.evaluation import Evaluation
-from dingen.modes.assembly import Assembly
-from dingen.train.learner import Learner
 from dingen.policies.updates import Stage
 from dingen.run.checkpoint import save_checkpoint, update_progress
+from dingen.run.evaluation import Evaluation
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
 from dingen.sources.base import Source
-from dingen.utils.system.devices import seed_torch
+from dingen.train.execution import Execution
+from dingen.train.learner import Learner
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.devices import seed_torch
 from dingen.utils.system.signals import StopSignals
 
 # Odd, so that no two iterations share the low 32 bits that torch's CPU generator takes.
@@ -96,12 +97,23 @@ def stage_ends(stages: Sequence[Stage], total: int) -> list[int]:
     return ends[1:]
 
 
+class Components(Protocol):
+    """What the loop needs of an assembled run."""
+
+    config: RunConfig
+    policy: Any
+    execution: Execution
+
+    def evaluate(self) -> Evaluation:
+        """Score the policy."""
+
+
 class Training:
     """A run under way, as hooks see it."""
 
     def __init__(
         self,
-        assembly: Assembly,
+        assembly: Components,
         source: Source,
         hooks: dict[str, Hook],
         folder: RunFolder,
@@ -259,7 +271,7 @@ class Training:
             if self.signals.received and self._world.size == 1:
                 return False
             batches = self.source.batches(progress.train_iter)
-        if progress.train_iter == 0 and self.policy.online and self._world.size > 1:
+        if progress.train_iter == 0 and self.source.is_online and self._world.size > 1:
             # Each rank has just fitted its statistics to the steps of its own environments.
             weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
             self.policy.load_state_dict(self._world.leaders(weights))

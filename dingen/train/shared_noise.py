@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 from dingen.data.windows import Batch
 from dingen.train.draws import MULTINOMIAL, SHAREABLE, Draw, find_draws, sizes_of
-from dingen.utils.system.devices import generator_of, seed_torch
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.devices import generator_of, seed_torch
 
 
 class SharedNoise(TorchFunctionMode):

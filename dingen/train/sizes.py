@@ -6,21 +6,8 @@ from contextlib import contextmanager
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.utils.limits import MOST_CATEGORIES
 from dingen.utils.system.memory import machine_memory, size_text
-
-
-def check_spec(spec: Spec) -> None:
-    """Raise UserError for discrete spaces that are too large to be one-hot."""
-    sizes = {"observations": sum(count for _, _, count in spec.categories), "actions": spec.action_size}
-    for name, size in sizes.items():
-        if size > MOST_CATEGORIES:
-            raise UserError(
-                f"The env's {name} have {size:,} discrete values, and the limit is {MOST_CATEGORIES:,}. "
-                "If they are amounts, give the env a Box."
-            )
 
 
 @contextmanager

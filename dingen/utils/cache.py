@@ -2,17 +2,19 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
+import platformdirs
 from filelock import FileLock
 from safetensors import SafetensorError
 
 from dingen.errors import UserError, cause_of
-from dingen.utils.files import cache_folder, new_file, to_json
+from dingen.utils.files import new_file, to_json
 from dingen.utils.progress import progress_bar
 
 Value = TypeVar("Value")
@@ -34,27 +36,41 @@ def digest_of(*facts: Any) -> str:
     return digest.hexdigest()
 
 
+def cached_at(
+    path: Path,
+    what: str,
+    write: Callable[[Path], object],
+    read: Callable[[Path], Value | None],
+    fix: str = "Set DINGEN_CACHE to a writable folder with room.",
+) -> Value:
+    """Return what `read` finds at `path`. If that is absent, unfinished (None) or damaged, `write` it first.
+
+    Of several processes that come together, one writes and the others wait for it.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            try:
+                if path.exists() and (found := read(path)) is not None:
+                    return found
+            except (ValueError, EOFError, SafetensorError, UserError):
+                _log.warning("The cached copy of the %s in %s is damaged, and is made again.", what, path)
+            write(path)
+            return cast(Value, read(path))
+    except OSError as error:
+        raise UserError(f"Cannot cache the {what} in {path.parent}: {cause_of(error)}. {fix}") from error
+
+
 def cached(
     kind: str, key: Sequence[Any], write: Callable[[Path], None], read: Callable[[Path], Value]
 ) -> Value:
-    """Read the file for `key`, after writing it if it is absent or damaged. Other processes wait for that."""
-    path = cache_folder() / kind / digest_of(version("dingen"), *key)[:32]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
-            if path.exists():
-                try:
-                    return read(path)
-                except (ValueError, EOFError, SafetensorError):
-                    _log.warning("The cached %s are damaged, and are computed again.", kind)
-            with new_file(path) as partial:
-                write(partial)
-            return read(path)
-    except OSError as error:
-        raise UserError(
-            f"Cannot cache the {kind} in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable "
-            "folder with room."
-        ) from error
+    """Do so for one file, which is named by its `key` and appears whole or not at all."""
+
+    def write_whole(path: Path) -> None:
+        with new_file(path) as partial:
+            write(partial)
+
+    return cached_at(cache_folder() / kind / digest_of(version("dingen"), *key)[:32], kind, write_whole, read)
 
 
 def cached_rows(
@@ -83,3 +99,8 @@ def cached_rows(
                 bar.close()
 
     return cached(kind, key, write, lambda path: np.load(path, mmap_mode="r"))
+
+
+def cache_folder() -> Path:
+    """Return where generated and downloaded data is kept."""
+    return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()

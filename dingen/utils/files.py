@@ -1,7 +1,8 @@
 """Reading text as people save it, and writing so that a crash leaves nothing half done."""
 
-import codecs
+import io
 import json
+import logging
 import os
 import shutil
 import uuid
@@ -10,24 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
+import chardet
 
 from dingen.errors import UserError, cause_of
 
 PARTIAL_PREFIX = ".partial-"
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNMARKED = ["cp1252", "gb18030", "cp932", "cp949", "cp1251", "utf_16_le", "utf_16_be", "latin_1"]
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+# With a second single-byte code page, Western words are often taken for Cyrillic ones.
+_CODE_PAGES = ["cp1252", "gb18030", "cp932", "cp949"]
 
-
-def cache_folder() -> Path:
-    """Return where generated and downloaded data is kept."""
-    return Path(os.environ.get("DINGEN_CACHE") or platformdirs.user_cache_dir("dingen")).expanduser()
+_log = logging.getLogger(__name__)
 
 
 def read_text(path: Path) -> str:
@@ -38,33 +31,20 @@ def read_text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {cause_of(error)}. Check the path.") from error
 
 
+def encoding_of(raw: bytes | bytearray) -> str | None:
+    """Return the encoding of these bytes, or None if they are not text."""
+    return chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_UNICODE + _CODE_PAGES)["encoding"]
+
+
 def as_text(raw: bytes | bytearray, path: Path) -> str:
     """Decode the bytes of the file at `path`, or raise UserError."""
-    if (text := decoded(raw)) is None:
-        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
-    return text
-
-
-def decoded(raw: bytes | bytearray) -> str | None:
-    """Return the text that these bytes hold, or None if they hold none."""
-    marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
     try:
-        text = raw.decode(marked[0] if marked else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text and not marked:
-        from charset_normalizer import from_bytes  # It is slow to import, and most files never get here.
-
-        matches = from_bytes(raw, cp_isolation=_UNMARKED, threshold=1.0)
-        # Too few letters tell the single-byte encodings apart, so Windows's Western one wins a tie.
-        best = min(matches, key=_rank, default=None)
-        text = text if best is None else str(best)
-    return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _rank(match: Any) -> tuple[bool, float, int]:
-    order = min(_UNMARKED.index(name) for name in match.could_be_from_charset)
-    return "\0" in str(match), round(match.chaos, 1), order
+        text = io.TextIOWrapper(io.BytesIO(raw), encoding := encoding_of(raw) or "undefined").read()
+    except UnicodeError as error:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.") from error
+    if encoding.lower() not in _UNICODE:
+        _log.warning("%s is read as %s. If its letters come out wrong, save it as UTF-8.", path, encoding)
+    return text
 
 
 def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:

@@ -67,7 +67,8 @@ def test_sizes_that_are_too_large_only_together(train, monkeypatch):
     with pytest.raises(dingen.UserError, match=r"weights would take more than 5\.0 MB"):
         train("wide", {"policy.model.width": 4096, "policy.model.layers": 1000})
     monkeypatch.setattr(
-        "dingen.policies.offline.dt.DecisionTransformer.loss", lambda _, batch: batch["rewards"].new_empty(2**50)
+        "dingen.policies.offline.dt.DecisionTransformer.loss",
+        lambda _, batch: batch["rewards"].new_empty(2**50),
     )
     with pytest.raises(dingen.UserError, match="The memory ran out at a request for"):
         train("long")

@@ -9,8 +9,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from minari.cli import app
 from minari.data_collector import EpisodeBuffer
 from typer.testing import CliRunner

@@ -8,9 +8,9 @@ import torch
 
 import dingen
 from dingen.data.selection import good_episodes, task_marks
-from tests.tasks.control.test_adaptation import toy_logs
 from tests.support.adapting import adapting_config
 from tests.support.toy import marked_episode
+from tests.tasks.control.test_adaptation import toy_logs
 
 
 def store_of(*returns_by_task):

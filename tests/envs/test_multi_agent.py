@@ -6,8 +6,8 @@ import torch
 
 import dingen
 from dingen.config.validate import validate_section
-from dingen.tasks.control.petting_zoo import ParallelEnvAdapter
 from dingen.models.team import Team
+from dingen.tasks.control.petting_zoo import ParallelEnvAdapter
 from tests.support.online import collector_for
 from tests.support.team import Unlike, relay_config, relay_family
 from tests.support.toy import build_policy

@@ -11,8 +11,9 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import dingen
+from dingen.models.observations import ObservationEncoder
+from dingen.models.scalers import Standardizer
 from dingen.tasks.control.single import SingleTask
-from dingen.models.scalers import OneHotStandardizer, Standardizer
 from tests.support.files import same_weights
 from tests.support.logs import write
 
@@ -155,7 +156,7 @@ def test_a_user_who_changes_an_action_does_not_change_the_policys_memory(train):
 def test_discrete_columns_become_one_hot():
     space = Dict(b=Box(-9, 9, (1,)), a=Discrete(2, start=5), c=MultiDiscrete([2, 3]))
     spec = dingen.Spec((4,), (0.0,), (1.0,), 1, categories=dingen.envs.nested.categories_of(space))
-    scaler, raw = OneHotStandardizer(spec), torch.tensor([6, 0.5, 0, 2])
+    scaler, raw = ObservationEncoder(spec), torch.tensor([6, 0.5, 0, 2])
     assert scaler(raw).tolist() == [0, 0.5, 0, 0, 0, 1, 1, 0, 0, 0, 1]
     assert (spec.observation_size, scaler.restore(scaler(raw)).tolist()) == (11, raw.tolist())
 

@@ -12,8 +12,8 @@ from unittest.mock import MagicMock
 import pytest
 
 import dingen
-from dingen.modes.benchmark import Benchmark
 from dingen.cluster.workers import RayCluster
+from dingen.modes.benchmark import Benchmark
 from tests.support.files import snapshot, stored_result
 
 CONFIG = """

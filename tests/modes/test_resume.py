@@ -8,8 +8,8 @@ import pytest
 import safetensors.torch
 
 import dingen
-from dingen.tasks.control.meta import MetaEvaluator
 from dingen.run.folder import RunFolder
+from dingen.tasks.control.meta import MetaEvaluator
 from tests.support.files import metrics, same_weights, snapshot, stored_result, write_prompt_files
 
 STATEFUL = {

@@ -9,7 +9,6 @@ from PIL import Image
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
 
 WORDS = ["tall", "wide", "a", "bar", "thin", "system", "user", "assistant", "draw"]
@@ -107,7 +106,7 @@ def image_feed(overrides=None, **policy):
     """Return a policy whose zero layers have been filled, and its source."""
     (job,) = plan("serial_pipeline", image_config(**policy), [], overrides or {}, None, False)
     assembly = assemble(job.config, to_train=True)
-    source = build_feed(assembly, fit_statistics=True).source
+    source = assembly.feed(fit_statistics=True).source
     fill_zeros(assembly.policy)
     return assembly.policy, source
 

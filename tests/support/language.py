@@ -7,7 +7,6 @@ import torch
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
 
 CHARACTERS = "0123 .ab"
@@ -79,4 +78,4 @@ def language_config(model, /, **policy):
 
 def group_collector(model, /, overrides=None, **policy):
     (job,) = plan("serial_pipeline", language_config(model, **policy), [], overrides or {}, None, False)
-    return build_feed(assemble(job.config, to_train=True), fit_statistics=False).source
+    return assemble(job.config, to_train=True).feed(fit_statistics=False).source

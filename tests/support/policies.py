@@ -5,6 +5,7 @@ from pathlib import Path
 import dingen
 from dingen.modes.assembly import assemble
 from dingen.modes.launch import plan
+from dingen.prompts import ImageSpec, TextSpec
 from dizoo.recipes import plain_metadiffuser, plain_prompt_dt
 from tests.support.images import image_config, tiny_rae
 from tests.support.language import language_config, write_tiny_model
@@ -28,10 +29,10 @@ def small_config(name, **settings):
         shared = {key: settings[key] for key in ("diffusion", "model") if key in settings}
         start = dingen.serial_pipeline(small_config(policy.starts_from[0], **shared), train_iter=2)
         settings["init_from"] = str(start.run_dir)
-    if policy.medium == "text":
+    if policy.spec_type is TextSpec:
         return language_config(write_tiny_model(Path("tiny")), **settings)
     settings["learn"] = {"batch_size": 6, "max_grad_norm": 1.0, "ema_decay": 0.9, "schedule": "cosine"}
-    if policy.medium == "images":
+    if policy.spec_type is ImageSpec:
         return image_config(
             type=name, **settings | ({"autoencoder": tiny_rae()} if "decoder" in settings else {})
         )

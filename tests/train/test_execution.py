@@ -5,7 +5,8 @@ import torch
 
 import dingen
 from dingen.cluster.world import ALONE, World
-from dingen.train.execution import Execution, choose_execution, data_fits
+from dingen.sources.dataset import data_fits
+from dingen.train.execution import Execution, choose_execution
 from dingen.utils.system import graphs
 from tests.support.files import metrics
 from tests.support.toy import build_policy
@@ -48,10 +49,7 @@ def test_an_exemption_turns_auto_off_and_refuses_true(policies, choose):
 
 def test_data_stays_on_a_gpu_if_it_takes_half_of_what_is_free(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (100, 1000))
-    fits = [
-        data_fits(dingen.Pipeline.Config(data_on_device=how), size, GPU)
-        for how, size in (("auto", 50), ("auto", 51), (False, 1))
-    ]
+    fits = [data_fits(how, size, GPU) for how, size in (("auto", 50), ("auto", 51), (False, 1))]
     assert fits == [True, False, False]
 
 
@@ -107,8 +105,6 @@ def test_a_capture_that_fails_costs_one_warning_and_changes_no_loss(train, monke
 
     usual = losses(train())
     monkeypatch.setattr(graphs, "capture", capture)
-    monkeypatch.setattr(
-        "dingen.modes.assembly.choose_execution", lambda *_: Execution(graph_updates=True)
-    )
+    monkeypatch.setattr("dingen.modes.assembly.choose_execution", lambda *_: Execution(graph_updates=True))
     assert losses(train("graphs")) == pytest.approx(usual, rel=1e-4)
     assert caplog.text.count("The update runs without CUDA graphs") == 1

@@ -4,9 +4,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import dingen
+from dingen.policies.updates import LearnConfig
 from dingen.train.learner import Learner, rate_factor
 from dingen.train.loop import stage_ends
-from dingen.policies.updates import LearnConfig
 from tests.support.toy import toy_family
 
 BATCH = {
@@ -51,7 +51,7 @@ def test_a_batch_of_padding_changes_nothing():
     assert (policy.a.item(), policy.b.item()) == (1, 2)
 
 
-def test_an_update_trains_its_own_parameters_at_its_own_rate_and_frequency():
+def test_an_update_trains_its_parameters_of_at_its_own_rate_and_frequency():
     policy = Two(learning_rate=0.1)
     learner = learner_for(
         policy,

@@ -1,4 +1,8 @@
-"""Fetching a file so that it appears whole or not at all."""
+"""Fetching a file so that it appears whole or not at all.
+
+urllib3's retries end once the body has begun, and pooch and `torch.hub` start a broken transfer from its
+first byte. A dataset has gigabytes, so this continues where it broke off.
+"""
 
 import logging
 import time
@@ -10,9 +14,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import IO, Any
 
-from filelock import FileLock
-
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError
+from dingen.utils.cache import cached_at
 from dingen.utils.files import new_file
 from dingen.utils.progress import progress_bar
 
@@ -31,29 +34,31 @@ class _TransferError(Exception):
 
 def download(url: str, path: Path, is_sound: Callable[[Path], bool]) -> None:
     """Make sure that `path` holds a sound copy. An unsound one is replaced only once the new one is whole."""
+
+    def write(path: Path) -> None:
+        if path.exists():
+            _log.warning("%s is cut off or damaged, and is downloaded again.", path)
+        with new_file(path) as partial:
+            with partial.open("wb") as file:
+                _fetch_with_retries(url, file, path.name)
+            if not is_sound(partial):
+                raise _TransferError("the server sent something other than the dataset")
+
+    # A sound copy needs no lock, and so its folder may be read-only.
     if path.is_file() and is_sound(path):
         return
-    fix = f"Download it by hand to {path}, or check the connection and run again."
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Of several runs that start together, one downloads and the others wait for it.
-        with FileLock(path.with_name(f".{path.name}.lock")):
-            if path.is_file() and is_sound(path):
-                return
-            if path.exists():
-                _log.warning("%s is cut off or damaged, and is downloaded again.", path)
-            with new_file(path) as partial:
-                with partial.open("wb") as file:
-                    _fetch_with_retries(url, file, path.name)
-                if not is_sound(partial):
-                    raise _TransferError("the server sent something other than the dataset")
+        cached_at(
+            path,
+            "download",
+            write,
+            lambda path: is_sound(path) or None,
+            "Free some room, or choose another folder.",
+        )
     except _TransferError as error:
         state = f"{path} is cut off or damaged. " if path.exists() else ""
+        fix = f"Download it by hand to {path}, or check the connection and run again."
         raise UserError(f"{state}Cannot download {url}: {error}. {fix}") from error
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {cause_of(error)}. Free some room, or choose another folder."
-        ) from error
 
 
 def _fetch_with_retries(url: str, file: IO[bytes], name: str) -> None:

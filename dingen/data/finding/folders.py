@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dingen.data.flat.roles import NoStepsError
 from dingen.data.finding.parts import without_part
+from dingen.data.flat.roles import NoStepsError
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
 from dingen.errors import UserError
 from dingen.utils.text import listed

@@ -12,13 +12,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dingen.data.formats.tables.arrow import open_parquet, to_numpy
+from dingen.data.finding.names import is_minari_id, minari_root
 from dingen.data.formats.base import Format, ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.hdf5.files import Group, open_hdf5
 from dingen.data.formats.minari_writer import HDF5_FILE, METADATA, NOTES, write_minari
 from dingen.data.formats.notes import environment_in, plain_options, with_notes
-from dingen.data.finding.names import is_minari_id, minari_root
+from dingen.data.formats.tables.arrow import open_parquet, to_numpy
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY

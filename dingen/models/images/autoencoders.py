@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from dingen.errors import UserError
 from dingen.models.base import Model
-from dingen.models.layers import Activation, Linear
 from dingen.models.images.patches import Patches, grid_positions
+from dingen.models.images.vision import FrozenVision
+from dingen.models.layers import Activation, Linear
 from dingen.models.pretrained import HubName, Pretrained
 from dingen.models.transformer import TransformerConfig
-from dingen.models.images.vision import FrozenVision
 from dingen.registry import MODEL_REGISTRY
 
 _VARIANCE_FLOOR = 1e-5

@@ -11,8 +11,8 @@ from dingen.config.base import config_error
 from dingen.models.base import Model
 from dingen.models.denoisers.base import TimeEmbedding
 from dingen.models.images.embedders import Embedded
-from dingen.models.layers import Activation, Linear
 from dingen.models.images.patches import Patches, grid_positions
+from dingen.models.layers import Activation, Linear
 from dingen.models.transformer import Modulation, TransformerConfig, modulated
 from dingen.registry import MODEL_REGISTRY
 

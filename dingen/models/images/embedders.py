@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from dingen.config.base import AbsolutePath, Component
-from dingen.utils.cache import digest_of
-from dingen.tasks.images.captions import plain_text
 from dingen.errors import UserError, suggest
 from dingen.models.pretrained import Probe
+from dingen.prompts import plain_text
 from dingen.registry import EMBEDDER_REGISTRY
+from dingen.utils.cache import digest_of
 from dingen.utils.text import printable
 
 

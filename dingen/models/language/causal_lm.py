@@ -13,12 +13,12 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from dingen.config.base import Section, config_error
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError
-from dingen.models.language.adapters import has_adapters, load_merged, merged
 from dingen.models.base import Model
-from dingen.models.pretrained import HubName, Pretrained, quiet
+from dingen.models.language.adapters import has_adapters, load_merged, merged
 from dingen.models.language.token_tree import MOST_NODES, TokenTree, token_tree
+from dingen.models.pretrained import HubName, Pretrained, quiet
+from dingen.prompts import Prompt
 from dingen.registry import MODEL_REGISTRY
 from dingen.utils.extras import import_extra
 

@@ -8,8 +8,8 @@ from torch.nn import functional
 from dingen.config.base import Section
 from dingen.models.images.autoencoders import RAE
 from dingen.models.images.convolutions import convolutions
-from dingen.models.pretrained import HubName, Pretrained
 from dingen.models.images.vision import FrozenVision
+from dingen.models.pretrained import HubName, Pretrained
 from dingen.policies.updates import Loss
 
 _LARGEST_BALANCE = 1e4

@@ -2,24 +2,24 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.data.windows import Batch
 from dingen.diffusion.diffusion import Request, Transition
-from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.models.images.embedders import Embedded
 from dingen.models.images.denoisers import ImageDenoiser
-from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupPolicy
+from dingen.models.images.embedders import Embedded
+from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupSettings
 from dingen.policies.generative.image_policy import ImagePolicy
 from dingen.policies.updates import Loss, Update
-from dingen.registry import POLICY_REGISTRY
-from dingen.tasks.prompted.reward import Responses
+from dingen.prompts import ImageSpec, Prompt, Responses
+from dingen.registry import ADVANTAGE_REGISTRY, POLICY_REGISTRY
+from dingen.rl.group_advantages import GroupAdvantage
 from dingen.rl.surrogate import clipped_surrogate
 
 
@@ -31,10 +31,10 @@ class FlowLearnConfig(GroupLearnConfig):
 
 
 @POLICY_REGISTRY.register("flow_grpo")
-class FlowGRPO(ImagePolicy, GroupPolicy):
+class FlowGRPO(ImagePolicy):
     """Steers a trained image generator, flow or Gaussian, toward rewards. `advantage` makes it MAPO."""
 
-    class Config(GroupPolicy.Config, ImagePolicy.Config):
+    class Config(GroupSettings, ImagePolicy.Config):
         """Settings of `flow_grpo`."""
 
         rollout_steps: int = Field(10, ge=2)
@@ -57,6 +57,7 @@ class FlowGRPO(ImagePolicy, GroupPolicy):
         """How it is optimised."""
 
     config: Config
+    sources = ("groups",)
     starts_from = ("image_generator",)
     needs_pretraining = True
     settings_of_weights = (
@@ -68,8 +69,9 @@ class FlowGRPO(ImagePolicy, GroupPolicy):
         "diffusion.condition_dropout",
     )
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: ImageSpec) -> None:
         super().__init__(config, spec)
+        self.advantage: GroupAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.autoencoder.requires_grad_(False)
         self.reference = copy.deepcopy(self.denoiser).requires_grad_(False)
         sampler = self.diffusion.sampler.stochastic().model_dump()
@@ -82,6 +84,10 @@ class FlowGRPO(ImagePolicy, GroupPolicy):
             raise UserError(
                 "No denoising step adds noise, so nothing explores. Raise policy.diffusion.temperature."
             )
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
+        return super().train(False)
 
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Start the denoiser and its reference from the pre-trained one."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -12,27 +12,26 @@ from pydantic import Field
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.data.windows import Batch
-from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.language.causal_lm import CausalLM
 from dingen.models.language.decoding import Tokens, left_padded, sample_responses, score_responses
 from dingen.models.pretrained import Probe
-from dingen.policies.actor import Actor, Briefing, Portable
-from dingen.policies.generative.group_policy import Generated, GroupPolicy
+from dingen.policies.algorithm import Algorithm
+from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupSettings
 from dingen.policies.updates import Loss
-from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.tasks.prompted.reward import Decoded, Responses
+from dingen.prompts import Decoded, Prompt, Responses, TextSpec
+from dingen.registry import ADVANTAGE_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+from dingen.rl.group_advantages import GroupAdvantage
 from dingen.rl.surrogate import clipped_surrogate, divergence_terms
 from dingen.utils.seeds import derive_seed
 
 
 @POLICY_REGISTRY.register("grpo")
-class GRPO(GroupPolicy):
+class GRPO(Algorithm):
     """Improves a language model toward rewards. `advantage` makes it Dr. GRPO, RLOO or MAPO."""
 
-    class Config(GroupPolicy.Config):
+    class Config(GroupSettings, Algorithm.Config):
         """Settings of `grpo`."""
 
         model: ComponentConfig = part(MODEL_REGISTRY, "causal_lm", CausalLM)
@@ -54,17 +53,21 @@ class GRPO(GroupPolicy):
         divides by max_new_tokens for each response (Dr. GRPO)."""
         kl_weight: float = Field(0.0, ge=0)
         """The penalty for leaving the pre-trained model. Above 0, full fine-tuning keeps a second copy."""
+        learn: GroupLearnConfig = Field(default_factory=GroupLearnConfig)
+        """How it is optimised."""
 
     config: Config
-    medium = "text"
+    spec_type = TextSpec
+    sources = ("groups",)
     exemptions = dict.fromkeys(
         ("meta", "fullgraph"), "It trims padding and merges equal responses as it goes."
     )
     settings_of_weights = ("model.lora", "model.train_embeddings")
     stop_tokens: Tensor
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: TextSpec) -> None:
         super().__init__(config, spec)
+        self.advantage: GroupAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.model: CausalLM = MODEL_REGISTRY.build(config.model)
         needs_copy = config.kl_weight and not self.model.config.lora
         self.reference = copy.deepcopy(self.model).requires_grad_(False) if needs_copy else None
@@ -74,6 +77,10 @@ class GRPO(GroupPolicy):
         self._closing_tags = {own: added[own].content for own in stop_tokens.tolist() if own in added}
         frozen = (own for own in self.model.parameters() if not own.requires_grad)
         self.probe = Probe(frozen, self.model.source.refusal)
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
+        return super().train(False)
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
         """Leave out the frozen weights, which come from the pre-trained model again."""
@@ -186,16 +193,6 @@ class GRPO(GroupPolicy):
         lengths = mask.sum(-1, keepdim=True)
         divisors = lengths.clamp(min=1) if self.config.averaging == "sequence" else self.config.max_new_tokens
         return mask / divisors, (lengths > 0).sum()
-
-    def portable(self) -> Portable:
-        """Refuse."""
-        raise UserError(
-            "A language model is exported as a folder for transformers. Give --out a folder's name."
-        )
-
-    def actor(self, briefing: Briefing) -> Actor:
-        """Refuse."""
-        raise UserError("A language model takes text, and no observations. Call policy.answer(text).")
 
     def save_folder(self, folder: Path) -> None:
         """Write what `from_pretrained` loads, and whose `generate` gives the answers that were scored."""

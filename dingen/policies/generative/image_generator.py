@@ -10,12 +10,12 @@ from torch import Tensor
 
 from dingen.config.base import config_error
 from dingen.data.windows import Batch
-from dingen.envs.spec import Spec
 from dingen.models.images.autoencoders import RAE
 from dingen.models.images.embedders import Embedded
 from dingen.policies.generative.decoder_losses import DecoderConfig, DecoderLosses
 from dingen.policies.generative.image_policy import ImagePolicy
 from dingen.policies.updates import Loss, Stage, Update
+from dingen.prompts import ImageSpec
 from dingen.registry import POLICY_REGISTRY
 
 _log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class ImageGenerator(ImagePolicy):
     config: Config
     settings_of_weights = ("model.type", "model.heads", "autoencoder.type", "diffusion.process.type")
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: ImageSpec) -> None:
         super().__init__(config, spec)
         if (
             getattr(self.denoiser, "is_narrow", False)

@@ -11,16 +11,13 @@ from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
 from dingen.config.validate import validate_settings
-from dingen.tasks.images.captions import plain_text
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.diffusion.diffusion import Denoise, Diffusion, DiffusionConfig, Request
-from dingen.envs.spec import Spec
-from dingen.errors import TrainingError, UserError
+from dingen.errors import TrainingError
 from dingen.models.images.autoencoders import Autoencoder
-from dingen.models.images.embedders import Embedded, Embedder
 from dingen.models.images.denoisers import ImageDenoiser
-from dingen.policies.actor import Actor, Briefing, Portable
-from dingen.policies.base import Policy
+from dingen.models.images.embedders import Embedded, Embedder
+from dingen.policies.algorithm import Algorithm
+from dingen.prompts import ImageSpec, Prompt, plain_text
 from dingen.registry import EMBEDDER_REGISTRY, MODEL_REGISTRY, PROCESS_REGISTRY
 from dingen.utils.pictures import as_image
 from dingen.utils.seeds import derive_seed
@@ -37,10 +34,10 @@ class ImageDiffusionConfig(DiffusionConfig):
     """The chance that a training image gets the null condition, which guidance needs."""
 
 
-class ImagePolicy(Policy):
+class ImagePolicy(Algorithm):
     """A denoiser, conditioned through an embedder, in the space of an autoencoder."""
 
-    class Config(Policy.Config):
+    class Config(Algorithm.Config):
         """Settings of every policy that draws images."""
 
         model: ComponentConfig = part(MODEL_REGISTRY, "dit", ImageDenoiser)
@@ -56,12 +53,13 @@ class ImagePolicy(Policy):
         of n / shift_base. None turns that off."""
 
     config: Config
-    medium = "images"
+    spec_type = ImageSpec
+    spec: ImageSpec
     null_tokens: Tensor
     null_mask: Tensor
     null_pooled: Tensor
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: ImageSpec) -> None:
         super().__init__(config, spec)
         self.autoencoder: Autoencoder = MODEL_REGISTRY.build(config.autoencoder, spec.observation_shape)
         self.embedder: Embedder = EMBEDDER_REGISTRY.build(config.embedder, spec.classes)
@@ -143,15 +141,3 @@ class ImagePolicy(Policy):
         seeds = [derive_seed(seed, "sample", plain_text(prompt), index) for index in range(count)]
         pieces = (seeds[start : start + _DRAWN_AT_ONCE] for start in range(0, count, _DRAWN_AT_ONCE))
         return [as_image(image) for own in pieces for image in self.draw([prompt] * len(own), own, diffusion)]
-
-    def portable(self) -> Portable:
-        """Refuse."""
-        raise UserError("An image generator cannot be exported. Use `dingen sample` or dingen.load_policy.")
-
-    def save_folder(self, folder: Any) -> None:
-        """Refuse."""
-        self.portable()
-
-    def actor(self, briefing: Briefing) -> Actor:
-        """Refuse."""
-        raise UserError("An image generator takes a prompt, and no observations. Call policy.sample(prompt).")

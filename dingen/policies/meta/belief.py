@@ -10,24 +10,24 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.selection import good_episodes, headroom, task_marks
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
+from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
 from dingen.models.critics import frozen_copy
 from dingen.models.heads import CategoricalHead, MixtureMeanHead
 from dingen.models.scalers import Standardizer
-from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.policies.context_actor import demonstrated_steps
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.offline.iql import expectile_error
 from dingen.policies.meta.posterior import BeliefActor
 from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning
+from dingen.policies.offline.iql import expectile_error
 from dingen.policies.updates import Loss, Stage, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import size_tracking

@@ -8,24 +8,24 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, config_error, part
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.selection import good_episodes, task_marks
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
 from dingen.diffusion.diffusion import DiffusionConfig, Request
 from dingen.diffusion.guidance import Guide
 from dingen.envs.spec import Spec
 from dingen.models.base import ContextModel
-from dingen.models.denoisers.base import Denoiser
-from dingen.models.scalers import Standardizer
 from dingen.models.context.task_context import TaskContext
 from dingen.models.context.task_encoder import TaskEncoder
+from dingen.models.denoisers.base import Denoiser
+from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.planner import DiffusionPlanner, GuideSteps
 from dingen.policies.meta.running_context import RunningContext
-from dingen.policies.updates import Loss, Stage, Update
 from dingen.policies.meta.window_context import WindowContext
+from dingen.policies.planner import DiffusionPlanner, GuideSteps
+from dingen.policies.updates import Loss, Stage, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY, PROCESS_REGISTRY
 
 _USUAL_LENGTH = 8000

@@ -8,18 +8,19 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.selection import BEST_SHARE, good_episodes, task_marks
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler, Starts, Windows
 from dingen.envs.episode import Episode
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
+from dingen.models.observations import raw_columns
+from dingen.models.scalers import Standardizer
 from dingen.models.sequence.prompt_transformer import PromptKind, PromptMemory, Segment
-from dingen.models.scalers import Standardizer, raw_columns
 from dingen.policies.actor import Actor, Briefing
-from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
+from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor
 from dingen.registry import POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 

@@ -6,20 +6,20 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.selection import headroom
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch
 from dingen.errors import UserError
-from dingen.models.scalers import Standardizer
 from dingen.models.context.task_encoder import TaskEncoder
 from dingen.models.context.task_model import LEAST_ERROR, NEIGHBOURS
+from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.context_actor import ContextActor, demonstrated_steps
-from dingen.policies.planner import DiffusionPlanner
 from dingen.policies.meta.posterior import TaskPosterior
 from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning
+from dingen.policies.planner import DiffusionPlanner
 from dingen.policies.updates import Loss, Update
 from dingen.utils.densities import size_tracking
 

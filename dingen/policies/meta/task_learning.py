@@ -8,8 +8,8 @@ from dingen.data.store import EpisodeStore
 from dingen.data.transitions import Transitions
 from dingen.data.windows import Batch
 from dingen.errors import UserError
-from dingen.models.scalers import Standardizer
 from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
+from dingen.models.scalers import Standardizer
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
 

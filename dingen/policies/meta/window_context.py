@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Windows
-from dingen.models.scalers import Standardizer
 from dingen.models.context.task_context import TaskContext
+from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
-from dingen.policies.planner import DiffusionPlanner
 from dingen.policies.meta.running_context import Plan
+from dingen.policies.planner import DiffusionPlanner
 from dingen.policies.updates import Loss, Update
 from dingen.utils.seeds import derive_seed
 

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.episodes.dataset import TrainingData
+from dingen.data.training import TrainingData
 from dingen.data.transitions import Steps
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.episodes.dataset import TrainingData
 from dingen.data.store import EpisodeStore
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
 from dingen.diffusion.diffusion import Request
 from dingen.diffusion.guidance import Guide

@@ -11,13 +11,13 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.episodes.dataset import TrainingData
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.heads import CategoricalHead, MixtureHead, MixtureMeanHead, SquaredErrorHead
+from dingen.models.observations import shown_columns
 from dingen.models.sequence.prompt_transformer import PromptKind, PromptMemory, PromptTransformer, Segment
-from dingen.models.scalers import shown_columns
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
-from dingen.tasks.episodes.dataset import TrainingData
+from dingen.data.training import TrainingData
 from dingen.data.transitions import Transitions
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
@@ -33,6 +33,7 @@ class OfflineActorCritic(Policy):
         """Added to the scaled rewards. With -1, a sparse task pays for reaching its goal early."""
 
     config: Config
+    sources = ("dataset", "mixed", "replay")
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -1,5 +1,7 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3, with the actor also drawn toward the logged action."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 
@@ -28,6 +30,7 @@ class TD3BC(OfflineActorCritic):
         """Updates of the critics for each one of the actor and of the target networks."""
 
     config: Config
+    run_defaults: ClassVar = {"collector.action_noise": 0.1}
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from dingen.config.base import config_error
 from dingen.data.windows import Batch
-from dingen.diffusion.diffusion import Denoise, Diffusion, Request, Transition
+from dingen.diffusion.diffusion import Diffusion, Request, Transition
 from dingen.envs.spec import Spec
-from dingen.policies.actor import Actor, Briefing
-from dingen.policies.offline.diffusion_bc import DiffusionPolicy
+from dingen.policies.actor import Actor, Briefing, Portable
+from dingen.policies.chunks import CHUNK_SETTINGS_OF_WEIGHTS, ChunkSampler, ChunkSettings, chunk_denoiser
 from dingen.policies.on_policy import ActorCritic, Choice
 from dingen.policies.updates import Loss
 from dingen.registry import POLICY_REGISTRY
@@ -34,10 +34,10 @@ def clip_ranges(steps: int, first: float, last: float, growth: float) -> Tensor:
 
 
 @POLICY_REGISTRY.register("dppo")
-class DPPO(DiffusionPolicy, ActorCritic):
+class DPPO(ActorCritic):
     """Fine-tunes the last denoising steps of a `diffusion_bc` policy by policy gradient."""
 
-    class Config(ActorCritic.Config, DiffusionPolicy.Config):
+    class Config(ChunkSettings, ActorCritic.Config):
         """Settings of `dppo`."""
 
         tuned_steps: int = Field(5, ge=1)
@@ -69,16 +69,21 @@ class DPPO(DiffusionPolicy, ActorCritic):
     config: Config
     starts_from = ("diffusion_bc",)
     needs_pretraining = True
+    settings_of_weights = CHUNK_SETTINGS_OF_WEIGHTS
     step_discounts: Tensor
     step_clips: Tensor
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         steps = config.tuned_steps
+        self.diffusion, self.denoiser = Diffusion(config.diffusion), chunk_denoiser(config, spec)
         self.tuned_denoiser = copy.deepcopy(self.denoiser)
         self.denoiser.requires_grad_(False)
         self.exploration = self.diffusion.stochastic()
         self.frozen_steps = self.diffusion.sampling_steps - steps
+        denoisers = [self.denoiser] * self.frozen_steps + [self.tuned_denoiser] * steps
+        self.chunks = ChunkSampler(self, config, self.diffusion, denoisers)
+        self.noise_shape, self.actions_per_decision = self.chunks.noise_shape, self.chunks.executed_length
         self.samples_per_decision = steps if config.loss_form == "pairs" else 1
         clips = clip_ranges(steps, config.first_clip or config.clip, config.clip, config.clip_growth)
         discounts = config.denoising_discount ** torch.arange(steps - 1, -1, -1)
@@ -90,29 +95,27 @@ class DPPO(DiffusionPolicy, ActorCritic):
         copies = {f"tuned_{name}": pretrained[name] for name in pretrained if name.startswith("denoiser.")}
         return super().inherit({**pretrained, **copies})
 
-    def denoisers(self) -> list[Denoise]:
-        """List the frozen network for the early steps, and the tuned one for the rest."""
-        return [self.denoiser] * self.frozen_steps + [self.tuned_denoiser] * self.config.tuned_steps
-
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Denoise with the floor, and keep the `latents` [N, F + 1, H, A] and their `log_probs` [N, F]."""
         noise = torch.cat([noise[:, :1], noise[:, 1:].clamp(-_LARGEST_NOISE, _LARGEST_NOISE)], dim=1)
         request, floor = Request(self.states(observations)), self.config.sampling_std_floor
-        chain = self.exploration.chain(self.denoisers(), noise.transpose(0, 1), request, floor)
+        chain = self.exploration.chain(self.chunks.denoisers, noise.transpose(0, 1), request, floor)
         tuned = list(chain)[self.frozen_steps :]
         latents = torch.stack([tuned[0].before, *(step.after for step in tuned)], dim=1)
         means = torch.stack([step.transition.mean for step in tuned], dim=1)
         stds = torch.stack([step.transition.std for step in tuned])[:, None, None]
         kept = {"latents": latents, "log_probs": self.step_log_probs(Transition(means, stds), latents[:, 1:])}
-        return Choice(self.executed(latents[:, -1]), self.values(observations), kept, memory)
+        return Choice(self.chunks.executed(latents[:, -1]), self.values(observations), kept, memory)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Denoise as `diffusion_bc` does, or when exploring as in a rollout."""
         if not briefing.explore:
-            return super().actor(briefing)
-        return self.chunk_actor(
-            lambda seen, noise: self.explore(seen, seen.new_zeros(len(seen), 0), noise).actions, briefing
-        )
+            return self.chunks.actor(briefing)
+        return self.chunks.actor(briefing, lambda seen, noise: self.explore(seen, seen[:, :0], noise).actions)
+
+    def portable(self) -> Portable:
+        """Return the actions of one chunk."""
+        return self.chunks.portable()
 
     def step_log_probs(self, transition: Transition, following: Tensor) -> Tensor:
         """Return the mean log-density [...] of the executed coordinates of `following` [..., H, A]."""

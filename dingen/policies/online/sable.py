@@ -166,7 +166,9 @@ class Sable(OnPolicy):
         if self.config.use_step_count:
             positions = self.network.positions(self.team.step_counts(observations))
             positions = positions.repeat_interleave(self.team.size, dim=1)
-        return *self.network.encode(self.agent_states(observations), positions, retain), positions
+        features = self.observation_scaler.features(observations)
+        features = features if self.spec.agents else features.unsqueeze(-2)
+        return *self.network.encode(features, positions, retain), positions
 
     def recurrent_form(self, memory: Tensor) -> tuple[Retain, dict[int, Tensor]]:
         """Return the form for acting, and the states that it updates in one step."""

@@ -7,12 +7,15 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from dingen.config.base import ComponentConfig, part
-from dingen.data.windows import Batch
+from dingen.data.training import TrainingData
+from dingen.data.transitions import Transitions
+from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.critics import TwinCritics, frozen_copy
 from dingen.models.heads import squashed_gaussian
-from dingen.models.scalers import OneHotStandardizer, Standardizer, shown_columns
+from dingen.models.observations import ObservationEncoder, shown_columns
+from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
@@ -28,15 +31,15 @@ class TaskActorNetwork(nn.Module):
     def __init__(self, config: "SAC.Config", spec: Spec) -> None:
         super().__init__()
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns))
-        # It is never fitted, and so only makes discrete columns one-hot.
-        self.one_hot = OneHotStandardizer(spec) if spec.categories else nn.Flatten()
+        # It is never fitted, since `scaler` standardises its features together with the task's parameters.
+        self.encoder = ObservationEncoder(spec, persistent=False)
         self.input_size = len(self.columns) + spec.task_size
         self.scaler = Standardizer((self.input_size,))
         self.network = MODEL_REGISTRY.build(config.model, self.input_size, 2 * spec.action_size)
 
     def inputs(self, observations: Tensor, task_parameters: Tensor) -> Tensor:
         """Join the observed columns of [B, ...] with the task's parameters [B, P], and standardise them."""
-        observed = self.one_hot(observations).index_select(1, self.columns)
+        observed = self.encoder.features(observations).index_select(1, self.columns)
         return self.scaler(torch.cat([observed, task_parameters], dim=1))
 
     def forward(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,7 +71,7 @@ class SAC(Policy):
         """Columns of the observation to hide, such as a position that grows without bound."""
 
     config: Config
-    online = True
+    sources = ("replay", "mixed")
     needs_task_parameters = True
 
     def __init__(self, config: Config, spec: Spec) -> None:
@@ -78,8 +81,13 @@ class SAC(Policy):
         self.target_critics = frozen_copy(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
 
+    def sampler(self, data: TrainingData) -> Sampler:
+        """Draw logged transitions with their `tasks`, for the `mixed` collector."""
+        transitions = Transitions(data.episodes, self.device)
+        return lambda size: transitions.draw(tasks := transitions.even_tasks(size)) | {"tasks": tasks}
+
     def fit_first_steps(self, steps: Batch) -> None:
-        """Standardise the networks' inputs by the statistics of random play."""
+        """Standardise the networks' inputs by the statistics of random play, or of the logs."""
         inputs = self.actor_network.inputs(steps["observations"], steps["task_parameters"])
         self.actor_network.scaler.fit(inputs.cpu().numpy())
         self.actor_network.scaler.std[len(self.actor_network.columns) :] /= self.config.task_scale

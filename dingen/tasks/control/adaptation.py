@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from dingen.tasks.logs.task import LoggedTasks
+from dingen.envs.family import simulator_of
 from dingen.envs.rollout import Rollout, roll_out_trials
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
-from dingen.tasks.evaluator import Evaluator
-from dingen.run.evaluation import Chart, Evaluation, Series
-from dingen.tasks.control.summary import reference_returns, summarise_tasks
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
+from dingen.run.evaluation import Chart, Evaluation, Series
+from dingen.tasks.control.summary import reference_returns, summarise_tasks
+from dingen.tasks.evaluator import Evaluator
 from dingen.utils.seeds import derive_seed
 from dingen.utils.statistics import bootstrap_interval
 
@@ -45,8 +45,7 @@ class AdaptationEvaluator(Evaluator):
     def check(self, policy: Policy) -> None:
         """Refuse whatever would tell the policy its task, and warn of a policy that cannot adapt."""
         config, name = self.config, policy.config.type
-        if isinstance(self.family, LoggedTasks):
-            raise self.family.no_simulator("'adaptation' cannot score it. Set evaluator.type=action_error.")
+        simulator_of(self.family, "'adaptation' cannot score it. Set evaluator.type=action_error.")
         if config.context != "dataset":
             raise UserError(
                 f"evaluator.context is '{config.context}', but 'adaptation' shows no demonstration. Leave it "

@@ -1,14 +1,15 @@
 """The `d4rl` env: the `d4rl` package's own environments, where that package imports."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from dingen.tasks.control.single import SingleTask
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
+from dingen.tasks.control.single import SingleTask
 from dingen.utils.extras import import_extra
 
 
@@ -50,6 +51,13 @@ class OldGymEnv(gymnasium.Env):
 @ENV_REGISTRY.register("d4rl")
 class D4RLTask(SingleTask):
     """The environment that the `d4rl` package has for a dataset id. It needs old gym and mujoco-py."""
+
+    @classmethod
+    def settings_from_data(
+        cls, env: Mapping[str, Any], path: str, recorded: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The package names an environment by its dataset's id."""
+        return super().settings_from_data(env, path, recorded) | {"id": path}
 
     def make_env(self, parameters: Any = (), **options: Any) -> gymnasium.Env:
         """Return the environment `env.id`, which by default is the dataset's id."""

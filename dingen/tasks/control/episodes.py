@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from dingen.envs.rollout import Rollout
+from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.tasks.control.meta import MetaEvaluator
-from dingen.registry import EVALUATOR_REGISTRY
 
 _MOST_POINTS = 200
 

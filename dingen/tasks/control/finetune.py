@@ -1,4 +1,4 @@
-"""The `finetune` evaluator. It lives beside the learner, which it uses."""
+"""The `finetune` evaluator."""
 
 import copy
 from collections.abc import Sequence
@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import torch
 from pydantic import Field
 
-from dingen.tasks.episodes.dataset import TrainingData
+from dingen.data.training import TrainingData
 from dingen.envs.rollout import Rollout
 from dingen.errors import UserError
+from dingen.policies.base import Policy
+from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Evaluation
 from dingen.tasks.control.meta import MetaEvaluator
 from dingen.train.learner import Learner
-from dingen.policies.base import Policy
-from dingen.registry import EVALUATOR_REGISTRY
-from dingen.utils.system.devices import seed_torch
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.devices import seed_torch
 
 
 @EVALUATOR_REGISTRY.register("finetune")

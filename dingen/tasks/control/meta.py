@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from dingen.tasks.logs.task import LoggedTasks
 from dingen.data.store import EpisodeStore
+from dingen.envs.family import simulator_of
 from dingen.envs.rollout import Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
-from dingen.tasks.evaluator import Evaluator
-from dingen.tasks.episodes.charts import plan_chart
-from dingen.run.evaluation import Evaluation
-from dingen.tasks.control.summary import mean_returns, reference_returns, summarise_tasks
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
+from dingen.run.evaluation import Evaluation
+from dingen.tasks.control.summary import mean_returns, reference_returns, summarise_tasks
+from dingen.tasks.episodes.charts import plan_chart
+from dingen.tasks.evaluator import Evaluator
 from dingen.utils.seeds import derive_seed
 
 _STEPS_WITH_KEPT_PLANS = 64
@@ -51,10 +51,7 @@ class MetaEvaluator(Evaluator):
     def check(self, policy: Policy) -> None:
         """Refuse a context that cannot be given, or that the policy would not look at."""
         config = self.config
-        if isinstance(self.family, LoggedTasks):
-            raise self.family.no_simulator(
-                f"'{config.type}' cannot score it. Set evaluator.type=action_error."
-            )
+        simulator_of(self.family, f"'{config.type}' cannot score it. Set evaluator.type=action_error.")
         if not (policy.needs_demonstrations or self.needs_episodes):
             if config.context != "dataset" or config.wrong_task:
                 raise UserError(

@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from pydantic import Field
 
-from dingen.envs.family import TaskFamily
 from dingen.envs.multi_agent import MultiAgentEnv, TeamStep
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
+from dingen.tasks.control.family import TaskFamily
 from dingen.utils.extras import import_extra
 
 _MASK = "action_mask"

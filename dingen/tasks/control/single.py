@@ -1,15 +1,23 @@
 """The `gym` env: one gymnasium environment, as a family of a single task."""
 
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
+from gymnasium.envs.registration import parse_env_id
 from pydantic import Field, model_validator
 
 from dingen.config.base import config_error
-from dingen.envs.family import TaskFamily
+from dingen.data.store import EpisodeStore
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
+from dingen.tasks.control.family import TaskFamily
+
+_log = logging.getLogger(__name__)
 
 
 @ENV_REGISTRY.register("gym")
@@ -63,9 +71,21 @@ class SingleTask(TaskFamily):
             cause = str(error).partition(" was raised from")[0]
             raise UserError(f"env.options do not suit {config.id}: {cause}. Correct them.") from error
 
+    @classmethod
+    def settings_from_data(
+        cls, env: Mapping[str, Any], path: str, recorded: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Take the recorded environment, unless the config names another."""
+        if cls is SingleTask and env.get("id") in (None, recorded.get("id")):
+            return dict(recorded)
+        return super().settings_from_data(env, path, recorded)
+
+    def _pooled_episodes(self, store: EpisodeStore) -> EpisodeStore:
+        return _as_one_task(store, self)
+
     def __getstate__(self) -> tuple[dict[str, Any], Any]:
         """Take gymnasium's entry along to a child process, which lacks one that a script has registered."""
-        return vars(self), gymnasium.registry.get(self.config.id or "")
+        return super().__getstate__(), gymnasium.registry.get(self.config.id or "")
 
     def __setstate__(self, state: tuple[dict[str, Any], Any]) -> None:
         attributes, entry = state
@@ -81,3 +101,35 @@ class SingleTask(TaskFamily):
         if not limit:
             raise UserError(f"{self.config.id} has no time limit. Set env.episode_length.")
         return limit
+
+
+def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
+    origin, logged_in, own = store.provenance.origin, store.provenance.env_id, family.config.id
+    # HalfCheetah and Walker2d have the same shapes, so only the name tells them apart.
+    if logged_in and own and logged_in != own:
+        if parse_env_id(logged_in)[1] != parse_env_id(own)[1] and "id" not in family.config.model_fields_set:
+            raise UserError(
+                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {own}. Use a config "
+                "for that environment, or set env.id if this is meant."
+            )
+        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, own)
+    if len(store.tasks) > 1:
+        _log.warning("%s has %d tasks. The env has one, so they are pooled.", origin, len(store.tasks))
+    _warn_of_other_settings(store, family)
+    store = replace(store, task_ids=np.zeros_like(store.task_ids)).described(task_names=())
+    return store.described(family=None) if logged_in else store
+
+
+def _warn_of_other_settings(store: EpisodeStore, family: SingleTask) -> None:
+    recorded, own = store.provenance, family.config.options
+    changes = [
+        f"env.options.{key}={value}" for key, value in recorded.env_options.items() if own.get(key) != value
+    ]
+    if recorded.time_limit not in (None, family.episode_length):
+        changes.append(f"env.episode_length={recorded.time_limit}")
+    if changes:
+        _log.warning(
+            "%s was recorded with other settings than the policy is scored with. To match it, set %s.",
+            recorded.origin,
+            ", ".join(changes),
+        )

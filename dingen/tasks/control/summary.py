@@ -6,10 +6,10 @@ import numpy as np
 
 from dingen.data.selection import BEST_SHARE
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import TaskFamily
 from dingen.envs.rollout import Rollout
-from dingen.tasks.episodes.charts import gauge_charts
 from dingen.run.evaluation import Chart, Evaluation, Series
+from dingen.tasks.control.family import TaskFamily
+from dingen.tasks.episodes.charts import gauge_charts
 
 
 def reference_returns(

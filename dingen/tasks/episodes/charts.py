@@ -1,15 +1,17 @@
 """The charts of a meta-RL evaluation."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from dingen.data.store import EpisodeStore
 from dingen.envs.episode import Episode
-from dingen.envs.family import Gauge, Split, TaskFamily
-from dingen.run.evaluation import Chart, Series, Style
+from dingen.envs.family import Gauge
 from dingen.policies.base import Policy
+from dingen.run.evaluation import Chart, Series, Style
+from dingen.tasks.base import Split
 
 _MOST_TRACES = 10
 _MOST_PLANNED_EPISODES = 3
@@ -69,7 +71,7 @@ def plan_chart(
     return Chart("Planned (dashed) against executed", "step", axis, series)
 
 
-def context_charts(policy: Policy, family: TaskFamily, store: EpisodeStore, split: Split) -> list[Chart]:
+def context_charts(policy: Policy, family: Any, store: EpisodeStore, split: Split) -> list[Chart]:
     """Chart the vectors that the policy infers for training and for scored tasks, if it infers any."""
     groups = {
         "training tasks": [

@@ -2,23 +2,23 @@
 
 import hashlib
 import json
-import logging
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from filelock import FileLock
 
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
-from dingen.envs.family import Behaviour, DataQuality, Quality, TaskFamily
+from dingen.envs.family import Behaviour, DataQuality, EnvFamily, Quality, simulator_of
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
-from dingen.errors import UserError, cause_of
-from dingen.utils.files import cache_folder
+from dingen.errors import UserError
+from dingen.tasks.base import Task
+from dingen.utils.cache import cache_folder, cached_at
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 
@@ -27,8 +27,6 @@ MakeController: TypeAlias = Callable[[int, Sequence[int]], Controller]
 
 # These fields of a spec join a cache's key only where they are set, so that earlier caches stay in use.
 _IF_SET = ("whole_actions", "categories")
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Order:
     seed: int
 
 
-def generate(family: TaskFamily, order: Order, make_controller: MakeController, label: str) -> EpisodeStore:
+def generate(family: EnvFamily, order: Order, make_controller: MakeController, label: str) -> EpisodeStore:
     """Play every task of the family. A task's episodes do not depend on the other tasks."""
     if family.spec.agents:
         raise UserError(
@@ -65,37 +63,25 @@ def generate(family: TaskFamily, order: Order, make_controller: MakeController, 
     return EpisodeStore.from_episodes(episodes, provenance)
 
 
-def behaviour_data(family: TaskFamily, quality: DataQuality, order: Order) -> EpisodeStore:
+def behaviour_data(task: Task, quality: DataQuality, order: Order) -> EpisodeStore:
     """Return episodes of the family's behaviour policy, from the cache if they are there."""
+    family = simulator_of(task, f"it cannot make {quality} data. Set dataset.path to such episodes.")
     if quality == "mixed" and order.episodes:
         # A learner's logs come with no expert's demonstrations.
         order = replace(order, prompt_episodes=0)
     make_controller = _behaviour_controllers(family, quality, order.seed)
-    path = (
-        cache_folder() / "datasets" / f"{family.config.type}-{quality}-{_cache_key(family, quality, order)}"
-    )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Of several runs that start together, one makes the data and the others wait for it.
-        with FileLock(f"{path}.lock"):
-            if path.exists():
-                try:
-                    return native.read(path)
-                except UserError:
-                    _log.warning("The cached data in %s is damaged, and is made again.", path)
-                    shutil.rmtree(path)
-            native.write(
-                generate(family, order, make_controller, f"{quality} {family.config.type} data"), path
-            )
-            return native.read(path)
-    except OSError as error:
-        raise UserError(
-            f"Cannot cache data in {path.parent}: {cause_of(error)}. Set DINGEN_CACHE to a writable folder."
-        ) from error
+    name = family.config.type
+
+    def write(path: Path) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+        native.write(generate(family, order, make_controller, f"{quality} {name} data"), path)
+
+    path = cache_folder() / "datasets" / f"{name}-{quality}-{_cache_key(family, quality, order)}"
+    return cached_at(path, "data", write, native.read)
 
 
 def behaviour_rollouts(
-    family: TaskFamily, quality: DataQuality, tasks: Sequence[int], count: int
+    family: EnvFamily, quality: DataQuality, tasks: Sequence[int], count: int
 ) -> list[Rollout]:
     """Play `count` fresh episodes of the behaviour policy on each of these tasks alone."""
     make_controller, rollouts = _behaviour_controllers(family, quality, derive_seed(0, "reference")), []
@@ -106,7 +92,7 @@ def behaviour_rollouts(
     return rollouts
 
 
-def _behaviours(family: TaskFamily, quality: DataQuality) -> dict[Quality, Behaviour]:
+def _behaviours(family: EnvFamily, quality: DataQuality) -> dict[Quality, Behaviour]:
     """Return the policies that make such data, the worst first."""
     if quality != "mixed":
         return {quality: family.behaviour(quality)}
@@ -134,7 +120,7 @@ def _improving(behaviours: Sequence[Behaviour]) -> Behaviour:
     return act
 
 
-def _behaviour_controllers(family: TaskFamily, quality: DataQuality, seed: int) -> MakeController:
+def _behaviour_controllers(family: EnvFamily, quality: DataQuality, seed: int) -> MakeController:
     behaviours = list(_behaviours(family, quality).values())
     behaviour = _improving(behaviours) if quality == "mixed" else behaviours[0]
 
@@ -146,7 +132,7 @@ def _behaviour_controllers(family: TaskFamily, quality: DataQuality, seed: int) 
     return make_controller
 
 
-def _cache_key(family: TaskFamily, quality: DataQuality, order: Order) -> str:
+def _cache_key(family: EnvFamily, quality: DataQuality, order: Order) -> str:
     splits = {
         "train_tasks",
         "test_tasks",

@@ -6,16 +6,15 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from dingen.tasks.episodes.dataset import Dataset
 from dingen.data.finding.folders import qualities
-from dingen.tasks.episodes.generate import Order, behaviour_data
-from dingen.data.load import load_dataset
-from dingen.tasks.logs.task import LoggedTasks
 from dingen.data.finding.names import PathOrId, locate
+from dingen.data.load import load_dataset
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import DataQuality, Quality
+from dingen.envs.family import DataQuality, EnvFamily, Quality, simulator_of
 from dingen.errors import UserError
 from dingen.registry import DATASET_REGISTRY
+from dingen.tasks.episodes.dataset import Dataset
+from dingen.tasks.episodes.generate import Order, behaviour_data
 
 _log = logging.getLogger(__name__)
 
@@ -67,6 +66,7 @@ class MetaTrajectories(Dataset):
             return Order(self.episodes_per_task, self.prompt_episodes_per_task, self.seed)
 
     config: Config
+    is_collectable = True
 
     def load(self) -> EpisodeStore:
         """Return the episodes at `path`, or else the family's own."""
@@ -84,9 +84,9 @@ class MetaTrajectories(Dataset):
             if quality in qualities(locate(config.path)):
                 return self._read(config.path, quality)
             try:
-                self.family.behaviour(quality)
+                simulator_of(self.family, "").behaviour(quality)
             except UserError:
-                lack = "no simulator" if isinstance(self.family, LoggedTasks) else f"no {quality} policy"
+                lack = f"no {quality} policy" if isinstance(self.family, EnvFamily) else "no simulator"
                 raise UserError(
                     f"evaluator.context is {quality}, but {config.path} has no files named as "
                     f"FAMILY-TASK-{quality}, and the env '{self.family.config.type}' has {lack}. "

@@ -2,36 +2,21 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import count
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import TaskFamily
 from dingen.errors import UserError
+from dingen.tasks.episodes.splits import NamedTasks
 from dingen.utils.text import listed
 
 TaskIds: TypeAlias = Mapping[str, int] | Literal["sorted"] | None
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EarlierTasks:
-    """The tasks of the run that a checkpoint comes from."""
-
-    trained: Sequence[int] = ()
-    test: Sequence[int] = ()
-    ids: Mapping[str, int] = field(default_factory=dict)
-    """Each task's id by its name. It is empty for release 1, and where episodes stood in for tasks."""
-
-    @classmethod
-    def of(cls, progress: Mapping[str, Any]) -> Self:
-        """Read a checkpoint's progress."""
-        return cls(progress["trained_tasks"], progress.get("test_tasks", ()), progress.get("task_ids", {}))
 
 
 def renumbered(store: EpisodeStore, ids: Mapping[int, int]) -> EpisodeStore:
@@ -50,7 +35,7 @@ def ids_as_before(store: EpisodeStore, earlier: Mapping[str, int]) -> dict[int, 
     return {task: ids[task] if task in ids else next(free) for task in store.tasks}
 
 
-def with_family_ids(store: EpisodeStore, family: TaskFamily, given: TaskIds) -> EpisodeStore:
+def with_family_ids(store: EpisodeStore, family: NamedTasks, given: TaskIds) -> EpisodeStore:
     """Give each task that the store names the id of that task in the family, and tell it their names."""
     if not store.provenance.task_names and not isinstance(given, Mapping):
         return store
@@ -78,7 +63,7 @@ def with_family_ids(store: EpisodeStore, family: TaskFamily, given: TaskIds) -> 
     return renumbered(store, ids)
 
 
-def family_id(name: str, family: TaskFamily) -> int | None:
+def family_id(name: str, family: NamedTasks) -> int | None:
     """Return the family's id for a logged name. A file's name counts without its suffixes too."""
     task = family.task_named(name)
     return family.task_named(re.sub(r"(\.[a-z]\w*)+$", "", name, flags=re.I)) if task is None else task

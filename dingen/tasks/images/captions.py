@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from dingen.tasks.prompted.files import SUFFIXES, read_rows
 from dingen.errors import UserError
+from dingen.prompts import plain_text
+from dingen.tasks.prompted.files import SUFFIXES, read_rows
 from dingen.utils.files import read_text
 from dingen.utils.text import listed, printable
 
@@ -120,8 +121,3 @@ def _spelling(name: str) -> str:
 def _texts(cell: Any) -> list[str]:
     given = (own for own in (cell if isinstance(cell, list) else [cell]) if own is not None)
     return [text for own in given if (text := plain_text(str(own)))]
-
-
-def plain_text(text: str) -> str:
-    """Return a caption or a prompt with single spaces, and with accents in one form."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))

@@ -8,12 +8,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from dingen.utils.cache import cached
-from dingen.tasks.images.store import Images
 from dingen.errors import UserError, nearest
 from dingen.models.images.convolutions import convolutions
-from dingen.models.pretrained import Pretrained
 from dingen.models.images.vision import FrozenVision
+from dingen.models.pretrained import Pretrained
+from dingen.tasks.images.store import Images
+from dingen.utils.cache import cached
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 from dingen.utils.text import printable

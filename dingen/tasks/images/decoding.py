@@ -13,8 +13,8 @@ import numpy as np
 import PIL
 from PIL import Image, ImageOps
 
-from dingen.utils.cache import cached_rows, digest_of
 from dingen.errors import UserError, cause_of
+from dingen.utils.cache import cached_rows, digest_of
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 # Pillow knows further formats, some of which start other programs.

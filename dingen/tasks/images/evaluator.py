@@ -11,20 +11,18 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError
-from dingen.tasks.evaluator import Evaluator
-from dingen.run.evaluation import Evaluation, Picture
-from dingen.tasks.images.measures import frechet_distance, pair_distances, psnr
 from dingen.models.images.autoencoders import Pixels
-from dingen.models.pretrained import HubName, Pretrained
 from dingen.models.images.vision import FrozenVision
-from dingen.policies.base import Policy
+from dingen.models.pretrained import HubName, Pretrained
 from dingen.policies.generative.image_policy import ImagePolicy
+from dingen.prompts import Prompt, Responses
 from dingen.registry import EVALUATOR_REGISTRY
-from dingen.tasks.prompted.reward import Responses
+from dingen.run.evaluation import Evaluation, Picture
+from dingen.tasks.evaluator import Evaluator
 from dingen.tasks.images.classifiers import PretrainedClassifier, SmallClassifier, trained_classifier
+from dingen.tasks.images.measures import frechet_distance, pair_distances, psnr
+from dingen.tasks.images.store import Images
 from dingen.tasks.images.task import ImageTask
 from dingen.utils.pictures import as_image, grid_png
 from dingen.utils.seeds import derive_seed
@@ -62,7 +60,7 @@ class ImageEvaluator(Evaluator):
     _classifier: torch.nn.Module | None = None
     _features: Callable[[Tensor], Tensor]
 
-    def check(self, policy: Policy) -> None:
+    def check(self, policy: ImagePolicy) -> None:
         """Get the classifier and the features, so that a failure comes before any training."""
         family, config, real = self.family, self.config, self.family.training_images
         self._device, classes = policy.device, real.classes if real else ()
@@ -89,9 +87,8 @@ class ImageEvaluator(Evaluator):
                 "evaluator.features is classifier, but none is trained. Set it to pixels or a model."
             )
 
-    def evaluate(self, policy: Policy, seed: int) -> Evaluation:
+    def evaluate(self, policy: ImagePolicy, seed: int) -> Evaluation:
         """Draw and measure the samples, or each rank's share of them."""
-        assert isinstance(policy, ImagePolicy)
         config, prompts = self.config, self.family.scored_prompts
         asked = [prompts[index * len(prompts) // config.samples] for index in range(config.samples)]
         if 2 * len(prompts) > config.samples:

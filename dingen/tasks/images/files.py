@@ -11,12 +11,13 @@ from PIL import Image
 from pydantic import Field
 
 from dingen.config.base import AbsolutePath
+from dingen.errors import UserError, cause_of
+from dingen.prompts import plain_text
+from dingen.registry import DATASET_REGISTRY
 from dingen.tasks.images import idx
-from dingen.tasks.images.captions import Captions, find_captions, plain_text
+from dingen.tasks.images.captions import Captions, find_captions
 from dingen.tasks.images.decoding import SUFFIXES, common_shape, decode_all, fitted
 from dingen.tasks.images.store import ImageDataset, Images
-from dingen.errors import UserError, cause_of
-from dingen.registry import DATASET_REGISTRY
 from dingen.utils.text import listed, printable
 
 _HELD_OUT_FOLDERS = ("test", "val", "valid", "validation")

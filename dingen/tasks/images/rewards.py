@@ -8,14 +8,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError, suggest
-from dingen.models.pretrained import HubName, Pretrained
 from dingen.models.images.vision import FrozenVision
+from dingen.models.pretrained import HubName, Pretrained
+from dingen.prompts import Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
-from dingen.tasks.prompted.reward import Responses, Reward, Scores
 from dingen.tasks.images.classifiers import PretrainedClassifier, trained_classifier
+from dingen.tasks.images.store import Images
+from dingen.tasks.prompted.reward import Reward, Scores
 from dingen.utils.pictures import as_image
 from dingen.utils.text import printable
 

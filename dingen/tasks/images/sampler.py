@@ -1,23 +1,22 @@
-"""The source of an image generator's batches, with latents and text embeddings computed once."""
+"""An image generator's batches, with latents and text embeddings computed once."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dingen.utils.cache import cached_rows, digest_of
-from dingen.tasks.images.store import Images
 from dingen.data.windows import Batch
 from dingen.models.images.autoencoders import RAE
 from dingen.models.images.embedders import Embedded
 from dingen.policies.generative.image_generator import ImageGenerator
-from dingen.sources.base import OfflineSource
+from dingen.tasks.images.store import Images
+from dingen.utils.cache import cached_rows, digest_of
 
 _ENCODED_AT_ONCE = 64
 _MOST_FOR_STATISTICS = 4096
 
 
-class ImageSource(OfflineSource):
-    """Draws images evenly. It has no state: a batch depends only on the seed and the iteration."""
+class ImageSampler:
+    """Draws images evenly."""
 
     def __init__(self, policy: ImageGenerator, images: Images, fit_statistics: bool) -> None:
         self._policy, self._images = policy, images
@@ -71,10 +70,10 @@ class ImageSource(OfflineSource):
     def _on_device(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(rows)).to(self._policy.device, non_blocking=True)
 
-    def next_batch(self, done: int) -> Batch:
+    def __call__(self, size: int) -> Batch:
         """Draw a batch."""
         images = self._images
-        chosen = torch.randint(len(images), (self._policy.config.learn.batch_size,)).numpy()
+        chosen = torch.randint(len(images), (size,)).numpy()
         batch, ids = {"pixels": self._on_device(images[chosen])}, images.text_ids[chosen]
         if self._latents is not None:
             batch["latents"] = self._on_device(self._latents[self._places[chosen]])

@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from dingen.utils.cache import digest_of
-from dingen.tasks.episodes.dataset import Dataset
 from dingen.errors import UserError
+from dingen.tasks.dataset import TaskData
+from dingen.utils.cache import digest_of
 from dingen.utils.seeds import derive_seed
 
 _MOST_HELD_OUT = 10_000
@@ -104,10 +104,10 @@ class Images:
         return self.select(~aside), self.select(aside)
 
 
-class ImageDataset(Dataset):
+class ImageDataset(TaskData):
     """Supplies images in place of episodes. A subclass writes `images`."""
 
-    class Config(Dataset.Config):
+    class Config(TaskData.Config):
         """Settings of every image dataset."""
 
         caption: str = Field("{}", pattern=r"\{\}")

@@ -1,17 +1,17 @@
-"""The `images` env: no simulator, but images to imitate and any rewards that judge new ones."""
+"""The `images` env: images to imitate and any rewards that judge new ones."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-from pydantic import Field
-
-from dingen.config.base import Part
-from dingen.tasks.episodes.dataset import Dataset
-from dingen.tasks.images.store import ImageDataset, Images
-from dingen.tasks.prompted.dataset import Prompt, PromptDataset
-from dingen.envs.family import SplitName
-from dingen.envs.spec import Spec
+from dingen.config.schema import RunConfig
+from dingen.data.windows import Sampler
 from dingen.errors import UserError
-from dingen.registry import ENV_REGISTRY, REWARD_REGISTRY
+from dingen.prompts import ImageSpec, Prompt
+from dingen.registry import DATASET_REGISTRY, ENV_REGISTRY
+from dingen.tasks.base import RunRequest
+from dingen.tasks.images.sampler import ImageSampler
+from dingen.tasks.images.store import ImageDataset, Images
+from dingen.tasks.prompted.dataset import PromptDataset, split_prompts
 from dingen.tasks.prompted.task import PromptTask
 
 
@@ -19,13 +19,8 @@ from dingen.tasks.prompted.task import PromptTask
 class ImageTask(PromptTask):
     """Drawing images for the dataset's classes or captions, like its own or for a sum of rewards."""
 
-    class Config(PromptTask.Config):
-        """Settings of `images`."""
-
-        rewards: dict[str, Annotated[Any, Part(REWARD_REGISTRY, None)]] = Field(default_factory=dict)
-        """Each reward's name (`dingen -q reward`) with its settings, or with a function of your own. If there
-        are any, their sum is the score."""
-
+    spec_type = ImageSpec
+    spec: ImageSpec
     medium = "images"
     default_evaluator = "images"
     default_dataset = "images"
@@ -33,11 +28,14 @@ class ImageTask(PromptTask):
     scored_images: Images | None = None
     """Both are None where the dataset has prompts alone."""
 
-    def read(self, dataset: Dataset, split: SplitName, trained_for: Spec | None = None) -> None:
+    def prepare_run(self, request: RunRequest) -> ImageSpec:
         """Take the images and their prompts. A trained generator may be given prompts alone."""
-        if isinstance(dataset, PromptDataset) and trained_for:
-            self.spec = trained_for
-            return super().read(dataset, split)
+        dataset, split = request.dataset, request.split
+        if isinstance(dataset, PromptDataset) and request.trained_for:
+            self.training_prompts, self.scored_prompts, prompts = split_prompts(dataset, split)
+            self.check_rewards(prompts)
+            self.spec = request.trained_for
+            return self.spec
         if not isinstance(dataset, ImageDataset):
             raise UserError(
                 f"dataset.type is '{dataset.config.type}', which holds no images. Set it to images. Prompts "
@@ -50,19 +48,33 @@ class ImageTask(PromptTask):
             train,
             train.at_most(len(test)) if split == "train" else test,
         )
-        self.spec = Spec(train.pixels.shape[1:], (0.0,), (1.0,), 1, classes=train.classes)
+        self.spec = ImageSpec(train.pixels.shape[1:], train.classes)
         self.training_prompts = _prompts_of(train)
         self.scored_prompts = self.training_prompts if train.has_classes else _prompts_of(self.scored_images)
         self.check_rewards([*self.training_prompts, *self.scored_prompts], train)
+        return self.spec
 
-    def scored_on(self, split: SplitName) -> str:
+    def training_sampler(self, request: RunRequest, policy: Any, is_new: bool) -> Sampler:
+        """Draw the real images."""
+        if self.training_images is None:
+            raise UserError(
+                f"dataset.type is '{request.config.dataset.type}', which holds no images. Set it to images."
+            )
+        return ImageSampler(policy, self.training_images, is_new)
+
+    def scored_on(self, request: RunRequest, trained_tasks: Sequence[int]) -> str:
         """New captions are held out. Classes are not, so there only the noise is new."""
         is_new = not {own.text for own in self.scored_prompts} & {own.text for own in self.training_prompts}
-        return super().scored_on(split) if is_new else "fresh samples"
+        return super().scored_on(request, trained_tasks) if is_new else "fresh samples"
 
-    def fingerprint(self) -> str:
+    def training_fingerprint(self) -> str:
         """Return text that changes when the training data does."""
-        return self.training_images.digest if self.training_images else super().fingerprint()
+        return self.training_images.digest if self.training_images else super().training_fingerprint()
+
+    @classmethod
+    def shared_with_pretraining(cls, config: RunConfig) -> tuple[str, ...]:
+        """Pre-train on the run's images, if it has any. Rewards play no part, so one serves for all."""
+        return () if issubclass(DATASET_REGISTRY.get(config.dataset.type), PromptDataset) else ("dataset",)
 
     def __getstate__(self) -> dict[str, Any]:
         # Sebulba's actors need no real images, and would each get a copy of them all.

@@ -10,11 +10,11 @@ from dingen.data.store import EpisodeStore
 from dingen.envs.episode import Episode
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.tasks.evaluator import Evaluator
-from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
+from dingen.run.evaluation import Chart, Evaluation, Series
+from dingen.tasks.evaluator import Evaluator
 from dingen.utils.seeds import derive_seed
 
 _ERROR = "action error"

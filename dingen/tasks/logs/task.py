@@ -1,42 +1,31 @@
 """The `logs` env: tasks that are known only from their logged episodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-import gymnasium
 import numpy as np
 
 from dingen.data.actions import MOST_CHOICES, are_choices, are_whole
 from dingen.data.store import EpisodeStore
-from dingen.tasks.episodes.task_names import EarlierTasks, ids_as_before, renumbered
-from dingen.envs.family import Behaviour, Quality, SplitName, TaskFamily, evenly_spaced
+from dingen.data.training import TrainingData, check_shapes, is_same_data
+from dingen.envs.family import Quality, simulator_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
-from dingen.registry import ENV_REGISTRY
+from dingen.registry import COLLECTOR_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
+from dingen.tasks.base import EarlierTasks, RunRequest
+from dingen.tasks.episodes.dataset import Dataset, load_finite, warn_of_bounds
+from dingen.tasks.episodes.splits import evenly_spaced
+from dingen.tasks.episodes.task import EpisodeTask, require_episodes
+from dingen.tasks.episodes.task_names import ids_as_before, renumbered
 
 _TASKS_PER_TEST_TASK = 5
 
 
-@dataclass(frozen=True)
-class Use:
-    """What a run wants logs for."""
-
-    split: SplitName
-    to_train: bool
-    takes_discrete_actions: bool
-    trained_for: Spec | None
-    """The spec of the checkpoint that the policy will be given, if any."""
-    earlier: EarlierTasks
-    fine_tunes: bool
-    """Whether that checkpoint is another run's, and so may have had other bounds."""
-
-
 @ENV_REGISTRY.register("logs")
-class LoggedTasks(TaskFamily):
-    """Stands in for a simulator. The dataset gives the tasks and shapes, and every fifth task is held out."""
+class LoggedTasks(EpisodeTask):
+    """Tasks with no simulator. The dataset gives the tasks and shapes, and every fifth task is held out."""
 
-    class Config(TaskFamily.Config):
+    class Config(EpisodeTask.Config):
         """Settings of `logs`."""
 
         action_low: float | list[float] | None = None
@@ -48,18 +37,33 @@ class LoggedTasks(TaskFamily):
         choices if they span 64 values or fewer, or count from 0 or 1 and use most values."""
 
     config: Config
+    spec: Spec
     default_evaluator = "action_error"
     holds_out_episodes = False
     """Whether the tasks are only parts of one task's episodes."""
     _ids: Sequence[int] = ()
 
-    def read(self, store: EpisodeStore, use: Use) -> EpisodeStore:
+    def prepare_run(self, request: RunRequest) -> Spec:
+        """Load the episodes, which give the tasks and the spec."""
+        require_episodes(request.dataset)
+        if request.source and COLLECTOR_REGISTRY.get(request.source.type).is_online:
+            name = request.config.policy.type
+            simulator_of(self, f"'{name}' cannot collect. Choose an offline policy, with no collector.")
+        store = self._read(load_finite(request.dataset), request)
+        check_shapes(store, self.spec, "the trained policy")
+        if self.config.action_low is not None or self.config.action_high is not None:
+            warn_of_bounds(store, self.spec)
+        spec = self._prepare_episodes(request, self.spec)
+        self.run_episodes.store = store
+        return spec
+
+    def _read(self, store: EpisodeStore, request: RunRequest) -> EpisodeStore:
         """Take the tasks from `store`, and the spec from its training tasks unless a checkpoint has one.
 
         Returns the store, in which a task that the checkpoint knows by name has the id that it had there.
         """
-        earlier = use.earlier
-        if len(store.tasks) == 1 and (use.to_train or not earlier.ids):
+        earlier = request.earlier
+        if len(store.tasks) == 1 and (request.source or not earlier.ids):
             store, earlier = self._dealt(store), EarlierTasks()
         else:
             ids = ids_as_before(store, earlier.ids)
@@ -67,11 +71,11 @@ class LoggedTasks(TaskFamily):
             names |= {task: name for name, task in earlier.ids.items()}
             self.logged_names = {task: name for task, name in sorted(names.items()) if name != str(task)}
             store = renumbered(store, ids)
-        self._ids = store.tasks if use.to_train else sorted({*store.tasks, *earlier.ids.values()})
-        self.test_tasks = _held_out(store.tasks, earlier, use)
-        self.spec = use.trained_for or self._spec_of(store, use)
-        if use.trained_for and use.fine_tunes and not use.trained_for.discrete:
-            self.spec = self._widened(use.trained_for, store, use)
+        self._ids = store.tasks if request.source else sorted({*store.tasks, *earlier.ids.values()})
+        self.test_tasks = _held_out(store.tasks, earlier, request)
+        self.spec = request.trained_for or self._spec_of(store, request)
+        if request.trained_for and request.fine_tunes and not request.trained_for.discrete:
+            self.spec = self._widened(request.trained_for, store, request)
         self.episode_length = self.spec.episode_length
         return store
 
@@ -91,20 +95,30 @@ class LoggedTasks(TaskFamily):
         """The ids that the dataset has. They may have gaps."""
         return self._ids
 
-    def make_env(self, parameters: Any) -> gymnasium.Env:
-        """Refuse."""
-        raise self.no_simulator("no episode can be played. Name a task family in env.type.")
+    def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
+        """Check the shapes of further demonstrations."""
+        check_shapes(store, self.spec, f"the env '{self.config.type}'")
+        return store
 
-    def behaviour(self, quality: Quality) -> Behaviour:
-        """Refuse."""
-        raise self.no_simulator(f"it cannot make {quality} data. Set dataset.path to such episodes.")
+    def scored_on(self, request: RunRequest, trained_tasks: Sequence[int], unit: str = "tasks") -> str:
+        """A checkpoint with no task names vouches only for the very data that it was trained on."""
+        label = super().scored_on(request, trained_tasks, "episodes" if self.holds_out_episodes else unit)
+        earlier, store = request.earlier, self.run_episodes.store
+        goes_by_rank = self.holds_out_episodes or self.logged_names or earlier.test
+        if request.source or label.startswith("seen") or earlier.ids or not goes_by_rank:
+            return label
+        assert store is not None
+        trained = tuple(task for task in trained_tasks if task in store.tasks)
+        if trained and is_same_data(TrainingData.of(store, trained).fingerprint(), earlier.data_fingerprint):
+            return label
+        return f"{label.split()[-1]} of other data, which may have been seen"
 
-    def no_simulator(self, consequence: str) -> UserError:
-        """Return the error for something that needs an environment."""
-        return UserError(f"The env '{self.config.type}' has no simulator, so {consequence}")
+    def ids_by_name(self) -> dict[str, int]:
+        """Parts of one task's episodes have no names."""
+        return {} if self.holds_out_episodes else super().ids_by_name()
 
-    def _spec_of(self, store: EpisodeStore, use: Use) -> Spec:
-        training = np.isin(store.task_ids, self.split(use.split).train)
+    def _spec_of(self, store: EpisodeStore, request: RunRequest) -> Spec:
+        training = np.isin(store.task_ids, self.split(request.split).train)
         actions = store.actions[np.repeat(training, store.lengths)]
         if actions.ndim != 2:
             raise UserError(
@@ -115,7 +129,7 @@ class LoggedTasks(TaskFamily):
             raise UserError(f"env.action_low is {list(low)}, above env.action_high, {list(high)}. Lower it.")
         # Whole numbers between bounds that the user has given are an amount that may have fractions.
         is_whole = self.config.action_low is None and self.config.action_high is None and are_whole(store)
-        is_discrete = self._is_discrete(store, is_whole, use)
+        is_discrete = self._is_discrete(store, is_whole, request)
         if is_discrete:
             low, high = tuple(store.actions.min(0).tolist()), tuple(store.actions.max(0).tolist())
         longest, parts = int(store.lengths[training].max()), store.provenance.observation_parts
@@ -127,7 +141,7 @@ class LoggedTasks(TaskFamily):
             )
         return replace(spec, whole_actions=is_whole and not is_discrete)
 
-    def _is_discrete(self, store: EpisodeStore, is_whole: bool, use: Use) -> bool:
+    def _is_discrete(self, store: EpisodeStore, is_whole: bool, request: RunRequest) -> bool:
         if self.config.discrete and not is_whole:
             raise UserError(
                 "env.discrete is set, but the actions have fractions, or env.action_low or env.action_high "
@@ -136,15 +150,17 @@ class LoggedTasks(TaskFamily):
         if self.config.discrete is not None:
             return self.config.discrete
         if is_whole and store.actions.shape[1] > 1:
-            return use.takes_discrete_actions and are_choices(store.actions)
+            return POLICY_REGISTRY.get(request.config.policy.type).takes_discrete_actions and are_choices(
+                store.actions
+            )
         return is_whole and store.provenance.discrete
 
-    def _widened(self, trained_for: Spec, store: EpisodeStore, use: Use) -> Spec:
+    def _widened(self, trained_for: Spec, store: EpisodeStore, request: RunRequest) -> Spec:
         """Return a checkpoint's spec with bounds that also hold these logs' actions."""
         if store.actions.shape[1:] != trained_for.action_shape:
             return trained_for
         actions = store.actions[
-            np.repeat(np.isin(store.task_ids, self.split(use.split).train), store.lengths)
+            np.repeat(np.isin(store.task_ids, self.split(request.split).train), store.lengths)
         ]
         least, most = actions.min(0), actions.max(0)
         low, high = np.minimum(least, trained_for.action_low), np.maximum(most, trained_for.action_high)
@@ -169,15 +185,15 @@ class LoggedTasks(TaskFamily):
         return tuple(np.broadcast_to(logged if given is None else given, logged.shape).tolist())
 
 
-def _held_out(tasks: Sequence[int], earlier: EarlierTasks, use: Use) -> list[int]:
+def _held_out(tasks: Sequence[int], earlier: EarlierTasks, request: RunRequest) -> list[int]:
     """Return every fifth task. After a checkpoint, they are its held-out tasks and those that are new."""
     kept, new = (
         [task for task in tasks if task in earlier.test],
         sorted(set(tasks) - set(earlier.ids.values())),
     )
-    if earlier.ids and not use.to_train:
+    if earlier.ids and not request.source:
         kept += new
-    elif earlier.ids and (use.fine_tunes or not kept):
+    elif earlier.ids and (request.fine_tunes or not kept):
         kept += evenly_spaced(new, max(len(new) // _TASKS_PER_TEST_TASK, bool(new) and not kept))
-    is_usable = earlier.ids and kept and (len(kept) < len(tasks) or not use.to_train)
+    is_usable = earlier.ids and kept and (len(kept) < len(tasks) or not request.source)
     return kept if is_usable else evenly_spaced(tasks, max(1, len(tasks) // _TASKS_PER_TEST_TASK))

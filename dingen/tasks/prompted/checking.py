@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from dingen.errors import UserError
-from dingen.tasks.prompted.reward import Responses, Reward, Scores
+from dingen.prompts import Responses
+from dingen.tasks.prompted.reward import Reward, Scores
 
 _ROUNDING = 1e-6
 

@@ -2,18 +2,19 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from dingen.config.base import AbsolutePath, Section
-from dingen.tasks.episodes.dataset import Dataset
-from dingen.tasks.prompted.files import SUFFIXES, read_rows
 from dingen.errors import UserError, suggest
+from dingen.prompts import Prompt
 from dingen.registry import DATASET_REGISTRY
+from dingen.tasks.base import SplitName
+from dingen.tasks.dataset import TaskData
+from dingen.tasks.prompted.files import SUFFIXES, read_rows
 from dingen.utils.seeds import derive_seed
 from dingen.utils.text import printable
 
@@ -22,36 +23,19 @@ _USUAL_NAMES = {
     "answer": ("answer", "solution", "target", "ground_truth"),
     "prefill": ("prefill",),
 }
-_SHOWN_CHARACTERS = 80
 _MOST_HELD_OUT = 500
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Prompt:
-    """One thing to ask."""
-
-    text: str
-    """The user's turn."""
-    answer: str | None = None
-    prefill: str = ""
-    """The start of the reply, which is given and not generated."""
-    earlier_turns: tuple[Mapping[str, str], ...] = ()
-    """What comes before the user's turn, each with its `role` and `content`."""
-    columns: Mapping[str, Any] = field(default_factory=dict)
-    """The whole row of its file, for reward functions."""
-    origin: str = ""
-    """Its file and line."""
-
-    @property
-    def identity(self) -> str:
-        """What two prompts share if they ask the same."""
-        return " ".join(" ".join([*(turn["content"] for turn in self.earlier_turns), self.text]).split())
-
-    def __str__(self) -> str:
-        shown = printable(self.text[:_SHOWN_CHARACTERS]) + "..." * (len(self.text) > _SHOWN_CHARACTERS)
-        return f'the prompt "{shown}"' + (f" ({self.origin})" if self.origin else "")
+def split_prompts(
+    dataset: "PromptDataset", split: SplitName
+) -> tuple[list[Prompt], list[Prompt], list[Prompt]]:
+    """Return the prompts to train on, those to score, and all that the dataset has."""
+    train, test = dataset.prompts()
+    if split == "validation":
+        return *set_aside(train, None, "validation"), [*train, *test]
+    return train, train[: len(test)] if split == "train" else test, [*train, *test]
 
 
 def set_aside(
@@ -74,7 +58,7 @@ def set_aside(
     ]
 
 
-class PromptDataset(Dataset):
+class PromptDataset(TaskData):
     """Supplies prompts in place of episodes. A subclass writes `prompts`."""
 
     def prompts(self) -> tuple[list[Prompt], list[Prompt]]:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from dingen.data.formats.tables.arrow import open_parquet
 from dingen.data.formats.base import first_bytes
+from dingen.data.formats.tables.arrow import open_parquet
 from dingen.errors import UserError
 from dingen.utils.files import read_text
 

@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError, suggest
+from dingen.prompts import Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
-from dingen.tasks.prompted.reward import Responses, Reward, Scores
+from dingen.tasks.prompted.reward import Reward, Scores
 
 _ARGUMENTS: dict[str, Callable[[Responses], Any]] = {
     "responses": lambda batch: batch.responses,
@@ -51,7 +50,7 @@ class FunctionReward(Reward):
         """Whether it is a pairwise judge."""
         self.medium = "images" if "images" in names else "text" if "lengths" in names else None
 
-    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
+    def check(self, prompts: Sequence[Prompt], images: Any = None) -> None:
         """Refuse an argument that nothing can fill."""
         self._columns = {name for prompt in prompts for name in prompt.columns}
         for name, parameter in self._parameters().items():

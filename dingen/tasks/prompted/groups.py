@@ -9,14 +9,14 @@ import torch
 from pydantic import Field, model_validator
 
 from dingen.config.base import config_error
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.data.windows import Batch
 from dingen.errors import UserError
 from dingen.policies.generative.group_policy import GroupPolicy
+from dingen.prompts import Prompt
 from dingen.registry import COLLECTOR_REGISTRY
-from dingen.tasks.prompted.task import PromptTask
 from dingen.rl.group_advantages import carries_signal
 from dingen.sources.rollouts import Played, RolloutCollector
+from dingen.tasks.prompted.task import PromptTask
 from dingen.utils.seeds import derive_seed
 from dingen.utils.stopwatch import Stopwatch
 

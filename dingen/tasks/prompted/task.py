@@ -1,23 +1,21 @@
-"""The `prompts` env: no simulator, but prompts to answer and rewards that judge the answers."""
+"""The base class of tasks that have prompts to answer, and rewards that judge the answers."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from dingen.config.base import ComponentConfig, Part, config_error
-from dingen.utils.cache import digest_of
-from dingen.tasks.episodes.dataset import Dataset
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt, PromptDataset, set_aside
-from dingen.envs.family import Medium, Split, SplitName, TaskFamily
-from dingen.envs.spec import Spec
 from dingen.errors import UserError, suggest
-from dingen.registry import ENV_REGISTRY, REWARD_REGISTRY
-from dingen.tasks.prompted.reward import Responses, Reward
+from dingen.prompts import Prompt, Responses
+from dingen.registry import REWARD_REGISTRY
+from dingen.tasks.base import RunRequest, SplitSettings, Task
+from dingen.tasks.evaluator import Evaluator
 from dingen.tasks.prompted.checking import checked_scores
 from dingen.tasks.prompted.functions import FunctionReward, reward_section
+from dingen.tasks.prompted.reward import Reward
+from dingen.utils.cache import digest_of
 
 
 class Judgement(NamedTuple):
@@ -28,17 +26,15 @@ class Judgement(NamedTuple):
     parts: dict[str, np.ndarray]
 
 
-@ENV_REGISTRY.register("prompts")
-class PromptTask(TaskFamily):
+class PromptTask(Task):
     """Answering the dataset's prompts, for a weighted sum of rewards."""
 
-    class Config(TaskFamily.Config):
-        """Settings of `prompts`."""
+    class Config(SplitSettings):
+        """Settings of every task with prompts."""
 
-        rewards: dict[str, Annotated[Any, Part(REWARD_REGISTRY, None)]] = Field(
-            default_factory=lambda: {"numeric_answer": dict[str, Any]()}, min_length=1
-        )
-        """Each reward's name (`dingen -q reward`) with its settings, or with a function of your own."""
+        rewards: dict[str, Annotated[Any, Part(REWARD_REGISTRY, None)]] = Field(default_factory=dict)
+        """Each reward's name (`dingen -q reward`) with its settings, or with a function of your own. If there
+        are any, their sum is the score."""
         success: str | None = None
         """The reward that decides whether a response is right, for accuracy and MAPO. By default the
         first."""
@@ -52,8 +48,8 @@ class PromptTask(TaskFamily):
 
         @model_validator(mode="after")
         def _splits_no_tasks(self) -> Self:
-            # Stored configs spell these keys out, so their defaults pass.
-            for key, field in TaskFamily.Config.model_fields.items():
+            # Release 1 had these keys here too, and its configs spell them out, so their defaults pass.
+            for key, field in SplitSettings.model_fields.items():
                 if key not in ComponentConfig.model_fields and getattr(self, key) != field.default:
                     raise config_error(
                         key,
@@ -71,36 +67,22 @@ class PromptTask(TaskFamily):
             return self
 
     config: Config
-    tasks = ((),)
-    test_tasks = (0,)
-    tests_on_training_tasks = True
-    medium: ClassVar[Medium] = "text"
-    default_evaluator = "answers"
-    default_dataset = "prompts"
+    scored_unit = "prompts"
     training_prompts: list[Prompt]
     scored_prompts: list[Prompt]
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        # A policy's shapes come from its model, so this only fills their place.
-        self.spec = Spec((1,), (0.0,), (1.0,), 1)
         self.rewards: dict[str, Reward] = {
             name: REWARD_REGISTRY.build(own) for name, own in config.rewards.items()
         }
 
-    def read(self, dataset: Dataset, split: SplitName, trained_for: Spec | None = None) -> None:
-        """Take the prompts to train on and to score, and let the rewards check them."""
-        if not isinstance(dataset, PromptDataset):
-            raise UserError(
-                f"dataset.type is '{dataset.config.type}', which holds no prompts. Set it to prompts."
-            )
-        train, test = dataset.prompts()
-        self.check_rewards([*train, *test])
-        if split == "validation":
-            train, test = set_aside(train, None, "validation")
-        self.training_prompts, self.scored_prompts = train, train[: len(test)] if split == "train" else test
+    def build_evaluator(self, request: RunRequest, policy: Any) -> Evaluator:
+        """First let the policy refuse a prompt that it cannot take."""
+        policy.check([*self.training_prompts, *self.scored_prompts])
+        return super().build_evaluator(request, policy)
 
-    def check_rewards(self, prompts: list[Prompt], images: Images | None = None) -> None:
+    def check_rewards(self, prompts: list[Prompt], images: Any = None) -> None:
         """Refuse a reward that cannot judge the responses to these prompts."""
         for name, reward in self.rewards.items():
             if reward.medium not in (None, self.medium):
@@ -111,19 +93,9 @@ class PromptTask(TaskFamily):
                 raise UserError(f"The reward '{name}' compares pairs. Give it as win_rate=dict(judge=...).")
             reward.check(prompts, images)
 
-    def fingerprint(self) -> str:
+    def training_fingerprint(self) -> str:
         """Return text that changes when the training data does."""
         return digest_of([(own.identity, own.answer, own.prefill) for own in self.training_prompts])
-
-    def split(self, name: SplitName) -> Split:
-        """There is one task. It is the prompts that are split."""
-        return Split((0,), (0,))
-
-    def scored_on(self, split: SplitName) -> str:
-        """Say what a score is measured on."""
-        return {"test": "held-out prompts", "validation": "validation prompts", "train": "seen prompts"}[
-            split
-        ]
 
     def judge(self, batch: Responses) -> Judgement:
         """Call every reward once."""

@@ -8,12 +8,11 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from dingen.config.base import Part
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt
+from dingen.prompts import Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
-from dingen.tasks.prompted.reward import Responses, Reward
 from dingen.tasks.prompted.checking import checked_scores
 from dingen.tasks.prompted.functions import FunctionReward, reward_section
+from dingen.tasks.prompted.reward import Reward
 
 
 @REWARD_REGISTRY.register("win_rate")
@@ -47,7 +46,7 @@ class WinRate(Reward):
         self.medium = self.judge.medium
         self._is_pairwise = isinstance(self.judge, FunctionReward) and self.judge.compares
 
-    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
+    def check(self, prompts: Sequence[Prompt], images: Any = None) -> None:
         """Let the judge check them."""
         self.judge.check(prompts, images)
 

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from dingen.tasks.evaluator import Evaluator
-from dingen.run.evaluation import Chart, Evaluation, Series
-from dingen.policies.base import Policy
 from dingen.policies.generative.group_policy import GroupPolicy
 from dingen.registry import EVALUATOR_REGISTRY
+from dingen.run.evaluation import Chart, Evaluation, Series
+from dingen.tasks.evaluator import Evaluator
 from dingen.tasks.prompted.task import PromptTask
 from dingen.utils.seeds import derive_seed
 
@@ -40,9 +39,8 @@ class AnswersEvaluator(Evaluator):
     family: PromptTask
     medium = "text"
 
-    def evaluate(self, policy: Policy, seed: int) -> Evaluation:
+    def evaluate(self, policy: GroupPolicy, seed: int) -> Evaluation:
         """Answer every prompt, or each rank's share of them."""
-        assert isinstance(policy, GroupPolicy)
         prompts, samples = self.family.scored_prompts[: self.config.prompts], self.config.samples
         starts = range(0, len(prompts), self.config.batch_size)
 

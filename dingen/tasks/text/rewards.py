@@ -7,11 +7,10 @@ from fractions import Fraction
 
 from pydantic import Field, field_validator
 
-from dingen.tasks.images.store import Images
-from dingen.tasks.prompted.dataset import Prompt
 from dingen.errors import UserError
+from dingen.prompts import Decoded, Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
-from dingen.tasks.prompted.reward import Decoded, Responses, Reward
+from dingen.tasks.prompted.reward import Reward
 
 # A minus counts unless it follows a number or a word, as in 7-3. Commas count in groups of three.
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3}(?!\d))?"
@@ -70,7 +69,7 @@ class NumericAnswer(Reward):
     config: Config
     medium = "text"
 
-    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
+    def check(self, prompts: Sequence[Prompt], images: object = None) -> None:
         """Refuse an answer that is not plainly one number, as 12,5 and 1 200 are not."""
         self.require_answers(prompts)
         for prompt in prompts:
@@ -106,7 +105,7 @@ class ExactMatch(Reward):
     config: Config
     medium = "text"
 
-    def check(self, prompts: Sequence[Prompt], images: Images | None = None) -> None:
+    def check(self, prompts: Sequence[Prompt], images: object = None) -> None:
         """Refuse a prompt with no answer."""
         self.require_answers(prompts)
 

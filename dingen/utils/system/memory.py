@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from dingen.errors import UserError, cause_of
-from dingen.utils.files import cache_folder
+from dingen.utils.cache import cache_folder
 
 LIMIT_VARIABLE = "DINGEN_MEMORY_LIMIT"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import dingen
 from tests.support.logs import assert_holds, episodes, flat, renamed, truncated, warns, without_finals, write

@@ -15,8 +15,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from minari.data_collector import EpisodeBuffer
 
 import dingen

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import dingen
+from dingen.models.images.vision import FrozenVision
 from dingen.models.language.causal_lm import CausalLM
 from dingen.models.pretrained import Pretrained
-from dingen.models.images.vision import FrozenVision
 from tests.support.images import CLIP_TEXT, LAYERS, T5, TOKENS, tiny_t5, write_network, write_tokenizer
 from tests.support.language import write_tiny_model
 

@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dingen.models.sequence.retention import Past, chunkwise, head_decays, parallel, recurrent, step_weights
 from dingen.models.sequence.sable_network import MultiScaleRetention

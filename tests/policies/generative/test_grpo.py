@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import dingen
-from dingen.tasks.text.answers import pass_at
 from dingen.models.language.token_tree import token_tree
+from dingen.tasks.text.answers import pass_at
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
 from tests.support.files import metrics, same_weights

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import dingen
-from tests.tasks.control.test_adaptation import scored_again, toy_logs
 from tests.support.adapting import SMALL, adapting_config
 from tests.support.toy import build_policy
+from tests.tasks.control.test_adaptation import scored_again, toy_logs
 
 
 def logged(run, key="logs"):

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import dingen
 from dingen.data.selection import headroom
-from dingen.models.heads import MixtureMeanHead
 from dingen.models.context.task_model import Scaled
+from dingen.models.heads import MixtureMeanHead
 from dingen.utils.densities import size_tracking
 from tests.data.test_selection import store_of
 from tests.support.toy import build_policy, marked_store

@@ -8,8 +8,8 @@ import torch
 
 import dingen
 from dingen.diffusion.diffusion import Transition
-from dingen.train.learner import Learner
 from dingen.policies.online.dppo import clip_ranges
+from dingen.train.learner import Learner
 from dingen.utils.seeds import derive_seed
 from tests.support.online import SMALL_DIFFUSION, collector_for
 from tests.support.single import reach_config

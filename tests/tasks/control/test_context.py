@@ -7,7 +7,6 @@ import pytest
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.pipelines.feed import build_feed
 from dingen.modes.launch import plan
 from tests.support.files import pickled_episode, write_pickle, write_prompt_files
 from tests.support.toy import toy_config
@@ -73,7 +72,7 @@ def test_a_folders_own_files_of_that_quality_come_first():
 def test_further_qualities_join_the_demonstrations_of_training_tasks_alone():
     assembly, seen = assembled({"dataset.further_prompt_qualities": ["medium", "random"]}, to_train=True), []
     assembly.policy.fit_statistics = seen.append
-    build_feed(assembly, fit_statistics=True)
+    assembly.feed(fit_statistics=True)
     assert seen[0].demonstrations.tasks == [0, 1, 3, 4, 5, 6, 8, 9]
     assert (
         len(seen[0].episodes),

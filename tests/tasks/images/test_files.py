@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import dingen
-from dingen.utils.cache import cached_rows
 from dingen.tasks.images.files import ImageFiles
+from dingen.utils.cache import cached_rows
 from tests.support.images import write_bars
 
 

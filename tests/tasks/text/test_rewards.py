@@ -5,12 +5,11 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import dingen
 from dingen.config.validate import validate_section
-from dingen.tasks.prompted.reward import Decoded
+from dingen.prompts import Decoded
 from dingen.tasks.text.rewards import final_number
 
 

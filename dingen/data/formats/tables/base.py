@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from dingen.data.formats.base import Format, ReadOptions, first_bytes
 from dingen.data.store import EpisodeStore, offsets_of
 from dingen.envs.nested import is_nested
 from dingen.errors import UserError
-from dingen.utils.files import as_text, decoded
+from dingen.utils.files import as_text, encoding_of
 from dingen.utils.system.memory import check_fits, memory_limit
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -78,10 +79,10 @@ def text_sample(path: Path) -> str | None:
         return None
     with _opened(path) as file:
         start = file.read(_SAMPLE_BYTES)
-    if len(start) == _SAMPLE_BYTES and (end := start.rfind(b"\n")) > 0:
-        # Cut before a line's end, so that no character is split. UTF-16 and UTF-32 have zeros beside it.
-        start = start[: end - end % 4 if b"\0" in start else end]
-    return decoded(start) if start else None
+    if not (start and (encoding := encoding_of(start))):
+        return None
+    text = io.TextIOWrapper(io.BytesIO(start), encoding, "ignore").read()
+    return text if len(start) < _SAMPLE_BYTES else text.rpartition("\n")[0] or text
 
 
 def whole_text(path: Path) -> str:

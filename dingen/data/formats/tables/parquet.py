@@ -10,8 +10,8 @@ from dingen.data.flat.cells import CellReader
 from dingen.data.flat.columns import Column
 from dingen.data.flat.roles import FLAGS, LABELS
 from dingen.data.flat.table import Table, find_columns
-from dingen.data.formats.tables.arrow import open_parquet, to_numpy
 from dingen.data.formats.base import ReadOptions, first_bytes
+from dingen.data.formats.tables.arrow import open_parquet, to_numpy
 from dingen.data.formats.tables.base import TableFormat
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
