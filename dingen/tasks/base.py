@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
-from dingen.config.base import Component, ComponentConfig
+from dingen.config.base import Component
 from dingen.config.schema import RunConfig
 from dingen.registry import COLLECTOR_REGISTRY, EVALUATOR_REGISTRY
 
@@ -26,7 +26,7 @@ class Split:
     evaluation: tuple[int, ...]
 
 
-class SplitSettings(ComponentConfig):
+class SplitSettings(Component.Config):
     """Which of a family's tasks are held out."""
 
     test_tasks: list[int | str] | None = None

@@ -4,7 +4,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from dingen.config.base import ComponentConfig, Section
+from dingen.config.base import Component, Section
 
 DEFAULT_TRAIN_ITER = 3000
 Switch: TypeAlias = bool | Literal["auto"]
@@ -28,7 +28,7 @@ class SebulbaConfig(Section):
     """How many times in all a dead or hung actor is replaced before one ends the run."""
 
 
-class TrainSettings(ComponentConfig):
+class TrainSettings(Component.Config):
     """The length of a run, its schedule and its hardware."""
 
     train_iter: int | None = Field(None, ge=1)
