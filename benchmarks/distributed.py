@@ -49,14 +49,14 @@ def seconds_of_updates(config: Path, commands: Sequence[Sequence[str]]) -> list[
             "text": True,
         }
         processes = [
-            subprocess.Popen([*start, str(run), *own], **options)
-            for run, own in zip(runs, commands, strict=True)
+            subprocess.Popen([*start, str(run), *command], **options)
+            for run, command in zip(runs, commands, strict=True)
         ]
         for process, errors in [(process, process.communicate()[1]) for process in processes]:
             if process.returncode:
                 raise click.ClickException(errors)
         ends = [list(map(float, (run / "clock").read_text().split()))[_WARM_UP - 1 :] for run in runs]
-    return [later - earlier for own in ends for earlier, later in pairwise(own)]
+    return [later - earlier for times in ends for earlier, later in pairwise(times)]
 
 
 @click.command(help=__doc__)
@@ -94,7 +94,7 @@ def main(as_json: bool, rounds: int, updates: int, assignments: Sequence[str]) -
         for _ in range(rounds):
             for name, commands in kinds.items():
                 seconds[name] += seconds_of_updates(config, commands)
-    rates = {name: 1 / statistics.median(own) for name, own in seconds.items()}
+    rates = {name: 1 / statistics.median(times) for name, times in seconds.items()}
     rows = [(name, rate, rate / rates["one process"]) for name, rate in rates.items()]
     click.echo(tabulate(rows, ("GPUs" if on_gpus else "CPU", "updates a second", "speed-up"), floatfmt=".2f"))
     if as_json:

@@ -52,7 +52,9 @@ def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
     assert isinstance(policy, DPPO)
     looping = copy.deepcopy(policy)
     looping.__class__ = LoopingDPPO
-    ours, baseline = (Learner(own, own.stages()[0], 1000, assembly.execution) for own in (policy, looping))
+    ours, baseline = (
+        Learner(variant, variant.stages()[0], 1000, assembly.execution) for variant in (policy, looping)
+    )
     with closing(assembly.feed(fit_statistics=False).source) as source:
         for done in range(rounds + 1):
             batches = list(source.batches(done))
@@ -60,12 +62,12 @@ def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
             for name, value in source.take_metrics():
                 if name.startswith("seconds/") and done:
                     seconds.setdefault(name.removeprefix("seconds/"), []).append(value)
-    medians = {name: statistics.median(own) for name, own in seconds.items()}
-    rows = [(name, own, 100 * own / sum(medians.values())) for name, own in medians.items()]
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    rows = [(name, median, 100 * median / sum(medians.values())) for name, median in medians.items()]
     click.echo(tabulate(rows, (f"{torch.get_num_threads()} threads", "seconds", "%"), floatfmt=".2f"))
     looping.load_state_dict(policy.state_dict())
     torch.testing.assert_close(
-        *(own.actor_loss(batches[0]).total for own in (policy, looping)), rtol=1e-3, atol=1e-3
+        *(variant.actor_loss(batches[0]).total for variant in (policy, looping)), rtol=1e-3, atol=1e-3
     )
     batched, looped = median_seconds(
         lambda: ours.learn(batches, 0), lambda: baseline.learn(batches, 0), rounds

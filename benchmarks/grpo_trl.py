@@ -17,7 +17,8 @@ from trl import GRPOConfig, GRPOTrainer
 def right_number(completions: list[str], answer: list[str], **_: Any) -> list[float]:
     """Return 1 where the last number is the answer."""
     return [
-        float(re.findall(r"\d+", text)[-1:] == [own]) for text, own in zip(completions, answer, strict=True)
+        float(re.findall(r"\d+", text)[-1:] == [expected])
+        for text, expected in zip(completions, answer, strict=True)
     ]
 
 

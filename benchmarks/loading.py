@@ -111,14 +111,14 @@ def main(as_json: bool, sizes: Sequence[float]) -> None:
     rows: list[tuple[Any, ...]] = []
     for steps in (max(1, round(size / _EPISODE)) * _EPISODE for size in sizes):
         with tempfile.TemporaryDirectory() as folder:
-            small, file, own = (Path(folder, name) for name in ("small.hdf5", "data.hdf5", "data"))
+            small, file, converted = (Path(folder, name) for name in ("small.hdf5", "data.hdf5", "data"))
             write_d4rl_file(small, 2 * _EPISODE)
             megabytes = write_d4rl_file(file, steps) / 1e6
-            dingen.save_dataset(dingen.load_dataset(file), own)
+            dingen.save_dataset(dingen.load_dataset(file), converted)
             rows += [
                 (steps, megabytes, "baseline", *_in_fresh_process(read_whole, file)),
                 (steps, megabytes, "d4rl", *_in_fresh_process(to_first_batch, file, small)),
-                (steps, megabytes, "dingen", *_in_fresh_process(to_first_batch, own, small)),
+                (steps, megabytes, "dingen", *_in_fresh_process(to_first_batch, converted, small)),
             ]
     header = "steps", "arrays, MB", "format", "open, s", "ready, s", "added, MB", "batch, µs"
     click.echo(tabulate(rows, header, floatfmt=("", ".0f", "", ".3f", ".2f", ".0f", ".0f"), intfmt=","))

@@ -102,7 +102,7 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
     batch = median_seconds(lambda: source.next_batch(0), baseline.batch, 10 * rounds)
     # The baseline's rate does not depend on how many episodes it plays, so it plays one for each task.
     evaluation = median_seconds(
-        assembly.evaluate, lambda: [baseline.play(*own, seed=0) for own in held_out.values()], rounds
+        assembly.evaluate, lambda: [baseline.play(*task, seed=0) for task in held_out.values()], rounds
     )
     decisions = len(held_out) * family.episode_length
     rates = {

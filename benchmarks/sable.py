@@ -109,7 +109,12 @@ def plot(results: dict[int, dict[str, tuple[float, float]]], path: Path) -> None
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     for index, axes in enumerate(figure.subplots(1, 2)):
         for name in results[max(results)]:
-            axes.plot(list(results), [own[name][index] for own in results.values()], ".-", label=name)
+            axes.plot(
+                list(results),
+                [figures_by_name[name][index] for figures_by_name in results.values()],
+                ".-",
+                label=name,
+            )
         axes.set(xlabel="agents", ylabel=f"{_MEASURES[index]} for an update", xlim=0, ylim=0)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
@@ -131,8 +136,8 @@ def main(as_json: bool, rounds: int, most_agents: int, path: Path | None) -> Non
     largest = results[max(results)]
     headers = ["agents", *(f"{name}\n{unit}" for unit in _MEASURES for name in largest)]
     rows = [
-        [agents, *(pair[index] for index in (0, 1) for pair in own.values())]
-        for agents, own in results.items()
+        [agents, *(pair[index] for index in (0, 1) for pair in figures_by_name.values())]
+        for agents, figures_by_name in results.items()
     ]
     click.echo(tabulate(rows, headers, floatfmt=".0f"))
     if path:

@@ -45,7 +45,11 @@ def measure(mode: str, words: Sequence[str]) -> tuple[float, float, float]:
 @click.option("-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change the config.")
 def main(as_json: bool, config: str, seeds: int, env_step: int | None, assignments: Sequence[str]) -> None:
     """Run both modes in turn for each seed."""
-    words = ["-c", config, *(word for own in (*_SETTINGS, *assignments) for word in ("-o", own))]
+    words = [
+        "-c",
+        config,
+        *(word for assignment in (*_SETTINGS, *assignments) for word in ("-o", assignment)),
+    ]
     words += ["--env-step", str(env_step)] if env_step else []
     runs = {
         (seed, mode): measure(mode, [*words, "-s", str(seed)]) for seed in range(seeds) for mode in _MODES

@@ -5,7 +5,7 @@ from .data.load import load_dataset as load_dataset
 from .data.store import EpisodeStore as EpisodeStore
 from .data.training import TrainingData as TrainingData
 from .data.transitions import Transitions as Transitions
-from .data.windows import Batch as Batch, Windows as Windows
+from .data.windows import Batch as Batch, Sampler as Sampler, Windows as Windows
 from .diffusion.diffusion import (
     Diffusion as Diffusion,
     DiffusionConfig as DiffusionConfig,

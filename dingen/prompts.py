@@ -92,7 +92,7 @@ class Responses:
         """Return some of them, each as a group of its own."""
         places, columns = list(places), (self.prompts, self.responses, self.lengths, self.rivals)
         prompts, responses, lengths, rivals = (
-            [own[at] for at in places] if len(own) else [] for own in columns
+            [column[at] for at in places] if len(column) else [] for column in columns
         )
         return Responses(prompts, responses, lengths, 1, rivals)  # type: ignore[arg-type]
 

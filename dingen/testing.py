@@ -118,9 +118,12 @@ def _update(trial: _Trial) -> None:
             "that broadcast, as [B] and [B, 1] do to [B, B].",
         )
         Gradients(policy, update, Execution())(trial.batch)
-        gradients = [own.grad for own in update.parameters if own.grad is not None]
-        _require(any(own.any() for own in gradients), f"the loss '{update.name}' gives no gradient")
-        _require(all(own.isfinite().all() for own in gradients), f"'{update.name}' has a gradient with NaN")
+        gradients = [parameter.grad for parameter in update.parameters if parameter.grad is not None]
+        _require(any(gradient.any() for gradient in gradients), f"the loss '{update.name}' gives no gradient")
+        _require(
+            all(gradient.isfinite().all() for gradient in gradients),
+            f"'{update.name}' has a gradient with NaN",
+        )
 
 
 def _split(trial: _Trial) -> None:
@@ -131,7 +134,10 @@ def _split(trial: _Trial) -> None:
         for policy.config.learn.micro_batch_size in (None, max(len(next(iter(batch.values()))) // 3, 1)):
             torch.manual_seed(0)
             gradients(batch)
-            parts = [torch.zeros_like(own) if own.grad is None else own.grad for own in update.parameters]
+            parts = [
+                torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                for parameter in update.parameters
+            ]
             found.append(torch.nn.utils.parameters_to_vector(parts))
             policy.load_state_dict(state)
         # With other noise, as dropout's is, the two cannot be compared.
@@ -187,7 +193,7 @@ def _meta(trial: _Trial) -> None:
 def _fullgraph(trial: _Trial) -> None:
     policy = trial.policy()
     # Compiled dropout draws other numbers.
-    is_exact = not any(isinstance(own, Dropout) and own.rate for own in policy.modules())
+    is_exact = not any(isinstance(module, Dropout) and module.rate for module in policy.modules())
     torch.compiler.reset()
     for update in _updates(policy):
         found = []
@@ -208,7 +214,9 @@ def _bf16(trial: _Trial) -> None:
         for execution in (Execution(), Execution(bf16=True)):
             torch.manual_seed(0)
             losses.append(Gradients(policy, update, execution)(batch)["loss"].float())
-        is_finite = all(own.grad is None or own.grad.isfinite().all() for own in update.parameters)
+        is_finite = all(
+            parameter.grad is None or parameter.grad.isfinite().all() for parameter in update.parameters
+        )
         _require(is_finite, f"the gradient of '{update.name}' is not finite")
         torch.testing.assert_close(losses[1], losses[0], rtol=0.3, atol=0.05)
 

@@ -94,8 +94,8 @@ def as_markdown(measured: Mapping[Cell, Sequence[Mapping[str, Any]]]) -> str:
     for cell, seeds in measured.items():
         size = abs(seeds[0]["best of logs"])
         decimals = 2 if size < 15 else 1 if size < 100 else 0
-        figures = [_figure([own[key] for own in seeds if key in own], decimals) for key in columns]
-        minutes = statistics.median(own["minutes"] for own in seeds)
+        figures = [_figure([scores[key] for scores in seeds if key in scores], decimals) for key in columns]
+        minutes = statistics.median(scores["minutes"] for scores in seeds)
         lines.append([f"`{cell.policy}`", f"`{cell.family}`, {cell.quality}", *figures, f"{minutes:.1f}"])
     headers = [
         "Policy",
@@ -114,8 +114,8 @@ def as_markdown(measured: Mapping[Cell, Sequence[Mapping[str, Any]]]) -> str:
 def _figure(values: Sequence[float], decimals: int) -> str:
     if not values:
         return ""
-    spread = f" ± {statistics.stdev(values):.{decimals}f}" if len(set(values)) > 1 else ""
-    return f"{statistics.fmean(values):.{decimals}f}{spread}"
+    std = f" ± {statistics.stdev(values):.{decimals}f}" if len(set(values)) > 1 else ""
+    return f"{statistics.fmean(values):.{decimals}f}{std}"
 
 
 @click.command(help=__doc__)
@@ -138,7 +138,7 @@ def main(words: Sequence[str], out: Path, seeds: Sequence[int], train_iter: int 
             work = {
                 cell: [pool.submit(measure, cell, s, out, train_iter) for s in set(seeds)] for cell in cells
             }
-            table = as_markdown({cell: [each.result() for each in own] for cell, own in work.items()})
+            table = as_markdown({cell: [each.result() for each in futures] for cell, futures in work.items()})
         write_text(out / "table.md", table)
     except (dingen.UserError, OSError) as error:
         click.echo(f"Error: {error}", err=True)

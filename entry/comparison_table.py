@@ -153,12 +153,12 @@ def table_rows(runs: Sequence[Run], out: Path) -> list[dict[str, Any]]:
     """Return a row for each cell whose seeds have all finished, and for each family's references."""
     rows = []
     for family in dict.fromkeys(run.family for run in runs):
-        own, cells = [run for run in runs if run.family == family], []
-        for method in dict.fromkeys(run.method for run in own):
-            results = [run.result() for run in own if run.method == method]
+        family_runs, cells = [run for run in runs if run.family == family], []
+        for method in dict.fromkeys(run.method for run in family_runs):
+            results = [run.result() for run in family_runs if run.method == method]
             if all(results):
                 cells.append(method_row(family, method, list(filter(None, results))))
-        rows += [*cells, *reference_rows(own[0], out)] if cells else []
+        rows += [*cells, *reference_rows(family_runs[0], out)] if cells else []
     return rows
 
 

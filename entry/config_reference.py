@@ -28,7 +28,11 @@ def own_names(registry: Registry) -> list[str]:
 
 def keys_of(section: Any) -> list[Setting]:
     """Return a section's settings. A part is one row, whose default is its type."""
-    return [own for own in settings(section, into_parts=False) if own.key not in ("type", "import_names")]
+    return [
+        setting
+        for setting in settings(section, into_parts=False)
+        if setting.key not in ("type", "import_names")
+    ]
 
 
 def _table(rows: list[Setting]) -> list[str]:

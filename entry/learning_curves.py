@@ -26,15 +26,17 @@ def curve(folder: RunFolder) -> np.ndarray:
         raise click.UsageError(f"{folder.path} holds no finished online run. Name the folder of one.")
     began = lines[0]["wall_seconds"] - lines[0]["env_step"] / lines[0]["steps_per_second"]
     rows = [
-        (own["env_step"] / 1e6, own["wall_seconds"] - began, own["score"]) for own in lines if "score" in own
+        (line["env_step"] / 1e6, line["wall_seconds"] - began, line["score"])
+        for line in lines
+        if "score" in line
     ]
     return np.array([(0.0, 0.0, result.initial_score), *rows])
 
 
 def curves(path: Path) -> np.ndarray:
     """Return [seeds, evaluations, 3]."""
-    found = [curve(RunFolder(own)) for own in RunFolder(path).seed_folders().values() or [path]]
-    if any(not np.array_equal(own[:, 0], found[0][:, 0]) for own in found):
+    found = [curve(RunFolder(folder)) for folder in RunFolder(path).seed_folders().values() or [path]]
+    if any(not np.array_equal(points[:, 0], found[0][:, 0]) for points in found):
         raise click.UsageError(
             f"The seeds in {path} were scored at different steps. Run them with one config."
         )
@@ -51,11 +53,11 @@ def summary(scores: np.ndarray) -> str:
 @click.option("--out", type=Path, required=True, help="The .png file to write.")
 def main(runs: Sequence[str], out: Path) -> None:
     """Draw the curves."""
-    groups = {label or path: curves(Path(path)) for label, _, path in (own.rpartition("=") for own in runs)}
+    groups = {label or path: curves(Path(path)) for label, _, path in (run.rpartition("=") for run in runs)}
     drawing = Figure(figsize=(9, 3.2), layout="constrained")
     for index, axes in enumerate(drawing.subplots(1, 2, sharey=True)):
-        for label, own in groups.items():
-            places, scores = own[:, :, index].mean(0), own[:, :, 2]
+        for label, seeds in groups.items():
+            places, scores = seeds[:, :, index].mean(0), seeds[:, :, 2]
             (line,) = axes.plot(places, scores.mean(0), ".-", label=label.replace("$", r"\$"))
             axes.fill_between(
                 places, scores.min(0), scores.max(0), color=line.get_color(), alpha=0.15, linewidth=0
@@ -65,10 +67,12 @@ def main(runs: Sequence[str], out: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     drawing.savefig(out, dpi=110)
-    for label, own in groups.items():
-        rows = [(f"{at[0, 0]:.2f}", f"{at[:, 1].mean():.0f}", summary(at[:, 2])) for at in own.swapaxes(0, 1)]
+    for label, seeds in groups.items():
+        rows = [
+            (f"{at[0, 0]:.2f}", f"{at[:, 1].mean():.0f}", summary(at[:, 2])) for at in seeds.swapaxes(0, 1)
+        ]
         click.echo(
-            f"\n{label}, {len(own)} seeds\n{tabulate(rows, (*_AXES, 'return'), disable_numparse=True)}"
+            f"\n{label}, {len(seeds)} seeds\n{tabulate(rows, (*_AXES, 'return'), disable_numparse=True)}"
         )
 
 

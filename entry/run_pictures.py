@@ -26,8 +26,8 @@ def picture(place: str) -> dict[str, Any]:
     if not (file := RunFolder(Path(folder)).evaluation).is_file():
         raise click.UsageError(f"'{folder}' holds no finished run. Name the folder of one.")
     evaluation = json.loads(file.read_text(encoding="utf-8"))
-    found = {own["title"]: own for own in evaluation["pictures"]}
-    found |= {f"initial {own['title']}": own for own in evaluation["initial"].get("pictures", [])}
+    found = {picture["title"]: picture for picture in evaluation["pictures"]}
+    found |= {f"initial {picture['title']}": picture for picture in evaluation["initial"].get("pictures", [])}
     if title not in found:
         raise click.UsageError(f"{folder} has no picture '{title}'. Choose among {list(found)}.")
     return found[title]
@@ -38,18 +38,20 @@ def picture(place: str) -> dict[str, Any]:
 @click.option("--out", type=Path, required=True, help="The .png file to write.")
 def main(panels: Sequence[str], out: Path) -> None:
     """Draw the panels."""
-    titles, places = zip(*(own.partition("=")[::2] for own in panels), strict=True)
+    titles, places = zip(*(panel.partition("=")[::2] for panel in panels), strict=True)
     pictures = [picture(place) for place in places]
-    images = [Image.open(io.BytesIO(base64.b64decode(own["png"]))) for own in pictures]
+    images = [Image.open(io.BytesIO(base64.b64decode(picture["png"]))) for picture in pictures]
     widths = [image.width / image.height for image in images]
     height = min(_INCHES_HIGH, 9 / sum(widths))
     drawing = Figure(figsize=(height * sum(widths) + len(images) * 0.7, height + 0.4), layout="constrained")
     row = drawing.subplots(1, len(images), squeeze=False, width_ratios=widths)[0]
-    for axes, title, own, image, width in zip(row, titles, pictures, images, widths, strict=True):
-        axes.imshow(image, extent=(0, width * len(own["rows"]), len(own["rows"]), 0))
+    for axes, title, picture, image, width in zip(row, titles, pictures, images, widths, strict=True):
+        axes.imshow(image, extent=(0, width * len(picture["rows"]), len(picture["rows"]), 0))
         axes.set_title(title, parse_math=False)
         axes.set_xticks([])
-        axes.set_yticks([index + 0.5 for index in range(len(own["rows"]))], own["rows"], parse_math=False)
+        axes.set_yticks(
+            [index + 0.5 for index in range(len(picture["rows"]))], picture["rows"], parse_math=False
+        )
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
     drawing.savefig(out, dpi=100)

@@ -53,7 +53,10 @@ def test_a_checkpoint_of_version_1_acts_as_it_did(path, stored):
 
 @pytest.mark.parametrize("name", json.loads((STORED / "weights.json").read_text()))
 def test_a_policys_weights_have_the_names_and_shapes_of_version_1(name):
-    assert weights_of(name) == json.loads((STORED / "weights.json").read_text())[name]
+    stored = json.loads((STORED / "weights.json").read_text())[name].split()
+    # Only a policy that acts has scalers. The others' are dropped on loading.
+    acts = issubclass(dingen.POLICY_REGISTRY.get(name), dingen.Policy)
+    assert weights_of(name).split() == [key for key in stored if acts or "_scaler." not in key]
 
 
 def test_a_run_folder_of_version_1_is_reported_scored_and_resumed(stored, cli):
@@ -88,3 +91,30 @@ def test_the_config_that_made_a_run_of_release_1_still_resumes_it_and_starts_fro
     assert dingen.serial_pipeline(config, overrides=start).initial_score == pytest.approx(-8.3386, abs=1e-3)
     resumed = dingen.serial_pipeline(config, run_dir="metadiffuser_run", resume=True, train_iter=16)
     assert resumed.score == pytest.approx(-8.0633, abs=1e-2)
+
+
+@pytest.fixture
+def generative(tmp_path):
+    """Runs of release 1 on text and images. Their configs hold the place where they were made."""
+    shutil.copytree(STORED.with_name("version_1_generative"), ".", dirs_exist_ok=True)
+    for file in tmp_path.rglob("*.json"):
+        file.write_text(file.read_text().replace('"/stored/', f'"{tmp_path}/'))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("run", ["text_run", "image_run", "flow_run"])
+def test_a_text_or_image_run_of_release_1_generates_is_scored_and_resumes(run, generative, cli):
+    expected, policy = generative[run], dingen.load_policy(run)
+    if run == "text_run":
+        assert policy.answer("ab1") == expected["output"]
+    else:
+        np.testing.assert_allclose(np.asarray(policy.sample("tall")[0], int), expected["output"], atol=1)
+    assert cli("report", run).exit_code == cli("-m", "eval", "--run-dir", run).exit_code == 0
+    assert json.loads(Path(run, "eval.jsonl").read_text())["score"] == pytest.approx(
+        expected["score"], abs=1e-3
+    )
+    resumed = dingen.serial_pipeline(run_dir=run, resume=True, train_iter=7)
+    assert resumed.score == pytest.approx(expected["score_after_7"], abs=1e-3)
+    trained = (weight for weight in dingen.load_policy(run).parameters() if weight.requires_grad)
+    total = sum(weight.detach().double().abs().sum() for weight in trained)
+    assert float(total) == pytest.approx(expected["weights_after_7"], abs=0.005)

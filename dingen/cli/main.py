@@ -160,7 +160,7 @@ def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 @_debug_option
 @click.pass_obj
 def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
-    """Compare the runs in these folders: mean, spread, and interquartile mean with its interval."""
+    """Compare the runs in these folders: mean, standard deviation, and interquartile mean with its CI."""
     with errors_as_messages(debug or root_debug):
         from dingen.cli.report import show_report
 

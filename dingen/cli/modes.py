@@ -36,7 +36,7 @@ def run_mode(
     resume: bool,
     nproc: int | None,
 ) -> None:
-    """Run the mode once for each seed, and after several print their mean and spread."""
+    """Run the mode once for each seed, and after several print their mean and standard deviation."""
     outlive_readers()
     end_with_grid()
     overrides = with_length(parse_overrides(assignments), train_iter, env_step)
@@ -79,8 +79,8 @@ def run_mode(
             scores[result.seed] = result.score
     if len(scores) > 1:
         each = ", ".join(f"seed {seed}: {figure(score)}" for seed, score in scores.items())
-        mean, spread = figure(statistics.mean(scores.values())), figure(statistics.stdev(scores.values()))
-        click.echo(f"\nMean score over {len(scores)} seeds: {mean} ± {spread} standard deviation ({each})")
+        mean, std = figure(statistics.mean(scores.values())), figure(statistics.stdev(scores.values()))
+        click.echo(f"\nMean score over {len(scores)} seeds: {mean} ± {std} standard deviation ({each})")
 
 
 def _start_ranks(job: Job, count: int | None, words: list[str]) -> None:
@@ -115,7 +115,8 @@ def _print_result(result: Result) -> None:
 
     if rows := result.rows():
         rows = [
-            {key: printable(own) if isinstance(own, str) else own for key, own in row.items()} for row in rows
+            {key: printable(cell) if isinstance(cell, str) else cell for key, cell in row.items()}
+            for row in rows
         ]
         # A name such as 007 or 1e3 is no number.
         names = [index for index, key in enumerate(rows[0]) if key == "name"]

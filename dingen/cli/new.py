@@ -44,9 +44,9 @@ def write_plugin(name: str) -> None:
     }
     try:
         with new_folder(folder) as partial:
-            for own in _FILES:
-                template = files("dingen.cli") / "template" / f"{Path(own).name}.txt"
-                path = partial / Template(own).substitute(words)
+            for relative in _FILES:
+                template = files("dingen.cli") / "template" / f"{Path(relative).name}.txt"
+                path = partial / Template(relative).substitute(words)
                 path.parent.mkdir(exist_ok=True)
                 path.write_text(Template(template.read_text("utf-8")).substitute(words), encoding="utf-8")
     except OSError as error:

@@ -35,8 +35,8 @@ def joined(place: Place, device: torch.device, peer_timeout: float, stall_timeou
         store = _store(place)
         attempt = _agree_on_attempt(store, place)
         host = "The launcher that keeps the job's store" if HOSTED_BY_LAUNCHER in os.environ else "Rank 0"
-        beats = distributed.PrefixStore(f"{attempt}/beats", _connect(place, hosts=False))
-        watchdog = Watchdog(beats, place.rank, place.size, host, (peer_timeout, stall_timeout))
+        heartbeats = distributed.PrefixStore(f"{attempt}/heartbeats", _connect(place, hosts=False))
+        watchdog = Watchdog(heartbeats, place.rank, place.size, host, (peer_timeout, stall_timeout))
         # The watchdog gives up first, since it can say on whom.
         patience = timedelta(seconds=2 * stall_timeout + peer_timeout)
         if device.type == "cuda":
@@ -118,11 +118,11 @@ def _choose_interface(place: Place) -> None:
 
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe, suppress(OSError):
         probe.connect((place.address, place.port))  # With UDP this only looks the route up.
-        own = probe.getsockname()[0]
-        if ipaddress.ip_address(own).is_loopback and place.local_size < place.size:
+        address_here = probe.getsockname()[0]
+        if ipaddress.ip_address(address_here).is_loopback and place.local_size < place.size:
             return
         for _, name in socket.if_nameindex():
             with suppress(OSError):
                 answer = fcntl.ioctl(probe, _GET_INTERFACE_ADDRESS, struct.pack("256s", name.encode()))
-                if socket.inet_ntoa(answer[20:24]) == own:
+                if socket.inet_ntoa(answer[20:24]) == address_here:
                     os.environ["GLOO_SOCKET_IFNAME"] = name

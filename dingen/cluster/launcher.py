@@ -48,8 +48,10 @@ def run_ranks(command: Sequence[str], count: int) -> int:
     with StopSignals() as signals:
         try:
             for rank in range(count):
-                own = {**shared, "RANK": rank, "LOCAL_RANK": rank, HOSTED_BY_LAUNCHER: True}
-                ranks.append(subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in own.items()}))
+                variables = {**shared, "RANK": rank, "LOCAL_RANK": rank, HOSTED_BY_LAUNCHER: True}
+                ranks.append(
+                    subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in variables.items()})
+                )
             statuses = _wait(ranks, signals)
         finally:
             for process in ranks:

@@ -1,7 +1,7 @@
 """Noticing a rank that has died, frozen or failed, and ending this one with a message that names it.
 
 A collective whose peer is gone may block for good, and cannot say which peer that is. So each rank
-also beats through the job's store, from a thread of its own.
+also sends a heartbeat through the job's store, from a thread of its own.
 """
 
 import json
@@ -30,15 +30,20 @@ class Watchdog:
         """Called with the reason, from another thread, before the process ends."""
         self._store, self._rank, self._host = store, rank, host
         self._silence_limit, self._stall_limit = limits
-        self._own: dict[str, Any] = {"name": f"process {os.getpid()} on {socket.gethostname()}", "calls": 0}
-        self._beats: list[dict[str, Any]] = [{}] * size
+        self._status: dict[str, Any] = {
+            "name": f"process {os.getpid()} on {socket.gethostname()}",
+            "calls": 0,
+        }
+        self._heartbeats: list[dict[str, Any]] = [{}] * size
         # Counted in ticks and not by the clock, so that a job which is suspended as a whole lives on.
         self._silence = [0.0] * size
         self._waited: float | None = None
         self._store_is_lost = False
         self._stopped, self._ending = threading.Event(), threading.Lock()
-        self._store.set(str(rank), json.dumps(self._own))
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._beat, self._judge)]
+        self._store.set(str(rank), json.dumps(self._status))
+        self._threads = [
+            threading.Thread(target=work, daemon=True) for work in (self._send_heartbeats, self._judge)
+        ]
 
     def start(self) -> None:
         """Begin. Every rank must have made its watchdog by now."""
@@ -53,7 +58,7 @@ class Watchdog:
 
     def enter(self) -> None:
         """Note that this rank begins to wait for the others."""
-        self._own["calls"] += 1
+        self._status["calls"] += 1
         self._waited = 0.0
 
     def leave(self) -> None:
@@ -63,11 +68,11 @@ class Watchdog:
     def announce(self, failure: str) -> bool:
         """Tell the others that this rank has failed, and return whether rank 0 reports that for it."""
         self._ending.acquire()
-        self._own["failure"] = failure
+        self._status["failure"] = failure
         time.sleep(4 * _TICK)
         self.stop()
-        first = next((beat["failure"] for beat in self._beats if "failure" in beat), None)
-        leader_speaks = "failure" in self._beats[0] or self._silence[0] < 3 * _TICK
+        first = next((heartbeat["failure"] for heartbeat in self._heartbeats if "failure" in heartbeat), None)
+        leader_speaks = "failure" in self._heartbeats[0] or self._silence[0] < 3 * _TICK
         return self._rank > 0 and first == failure and leader_speaks
 
     def abort(self, cause: str) -> NoReturn:
@@ -76,19 +81,19 @@ class Watchdog:
         time.sleep(2 * _SURE_AFTER)
         self._end(None, f"Rank {self._rank} lost its connection to the others ({cause}).")
 
-    def _beat(self) -> None:
-        keys = [str(rank) for rank in range(len(self._beats))]
+    def _send_heartbeats(self) -> None:
+        keys = [str(rank) for rank in range(len(self._heartbeats))]
         for number in count():
             try:
-                self._store.set(str(self._rank), json.dumps(self._own | {"beat": number}))
-                beats = [json.loads(text) for text in self._store.multi_get(keys)]
+                self._store.set(str(self._rank), json.dumps(self._status | {"heartbeat": number}))
+                heartbeats = [json.loads(text) for text in self._store.multi_get(keys)]
             except RuntimeError:
                 self._store_is_lost = True
                 return
-            for rank, beat in enumerate(beats):
-                if beat != self._beats[rank]:
+            for rank, heartbeat in enumerate(heartbeats):
+                if heartbeat != self._heartbeats[rank]:
                     self._silence[rank] = 0.0
-            self._beats = beats
+            self._heartbeats = heartbeats
             if self._stopped.wait(_TICK):
                 return
 
@@ -98,23 +103,28 @@ class Watchdog:
                 self._silence[rank] += _TICK
             if (waited := self._waited) is not None:
                 self._waited = waited + _TICK
-            if (verdict := self._verdict()) and "failure" not in self._own:
+            if (verdict := self._verdict()) and "failure" not in self._status:
                 self._end(*verdict)
 
     def _verdict(self) -> tuple[int | None, str] | None:
         names = [
-            f"Rank {rank} ({beat.get('name', 'not heard from')})" for rank, beat in enumerate(self._beats)
+            f"Rank {rank} ({heartbeat.get('name', 'not heard from')})"
+            for rank, heartbeat in enumerate(self._heartbeats)
         ]
-        for rank, beat in enumerate(self._beats):
-            if "failure" in beat:
-                return rank, f"{names[rank]} failed: {beat['failure']}"
+        for rank, heartbeat in enumerate(self._heartbeats):
+            if "failure" in heartbeat:
+                return rank, f"{names[rank]} failed: {heartbeat['failure']}"
         quietest = max(range(len(names)), key=self._silence.__getitem__)
         if self._store_is_lost or self._silence[quietest] >= self._silence_limit:
-            # A rank that cannot hear its own beat has lost the store, and knows nothing of the others.
+            # A rank that cannot hear its own heartbeat has lost the store, and knows nothing of the others.
             if self._store_is_lost or self._silence[self._rank] > self._silence[quietest] / 2:
                 return None, f"{self._host} has died, frozen or been cut off."
             return quietest, f"{names[quietest]} has died, frozen or been cut off."
-        behind = [rank for rank, beat in enumerate(self._beats) if beat.get("calls", 0) < self._own["calls"]]
+        behind = [
+            rank
+            for rank, heartbeat in enumerate(self._heartbeats)
+            if heartbeat.get("calls", 0) < self._status["calls"]
+        ]
         if behind and (self._waited or 0) >= self._stall_limit:
             return behind[0], (
                 f"{names[behind[0]]} is stuck: the others have waited {self._stall_limit:g} s for it. If its "
@@ -125,7 +135,7 @@ class Watchdog:
     def _end(self, culprit: int | None, reason: str) -> NoReturn:
         self._ending.acquire()
         # One survivor speaks for all, and none if rank 0 has given the message itself.
-        is_said = culprit == 0 and "failure" in self._beats[0]
+        is_said = culprit == 0 and "failure" in self._heartbeats[0]
         if culprit is None or (self._rank == (culprit == 0) and not is_said):
             with suppress(OSError):
                 sys.stderr.write(
@@ -134,6 +144,6 @@ class Watchdog:
                 sys.stderr.flush()
         with suppress(Exception):
             self.on_loss(reason)
-        # The others judge by the same beats, and must not find this rank gone before they have.
+        # The others judge by the same heartbeats, and must not find this rank gone before they have.
         time.sleep(4 * _TICK)
         os._exit(_FAILED)

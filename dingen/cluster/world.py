@@ -58,8 +58,8 @@ class World:
 
     def share_out(self, items: Sequence[Item], work: Callable[[Sequence[Item]], Value]) -> list[Value]:
         """Let each rank work on its share of the items, and return every outcome in order, on every rank."""
-        own = items[self.share(len(items))]
-        outcomes: list[Any] = [[work(own)] if own else []] * self.size
+        share = items[self.share(len(items))]
+        outcomes: list[Any] = [[work(share)] if share else []] * self.size
         if self.size > 1:
             with self._watched():
                 distributed.all_gather_object(outcomes, outcomes[0], self.host_group)

@@ -73,9 +73,9 @@ class Section(BaseModel):
         for key in GREATEST_SETTING.keys() & type(self).model_fields.keys():
             value, limit = getattr(self, key), GREATEST_SETTING[key]
             greatest = (
-                max(value, default=0) if isinstance(value, list) and _is_own(type(self), key) else value
+                max(value, default=0) if isinstance(value, list) and _is_built_in(type(self), key) else value
             )
-            if isinstance(greatest, int) and greatest > limit and _is_own(type(self), key):
+            if isinstance(greatest, int) and greatest > limit and _is_built_in(type(self), key):
                 raise config_error(key, f"is {greatest:,}, and the limit is {limit:,}. Lower it.")
         return self
 
@@ -106,7 +106,7 @@ class Section(BaseModel):
                 yield from (f"{name}.{path}" for path in inner._paths())
 
 
-def _is_own(section: type[Section], key: str) -> bool:
+def _is_built_in(section: type[Section], key: str) -> bool:
     """A plugin's key of the same name may mean something else."""
     return any(
         key in getattr(base, "model_fields", ()) and base.__module__.partition(".")[0] in ("dingen", "dizoo")

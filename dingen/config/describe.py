@@ -22,7 +22,9 @@ def settings(
         part = part_of(section, name)
         meaning = " ".join((field.description or "").split())
         nested: list[Any] = [
-            own for own in (field.annotation, *get_args(field.annotation)) if _is_section(own)
+            candidate
+            for candidate in (field.annotation, *get_args(field.annotation))
+            if _is_section(candidate)
         ]
         if part and not into_parts:
             default = None if part.optional else part.default or "(required)"

@@ -44,7 +44,7 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
     try:
         RunConfig.refuse_unknown_keys(values)
     except PydanticCustomError as error:
-        raise UserError(_explain_own((), error)) from error
+        raise UserError(_explain_custom((), error)) from error
     import_named_modules(values)
     _check_type_names(values)
     for key in ("evaluator", "dataset"):
@@ -70,7 +70,7 @@ def validate_section(key: str, values: Mapping[str, Any]) -> ComponentConfig:
     try:
         return part.validate(values)
     except PydanticCustomError as error:
-        raise UserError(_explain_own((key,), error)) from error
+        raise UserError(_explain_custom((key,), error)) from error
     except ValidationError as error:
         raise UserError(_explain(error.errors()[0], key)) from error
 
@@ -126,7 +126,7 @@ def _check_type_names(values: Mapping[str, Any]) -> None:
             if part:
                 part.name_in(section)
         except PydanticCustomError as error:
-            raise UnknownTypeError(_explain_own((key,), error)) from error
+            raise UnknownTypeError(_explain_custom((key,), error)) from error
 
 
 def _default_for_env(values: dict[str, Any], key: str) -> None:
@@ -183,7 +183,7 @@ def source_settings(config: RunConfig) -> Any:
     return config.collector or validate_section("collector", {"type": _sources_of(vars(config.policy))[0]})
 
 
-def _explain_own(location: tuple[Any, ...], error: PydanticCustomError) -> str:
+def _explain_custom(location: tuple[Any, ...], error: PydanticCustomError) -> str:
     context = error.context or {}
     return f"{_dotted(*location, context['key'])}: {context['message']}"
 

@@ -128,7 +128,7 @@ class EnvFamily:
         if isinstance(actions, Discrete):
             low, high = [float(actions.start)], [float(actions.start + actions.n - 1)]
         elif isinstance(actions, Box) and len(actions.shape) == 1 and actions.is_bounded():
-            low, high = actions.low.tolist(), actions.high.tolist()
+            low, high = actions.low.astype(float).tolist(), actions.high.astype(float).tolist()
         else:
             raise UserError(
                 f"The env '{name}' acts in {actions}. Give it a bounded Box with one axis, or a Discrete."
@@ -143,7 +143,7 @@ class EnvFamily:
             discrete=isinstance(actions, Discrete),
             observation_parts=parts_of(example),
             agents=agents,
-            whole_actions=isinstance(actions, Box) and np.issubdtype(actions.dtype, np.integer),
+            whole_actions=isinstance(actions, Box) and not np.issubdtype(actions.dtype, np.floating),
             categories=() if agents else categories_of(observations),
         )
 

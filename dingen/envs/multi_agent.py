@@ -41,7 +41,7 @@ class MultiAgentEnv(gymnasium.Env):
             self.action_space = MultiDiscrete([count] * agents, start=[start] * agents)
             parts["action_mask"] = MultiBinary((agents, count))
         else:
-            low, high = (np.stack([own] * agents) for own in (agent_actions.low, agent_actions.high))
+            low, high = (np.stack([bound] * agents) for bound in (agent_actions.low, agent_actions.high))
             self.action_space = Box(low, high)
         self.observation_space = Dict(parts)
         self._shapes = {name: space.shape for name, space in parts.items()}

@@ -59,5 +59,5 @@ def categories_of(space: Space) -> tuple[tuple[int, int, int], ...]:
 
 def _unpacked(space: Space) -> Any:
     if isinstance(space, Dict):
-        return {key: _unpacked(own) for key, own in space.items()}
+        return {key: _unpacked(inner) for key, inner in space.items()}
     return tuple(map(_unpacked, space)) if isinstance(space, Tuple) else space

@@ -67,7 +67,9 @@ def roll_out_trials(
     columns = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
 
     def cut(index: int, start: int, stop: int, terminated: bool, final: np.ndarray) -> Rollout:
-        observations, actions, rewards, readings, successes = (own[index, start:stop] for own in columns)
+        observations, actions, rewards, readings, successes = (
+            column[index, start:stop] for column in columns
+        )
         episode = Episode(
             observations,
             actions,
@@ -79,6 +81,9 @@ def roll_out_trials(
         return Rollout(episode, readings if gauge else None, bool(successes.any()) if success_key else None)
 
     return [
-        [cut(index, own[number - 1][0] if number else 0, *end) for number, end in enumerate(own)]
-        for index, own in enumerate(ends)
+        [
+            cut(index, trial_ends[number - 1][0] if number else 0, *end)
+            for number, end in enumerate(trial_ends)
+        ]
+        for index, trial_ends in enumerate(ends)
     ]

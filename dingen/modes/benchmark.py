@@ -68,14 +68,14 @@ class Benchmark:
             raise UserError(
                 f"{source} is the config of one run. List it under `configs` in a benchmark's file."
             )
-        own = {
+        grid_overrides = {
             key: value for key, value in overrides.items() if key.partition(".")[0] in GridConfig.model_fields
         }
-        apply_overrides(values, own | ({"seeds": list(seeds)} if seeds else {}))
+        apply_overrides(values, grid_overrides | ({"seeds": list(seeds)} if seeds else {}))
         self.grid = grid = validate_settings(GridConfig, values)
         self.root = DEFAULT_ROOT / folder_name(grid.exp_name) if root is None else Path(root).expanduser()
         RunFolder(self.root).check_no_run()
-        shared = {key: value for key, value in overrides.items() if key not in own}
+        shared = {key: value for key, value in overrides.items() if key not in grid_overrides}
         self.cells = cells_of(grid, shared, self.root, Path(source).expanduser().parent)
         if all(cell.mistake for cell in self.cells):
             raise UserError(f"{self.cells[0].title}: {self.cells[0].mistake}")

@@ -38,17 +38,17 @@ class DistributedPipeline(SerialPipeline):
         """Join the job. Rank 0 does what a serial run does, and the others follow it."""
         if (place := find_place()) is None:
             return self.run_alone(job)
-        device = self.own_device(place)
-        torch.set_num_threads(self.config.threads or self.own_threads(place.local_size))
+        device = self.rank_device(place)
+        torch.set_num_threads(self.config.threads or self.rank_threads(place.local_size))
         with joined(place, device, self.config.peer_timeout, self.config.stall_timeout) as world:
             try:
-                own = self.lead(_restarted(job, place), world, device) if world.leads else None
+                led_result = self.lead(_restarted(job, place), world, device) if world.leads else None
             except Interrupted as interruption:
                 world.leaders((None, interruption.signal_number))
                 raise
             if not world.leads:
                 self._follow(job, world, device)
-            result, signal_number = world.leaders((own, 0))
+            result, signal_number = world.leaders((led_result, 0))
             if result is None:
                 raise Interrupted("", signal_number)
             return result
@@ -80,7 +80,7 @@ class DistributedPipeline(SerialPipeline):
                 f"which there are {gpus}. Start one for each GPU with device auto, or use cpu."
             )
 
-    def own_device(self, place: Place | None) -> torch.device:
+    def rank_device(self, place: Place | None) -> torch.device:
         """Return this process's device."""
         device = choose_device(self.config.device, "pipeline.device")
         if place and device.type == "cuda" and ":" not in self.config.device:
@@ -88,7 +88,7 @@ class DistributedPipeline(SerialPipeline):
             return torch.device("cuda", place.local_rank % torch.cuda.device_count())
         return device
 
-    def own_threads(self, local_size: int) -> int:
+    def rank_threads(self, local_size: int) -> int:
         """Return this process's share of the cores."""
         return max(1, usable_cores() // local_size)
 

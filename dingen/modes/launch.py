@@ -80,7 +80,9 @@ def plan(
     jobs = []
     for seed, path in places:
         has_run = path is not None and RunFolder(path).holds_run()
-        own = _with_earlier(RunFolder(path), overrides) if path and has_run and resume else dict(overrides)
+        run_overrides = (
+            _with_earlier(RunFolder(path), overrides) if path and has_run and resume else dict(overrides)
+        )
         given = {**overrides, "pipeline.type": mode, **({} if seed is None else {"seed": seed})}
         # A seed that had not begun when the others were stopped takes the first one's config.
         stored_in = path if has_run else places[0][1]
@@ -91,8 +93,8 @@ def plan(
             config = _stored_config(path, given)
             _warn_of_unused_settings(values, RunFolder(path), given)
         else:
-            config = resolve(values, own | given, path if resume or mode == "eval" else None)
-        jobs.append(Job(config, path, resume, own))
+            config = resolve(values, run_overrides | given, path if resume or mode == "eval" else None)
+        jobs.append(Job(config, path, resume, run_overrides))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
 

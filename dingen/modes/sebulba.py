@@ -60,21 +60,21 @@ class SebulbaPipeline(DistributedPipeline):
         ):
             raise UserError(f"{_LEARNER_DEVICES} is {names}. List a GPU of its own for each, or cpu for all.")
 
-    def own_device(self, place: Place | None) -> torch.device:
+    def rank_device(self, place: Place | None) -> torch.device:
         """Take this learner's entry of the list, if there is one."""
         if names := self.config.sebulba.learner_devices:
             return choose_device(names[place.local_rank if place else 0], _LEARNER_DEVICES)
-        return super().own_device(place)
+        return super().rank_device(place)
 
-    def own_threads(self, local_size: int) -> int:
+    def rank_threads(self, local_size: int) -> int:
         """Leave a core to each actor."""
         return max(1, usable_cores() // local_size - self.config.sebulba.actors)
 
     def run_alone(self, job: Job) -> Result:
         """Be the only learner."""
         self.check_devices(1)
-        torch.set_num_threads(self.config.threads or self.own_threads(1))
-        return self.lead(job, ALONE, self.own_device(None))
+        torch.set_num_threads(self.config.threads or self.rank_threads(1))
+        return self.lead(job, ALONE, self.rank_device(None))
 
     def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:
         """Hand the collector's playing to actors."""

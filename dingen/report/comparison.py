@@ -15,7 +15,7 @@ from dingen.utils.text import listed
 
 @dataclass(frozen=True)
 class Summary:
-    """The scores of some runs. One run has no spread and no interval."""
+    """The scores of some runs. One run has no standard deviation and no interval."""
 
     runs: int
     mean: float
@@ -26,13 +26,13 @@ class Summary:
 
     @classmethod
     def of(cls, strata: Sequence[np.ndarray]) -> Self:
-        """Summarise the scores on one dataset or several. Datasets weigh alike in the mean and its spread."""
+        """Summarise the scores on one dataset or several, which then weigh alike."""
         pooled = np.concatenate(strata)
-        mean, iqm = float(np.mean([own.mean() for own in strata])), float(interquartile_mean(pooled))
+        mean, iqm = float(np.mean([stratum.mean() for stratum in strata])), float(interquartile_mean(pooled))
         if min(map(len, strata)) < 2:
             return cls(len(pooled), mean, None, iqm, None, None)
-        # It is the spread that the mean over datasets would have with one seed on each.
-        std = float(np.sqrt(sum(own.var(ddof=1) for own in strata)) / len(strata))
+        # It is the standard deviation of the mean over datasets, with one seed on each.
+        std = float(np.sqrt(sum(stratum.var(ddof=1) for stratum in strata)) / len(strata))
         low, high = bootstrap_interval(strata, interquartile_mean)
         return cls(len(pooled), mean, std, iqm, float(low), float(high))
 

@@ -51,7 +51,7 @@ def _curves(comparison: Comparison) -> Iterator[dict[str, Any]]:
 
 def _profiles(comparison: Comparison) -> dict[str, Any]:
     strata = {method: comparison.strata(method) for method in comparison.complete_methods}
-    every = np.concatenate([own for method in strata.values() for own in method])
+    every = np.concatenate([stratum for method in strata.values() for stratum in method])
     margin = 0.03 * max(np.ptp(every), 100.0)
     thresholds = np.linspace(min(every.min() - margin, 0.0), every.max() + margin, _THRESHOLDS)
     profile = partial(share_above, thresholds=thresholds)
@@ -60,10 +60,10 @@ def _profiles(comparison: Comparison) -> dict[str, Any]:
             m,
             comparison.methods.index(m),
             thresholds,
-            profile(np.concatenate(own)),
-            bootstrap_interval(own, profile),
+            profile(np.concatenate(method_strata)),
+            bootstrap_interval(method_strata, profile),
         )
-        for m, own in strata.items()
+        for m, method_strata in strata.items()
     ]
     return _chart("All datasets", "normalised score", "share of runs above it", series)
 

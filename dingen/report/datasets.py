@@ -88,8 +88,9 @@ def _by_split(runs: Sequence[Run]) -> list[str]:
 def _by_tasks(runs: Sequence[Run]) -> list[str]:
     results = [run.result for run in runs if run.result]
     tasks = [
-        ", ".join(own.task_names.get(task, str(task)) for task in sorted(own.per_task)) for own in results
+        ", ".join(result.task_names.get(task, str(task)) for task in sorted(result.per_task))
+        for result in results
     ]
-    if len({tuple(sorted(own.per_task)) for own in results if own.per_task}) < 2:
+    if len({tuple(sorted(result.per_task)) for result in results if result.per_task}) < 2:
         return [run.dataset for run in runs]
-    return _marked(runs, [own and f"tasks {own}" for own in tasks])
+    return _marked(runs, [label and f"tasks {label}" for label in tasks])

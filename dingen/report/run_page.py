@@ -94,9 +94,9 @@ def _curves(lines: list[dict[str, Any]], result: Result) -> Iterator[dict[str, A
     # Each stage has charts of its own, since its losses have their own scale.
     stages = dict.fromkeys(line.get("stage") for line in lines)
     for stage in stages:
-        own = [line for line in lines if line.get("stage") == stage]
-        for name in dict.fromkeys(key for line in own for key in line if key not in _NOT_CURVES):
-            if series := _series(own, name):
+        stage_lines = [line for line in lines if line.get("stage") == stage]
+        for name in dict.fromkeys(key for line in stage_lines for key in line if key not in _NOT_CURVES):
+            if series := _series(stage_lines, name):
                 yield _chart(f"{stage}: {name}" if len(stages) > 1 else name, name, series)
 
 

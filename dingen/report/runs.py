@@ -51,8 +51,8 @@ def read_runs(paths: Iterable[Path]) -> list[Run]:
     for run in runs:
         groups[run.method, run.dataset].append(run)
     keys = {
-        names: differing_keys([_essential(run.settings) for run in own if run.settings])
-        for names, own in groups.items()
+        names: differing_keys([_essential(run.settings) for run in group if run.settings])
+        for names, group in groups.items()
     }
     return [
         replace(run, method=with_settings(run.method, run.settings, keys[run.method, run.dataset]))
@@ -62,12 +62,12 @@ def read_runs(paths: Iterable[Path]) -> list[Run]:
 
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the dotted keys whose values are not the same in all. Another policy is a difference enough."""
-    keys = dict.fromkeys(key for own in settings for key in own)
-    differing = [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    keys = dict.fromkeys(key for flat in settings for key in flat)
+    differing = [key for key in keys if any(flat.get(key) != settings[0].get(key) for flat in settings)]
     if "policy.type" in differing:
-        kinds = {own.get("policy.type") for own in settings}
+        kinds = {flat.get("policy.type") for flat in settings}
         within = (
-            differing_keys([own for own in settings if own.get("policy.type") == kind]) for kind in kinds
+            differing_keys([flat for flat in settings if flat.get("policy.type") == kind]) for kind in kinds
         )
         return ["policy.type", *sorted({key for found in within for key in found})]
     return differing

@@ -15,7 +15,7 @@ from dingen.utils.text import for_latex, for_markdown, for_spreadsheet, printabl
 _ALL = "all datasets"
 _ABSENT = "n/a"
 _METHOD = (
-    "Each score is the final policy's. The spread is the standard deviation over seeds. IQM is the "
+    "Each score is the final policy's. The ± is the standard deviation over seeds. IQM is the "
     f"interquartile mean, with a 95% interval from {RESAMPLES:,} bootstrap draws of the seeds within each "
     "dataset."
 )
@@ -47,8 +47,10 @@ def tables(comparison: Comparison) -> list[Table]:
     if _normalised_says_more(comparison):
         rows = []
         for dataset in comparison.datasets:
-            own = {m: Summary.of([comparison.normalised(d, m)]) for d, m in comparison.groups if d == dataset}
-            rows.append([dataset, *(_mean(own.get(method)) for method in comparison.methods)])
+            summaries = {
+                m: Summary.of([comparison.normalised(d, m)]) for d, m in comparison.groups if d == dataset
+            }
+            rows.append([dataset, *(_mean(summaries.get(method)) for method in comparison.methods)])
         pooled = {method: Summary.of(comparison.strata(method)) for method in comparison.complete_methods}
         for label, show in ((f"mean of {_ALL}", _mean), (f"IQM of {_ALL}", _iqm)):
             rows.append([label, *(show(pooled.get(method)) for method in comparison.methods)])

@@ -57,7 +57,7 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Tell whether any of a run's files is here."""
-        own = (
+        run_files = (
             self.config,
             self.metrics,
             self.result,
@@ -66,7 +66,7 @@ class RunFolder:
             self.tensorboard,
             self.report,
         )
-        return any(path.exists() for path in own)
+        return any(path.exists() for path in run_files)
 
     def seed_folders(self) -> dict[int, Path]:
         """Return the runs that several seeds left in this folder."""

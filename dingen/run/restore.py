@@ -43,9 +43,9 @@ def load_policy(path: str | os.PathLike[str], config: ConfigSource | None = None
 
 def load_weights(policy: Algorithm, checkpoint: Checkpoint) -> None:
     """Copy the checkpoint's weights and statistics into `policy`, or say why they do not fit."""
-    stored, own = checkpoint.tensors("policy"), policy.state_dict()
+    stored, expected = checkpoint.tensors("policy"), policy.state_dict()
     # Release 1 gave image generators scalers, which they never used.
-    stored = {key: stored[key] for key in stored if key in own or not key.startswith(_SCALERS)}
+    stored = {key: stored[key] for key in stored if key in expected or not key.startswith(_SCALERS)}
     trained_as, name = checkpoint.config["policy"].get("type"), policy.config.type
     changed = differences(
         {"policy": checkpoint.config["policy"]},
@@ -65,8 +65,8 @@ def load_weights(policy: Algorithm, checkpoint: Checkpoint) -> None:
             f"The checkpoint {checkpoint.path} does not fit this policy: {'; '.join(unfit)}. Use the "
             "settings that it was trained with."
         )
-    for key in sorted(stored.keys() | own.keys()):
-        there, here = (tuple(side[key].shape) if key in side else "absent" for side in (stored, own))
+    for key in sorted(stored.keys() | expected.keys()):
+        there, here = (tuple(side[key].shape) if key in side else "absent" for side in (stored, expected))
         if there != here:
             cause = "; ".join([*changed, *_other_shapes(checkpoint, policy)]) or "other weights"
             raise UserError(

@@ -84,9 +84,12 @@ class ActorPool(Source):
         self._order_ahead(done)
         began = time.perf_counter()
         delivery = self._receive(done)
-        own = [("policy_lag", done - delivery.version), ("seconds/learner_wait", time.perf_counter() - began)]
+        waits = [
+            ("policy_lag", done - delivery.version),
+            ("seconds/learner_wait", time.perf_counter() - began),
+        ]
         columns = self._slot(done).read(delivery.columns)
-        self._collector.played = Played(columns, [*delivery.metrics, *own], delivery.version < done)
+        self._collector.played = Played(columns, [*delivery.metrics, *waits], delivery.version < done)
 
     def _order_ahead(self, done: int) -> None:
         while self._next_order < min(done + self._max_lag + 1, self._total):
@@ -125,11 +128,14 @@ class ActorPool(Source):
             self._order(number, done)
 
     def _start(self, index: int) -> Child:
-        world, own = self._collector.world, copy.copy(self._collector)
-        own.policy, own.world = copy.deepcopy(own.policy).cpu(), World(world.rank, world.size)
+        world, collector = self._collector.world, copy.copy(self._collector)
+        collector.policy, collector.world = (
+            copy.deepcopy(collector.policy).cpu(),
+            World(world.rank, world.size),
+        )
         name = f"Actor {index}" + (f" of learner {world.rank}" if world.size > 1 else "")
         descriptors = [slot.descriptor for slot in self._slots]
-        return Child(name, _act, own, self._devices[index], descriptors, descriptors=descriptors)
+        return Child(name, _act, collector, self._devices[index], descriptors, descriptors=descriptors)
 
     def batches(self, done: int) -> Iterable[Batch]:
         """Return the collector's minibatches of the gathered rollout."""

@@ -68,16 +68,22 @@ class OnPolicyCollector(RolloutCollector):
 
     def play(self, done: int) -> Played:
         """Each environment has seeds and noise of its own, so no step depends on how they are divided."""
-        config, own = self.config, range(self.config.env_num)[self.world.share(self.config.env_num)]
+        config, env_ids = self.config, range(self.config.env_num)[self.world.share(self.config.env_num)]
         if self._player is None:
-            episodes = self.family, self.tasks, [derive_seed(self.seed, "env", done, index) for index in own]
+            episodes = (
+                self.family,
+                self.tasks,
+                [derive_seed(self.seed, "env", done, index) for index in env_ids],
+            )
             self._envs = (
                 WorkerEnvs(*episodes, config.workers, config.worker_timeout)
                 if config.workers
                 else EndlessEnvs(*episodes)
             )
             self._player = Player(self._envs, self.policy)
-        generators = (np.random.default_rng(derive_seed(self.seed, "noise", done, index)) for index in own)
+        generators = (
+            np.random.default_rng(derive_seed(self.seed, "noise", done, index)) for index in env_ids
+        )
         noise = np.stack(
             [self.policy.rollout_noise(generator, config.rollout_length) for generator in generators]
         )
@@ -136,8 +142,8 @@ class OnPolicyCollector(RolloutCollector):
         count, parts = self._sizes(rows)
         size = min(-(-count // parts), policy.config.learn.micro_batch_size or count)
         pieces = [
-            policy.rescore(policy.minibatch(rows, own))
-            for own in torch.arange(count, device=policy.device).split(size)
+            policy.rescore(policy.minibatch(rows, chosen))
+            for chosen in torch.arange(count, device=policy.device).split(size)
         ]
         found = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
         changed = {}

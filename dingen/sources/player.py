@@ -30,8 +30,8 @@ class Player:
         began, env_seconds, first_memory = time.perf_counter(), 0.0, self._memory
         decisions, results, finished = [], [], []
         bootstraps: dict[int, Tensor] = {}
-        for step, own_noise in enumerate(noise.unbind(1)):
-            choice: Choice = self._explore(self._observations, self._memory, own_noise)
+        for step, step_noise in enumerate(noise.unbind(1)):
+            choice: Choice = self._explore(self._observations, self._memory, step_noise)
             chunks, before = choice.actions.cpu().numpy(), time.perf_counter()
             outcome = self._envs.step(chunks)
             env_seconds += time.perf_counter() - before
@@ -76,6 +76,6 @@ class Player:
 def _next_values(values: Tensor, ended: Tensor, bootstraps: dict[int, Tensor]) -> Tensor:
     """Return the value of each step's true successor. After a true end it is unused, and arbitrary."""
     following = torch.cat([values[:, 1:], bootstraps[values.shape[1] - 1][:, None]], dim=1)
-    for step, own in bootstraps.items():
-        following[ended[:, step], step] = own[ended[:, step]]
+    for step, final_values in bootstraps.items():
+        following[ended[:, step], step] = final_values[ended[:, step]]
     return following

@@ -21,7 +21,7 @@ from dingen.sources.buffer import ReplayBuffer
 from dingen.utils.seeds import derive_seed
 
 _INFO = "info/"
-# Fewer steps hold little but the starts of episodes, whose spread is far too small to scale by.
+# Fewer steps hold little but the starts of episodes, whose variance is far too small to scale by.
 _LEAST_STEPS_FOR_STATISTICS = 1000
 
 

@@ -50,9 +50,9 @@ class RolloutCollector(Collector):
         """Join all ranks' rollouts, and return the minibatches."""
         played, self.played = self.played or self.play(done), None
         if self.world.size > 1:
-            own = played._replace(columns={name: column.cpu() for name, column in played.columns.items()})
-            shares = self.world.share_out(range(self.world.size), lambda _: own)
-            columns = {name: torch.cat([share.columns[name] for share in shares]) for name in own.columns}
+            on_cpu = played._replace(columns={name: column.cpu() for name, column in played.columns.items()})
+            shares = self.world.share_out(range(self.world.size), lambda _: on_cpu)
+            columns = {name: torch.cat([share.columns[name] for share in shares]) for name in on_cpu.columns}
             metrics = [metric for share in shares for metric in share.metrics]
             played = Played(columns, metrics, any(share.is_stale for share in shares))
         self._metrics, self._learning_since = tuple(played.metrics), time.perf_counter()

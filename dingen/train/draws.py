@@ -73,11 +73,12 @@ def _for_any_size(seen: Sequence[Draw | None]) -> Draw | None:
     if (last := seen[-1]) is None:
         return None
     for axis in (None, *range(len(last.layout))):
-        sizes = (size // len(_TRIALS[-1]) if own == axis else size for own, size in enumerate(last.sizes))
+        sizes = (size // len(_TRIALS[-1]) if place == axis else size for place, size in enumerate(last.sizes))
         draw = last._replace(sizes=tuple(sizes), axis=axis)
         if all(
-            own and (own.function, own.sizes) == (draw.function, draw.sizes_for(len(rows)))
-            for own, rows in zip(seen, _TRIALS, strict=True)
+            trial_draw
+            and (trial_draw.function, trial_draw.sizes) == (draw.function, draw.sizes_for(len(rows)))
+            for trial_draw, rows in zip(seen, _TRIALS, strict=True)
         ):
             return draw
     return None

@@ -90,9 +90,9 @@ class Learner:
         metrics: dict[str, Tensor | float] = {"loss": 0.0}
         for update in (update for update in self._updates if update.name in due):
             rate = (update.learning_rate or self._config.learning_rate) * factors[update.start]
-            own = self._run(update, batch, rate)
-            metrics["loss"] += own["loss"]
-            metrics |= {self._logged_as(update, name): value for name, value in own.items()}
+            update_metrics = self._run(update, batch, rate)
+            metrics["loss"] += update_metrics["loss"]
+            metrics |= {self._logged_as(update, name): value for name, value in update_metrics.items()}
         if self._averages:
             _move(list(self._averages.values()), list(self._trained.values()), ema_rate)
         return metrics

@@ -208,7 +208,7 @@ class Training:
             acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
         others = {"learner": self._learner.state_dict(), "source": self.source.state_dict()}
         return {"policy": acting} | {
-            part: {key: own[key].detach().cpu() for key in own} for part, own in others.items()
+            part: {key: tensors[key].detach().cpu() for key in tensors} for part, tensors in others.items()
         }
 
     def restore(self, tensors: Callable[[str], Mapping[str, Tensor]]) -> None:

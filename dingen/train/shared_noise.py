@@ -72,25 +72,25 @@ class SharedNoise(TorchFunctionMode):
             return func(*args, **kwargs)
         given, rows = kwargs.get("generator"), self._rows
         private, given_state = self._states(), given and given.get_state()
-        own = func(*args, **kwargs)
-        if (func, sizes_of(func, args, kwargs, own)) != (
+        local_draw = func(*args, **kwargs)
+        if (func, sizes_of(func, args, kwargs, local_draw)) != (
             draw.function,
             draw.sizes_for(rows.stop - rows.start),
         ):
             # This piece is out of step with the others, whose numbers it could now be given.
             self._awaited, self.is_exact = [], False
-            return own
+            return local_draw
         if given:
             given.set_state(given_state)
         self._restore(self._shared)
-        cut = _from_the_whole(draw, own.shape, rows, self._batch_size, args, kwargs)
+        cut = _from_the_whole(draw, local_draw.shape, rows, self._batch_size, args, kwargs)
         self._shared = self._states()
         self._restore(private)
         if func is nn.functional.gumbel_softmax:
             return cut
         # The call may be one that writes into a given tensor.
         with torch.no_grad():
-            return own.copy_(cut)
+            return local_draw.copy_(cut)
 
     def _states(self) -> list[Tensor]:
         return [generator.get_state() for generator in self._generators]
@@ -101,23 +101,27 @@ class SharedNoise(TorchFunctionMode):
 
 
 def _from_the_whole(
-    draw: Draw, own: torch.Size, rows: slice, batch_size: int, args: Any, kwargs: dict[str, Any]
+    draw: Draw, local_shape: torch.Size, rows: slice, batch_size: int, args: Any, kwargs: dict[str, Any]
 ) -> Tensor:
     """Repeat a piece's call at the size of the whole batch, and return the piece's part."""
     if (axis := draw.axis) is None:
         return draw.function(*args, **kwargs)
-    whole, first = draw.sizes_for(batch_size)[: len(own)], draw.sizes[axis] * rows.start
-    from_end = axis - len(own)
+    whole, first = draw.sizes_for(batch_size)[: len(local_shape)], draw.sizes[axis] * rows.start
+    from_end = axis - len(local_shape)
 
     def enlarged(value: Any) -> Any:
         if draw.function in MULTINOMIAL and from_end == -1:
             return whole[-1] if type(value) is int else value
         if isinstance(value, tuple | list):
             return whole
-        if not isinstance(value, Tensor) or value.dim() < -from_end or value.shape[from_end] != own[axis]:
+        if (
+            not isinstance(value, Tensor)
+            or value.dim() < -from_end
+            or value.shape[from_end] != local_shape[axis]
+        ):
             return value
         # The piece's rows take their own places, and copies of them stand in for the others.
-        places = torch.arange(-first, whole[axis] - first, device=value.device) % own[axis]
+        places = torch.arange(-first, whole[axis] - first, device=value.device) % local_shape[axis]
         value = value.index_select(from_end, places)
         if value.shape != whole or draw.layout == tuple(range(len(whole))):
             return value
@@ -126,4 +130,4 @@ def _from_the_whole(
     if args and draw.function in (torch.rand, torch.randn):
         args = (whole,)
     drawn = draw.function(*map(enlarged, args), **{name: enlarged(value) for name, value in kwargs.items()})
-    return drawn.narrow(axis, first, own[axis]).contiguous()
+    return drawn.narrow(axis, first, local_shape[axis]).contiguous()

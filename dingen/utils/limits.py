@@ -22,7 +22,7 @@ _SETTINGS_BY_LIMIT = {
     "trials_per_task tuned_steps width windows_per_prompt",
     100_000: "episodes_per_task prompt_episodes_per_task",
     524_288: "max_new_tokens max_prompt_tokens max_tokens max_tasks rollout_length",
-    2**24: "batch_size samples train_size",
+    2**24: "batch_size episode_length random_steps samples train_size",
     2**28: "capacity",
 }
 GREATEST_SETTING = {name: limit for limit, names in _SETTINGS_BY_LIMIT.items() for name in names.split()}

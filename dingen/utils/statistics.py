@@ -27,6 +27,8 @@ def bootstrap_interval(
     `statistic` reduces the last axis of the pooled scores. The same scores always give the same interval.
     """
     rng = np.random.default_rng(0)
-    draws = np.concatenate([rng.choice(np.sort(own), (RESAMPLES, len(own))) for own in strata], axis=1)
+    draws = np.concatenate(
+        [rng.choice(np.sort(stratum), (RESAMPLES, len(stratum))) for stratum in strata], axis=1
+    )
     low, high = np.percentile(statistic(draws), _ENDS, axis=0)
     return low, high

@@ -6,7 +6,7 @@ from dizoo.control.recipes import MEDIUM_DATA
 from dizoo.recipes import changed
 
 _NETWORK = dict(model=dict(width=128, layers=2), diffusion=dict(process=dict(steps=10, prediction="noise")))
-# A hopper's returns spread by more than half their mean.
+# The standard deviation of a hopper's returns is more than half their mean.
 _EVALUATOR = dict(episodes_per_task=50)
 _PAPER_NETWORK = dict(
     model=dict(width=512, layers=1), diffusion=dict(process=dict(steps=20, prediction="noise"))

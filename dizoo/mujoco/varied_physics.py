@@ -44,8 +44,8 @@ class VariedPhysics(gymnasium.Wrapper):
         left = np.asarray(exponents)
         for name, first, base in _VARIED:
             rows = self._nominal[name][first:]
-            own, left = np.split(left, [len(rows)])
-            getattr(self._model, name)[first:] = (rows.T * base**own).T
+            powers, left = np.split(left, [len(rows)])
+            getattr(self._model, name)[first:] = (rows.T * base**powers).T
         # MuJoCo derives constants from the masses, and works on scratch data to do so.
         mujoco.mj_setConst(self._model, mujoco.MjData(self._model))
 

@@ -12,7 +12,7 @@ from dingen import ENV_REGISTRY, Gauge, TaskFamily
 from dingen.envs.family import Behaviour, Quality
 
 _LONGEST_STEP = 0.1
-# The share of the gap that each behaviour policy tries to close in a step, and the spread of its noise.
+# The share of the gap that each behaviour policy tries to close in a step, and the σ of its noise.
 _SKILL = {"expert": (1.0, 0.01), "medium": (0.07, 0.06)}
 
 

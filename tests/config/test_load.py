@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from easydict import EasyDict
 
+import dingen
 from dingen.config.load import load_config
 from dingen.config.overrides import apply_overrides, parse_overrides
 from dingen.config.validate import validate_config
@@ -95,3 +96,21 @@ def test_a_resolved_config_resolves_to_itself(tmp_path):
     assert resolved["hooks"]["mishap"]["at"] == 1000
     assert resolved["policy"]["model"]["width"] == 64
     assert validate_config(resolved).to_dict() == resolved
+
+
+@pytest.mark.parametrize(
+    ("policy", "key", "ours"),
+    [
+        ("iql", "gamma", "discount"),
+        ("td3bc", "tau", "target_rate"),
+        ("ppo", "gamma", "advantage.discount"),
+        ("ppo", "gae_lambda", "advantage.trace_decay"),
+        ("ppo", "advantage.lambda", "trace_decay"),
+        ("bc", "lr", "learn.learning_rate"),
+        ("bc", "learn.lr", "learning_rate"),
+    ],
+)
+def test_the_usual_name_of_a_key_is_answered_with_ours(policy, key, ours):
+    config = {"env": {"type": "point_robot"}, "policy": {"type": policy}}
+    with pytest.raises(dingen.UserError, match=f"Did you mean '{ours}'"):
+        dingen.serial_pipeline(config, overrides={f"policy.{key}": 0.5})

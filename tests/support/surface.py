@@ -51,7 +51,9 @@ def _python():
     for name, members in names.items():
         entry = getattr(dingen, name)
         is_built = (
-            inspect.isclass(entry) and name != "Batch" and not issubclass(entry, (Exception, dingen.Section))
+            inspect.isclass(entry)
+            and name not in ("Batch", "Sampler")
+            and not issubclass(entry, (Exception, dingen.Section))
         )
         is_called = inspect.isfunction(entry) or (is_built and f"`{name}`" not in of_private_constructors)
         yield f"python {name}{_arguments(entry) if is_called else ''}"

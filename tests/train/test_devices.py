@@ -53,7 +53,7 @@ def test_metadiffuser_samples_learns_and_acts_on_its_own_device(model, process):
 
 
 def test_belief_samples_learns_and_acts_on_its_own_device():
-    assert_works_on_its_own_device(build_policy("belief"))
+    assert_works_on_its_own_device(build_policy("belief", search_spread=0.2))
 
 
 def assert_works_on_its_own_device(policy):

@@ -73,16 +73,19 @@ class AdaptationEvaluator(Evaluator):
             shares = [self._play(policy, self.tasks, seed)]
         else:
             shares = self.world.share_out(self.tasks, lambda tasks: self._play(policy, tasks, seed))
-        trials = {task: own for share in shares for task, own in share.items()}
+        trials = {task: task_trials for share in shares for task, task_trials in share.items()}
         returns = np.array(
-            [[[r.episode.rewards.sum() for r in trial] for trial in own] for own in trials.values()]
+            [
+                [[r.episode.rewards.sum() for r in trial] for trial in task_trials]
+                for task_trials in trials.values()
+            ]
         )
         earlier = {f"episode {n + 1}": returns[..., n].mean(1).tolist() for n in range(returns.shape[2] - 1)}
         references = reference_returns(self.family, self.tasks, self.data)
-        last = {task: [trial[-1] for trial in own] for task, own in trials.items()}
+        last = {task: [trial[-1] for trial in task_trials] for task, task_trials in trials.items()}
         evaluation = summarise_tasks(self.family, last, references)
         evaluation.table = [
-            {"task": row["task"], **{name: own[index] for name, own in earlier.items()}, **row}
+            {"task": row["task"], **{name: means[index] for name, means in earlier.items()}, **row}
             for index, row in enumerate(evaluation.table)
         ]
         evaluation.by_episode = [*returns.mean((0, 1))[:-1].tolist(), evaluation.score]
@@ -94,7 +97,10 @@ class AdaptationEvaluator(Evaluator):
         count = self.config.trials_per_task
         tasks = [task for task in scored for _ in range(count)]
         seeds = [derive_seed(seed, task, number) for task in scored for number in range(count)]
-        starts = [[derive_seed(own, episode) for episode in range(self.config.episodes)] for own in seeds]
+        starts = [
+            [derive_seed(trial_seed, episode) for episode in range(self.config.episodes)]
+            for trial_seed in seeds
+        ]
         # The ids are places in the batch, so that not even a task's number reaches the policy.
         briefing = Briefing(range(len(tasks)), seeds)
         if policy.needs_task_parameters:

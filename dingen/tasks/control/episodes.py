@@ -28,10 +28,12 @@ class EpisodesEvaluator(MetaEvaluator):
 
     def summarise(self, rollouts: dict[int, list[Rollout]], first_returns: np.ndarray | None) -> Evaluation:
         """Pool the episodes of all tasks into one row."""
-        by_task = {task: [r.episode.rewards.sum() for r in own] for task, own in rollouts.items()}
+        by_task = {task: [r.episode.rewards.sum() for r in played] for task, played in rollouts.items()}
         returns = np.concatenate(list(by_task.values()))
-        lengths = [len(r.episode.rewards) for own in rollouts.values() for r in own]
-        evaluation = Evaluation(returns.mean(), {task: np.mean(own) for task, own in by_task.items()})
+        lengths = [len(r.episode.rewards) for played in rollouts.values() for r in played]
+        evaluation = Evaluation(
+            returns.mean(), {task: np.mean(task_returns) for task, task_returns in by_task.items()}
+        )
         row: dict[str, float | int | str] = {
             "episodes": len(returns),
             "return": evaluation.score,

@@ -57,7 +57,7 @@ class FinetuneEvaluator(MetaEvaluator):
             return rollouts
 
         shares = self.world.share_out(self.tasks, adapt_and_play)
-        return self.summarise({task: own for share in shares for task, own in share.items()}, None)
+        return self.summarise({task: played for share in shares for task, played in share.items()}, None)
 
     def adapted(self, policy: Policy, task: int, seed: int) -> Policy:
         """Return a copy that has been trained on the task's demonstrations. Its statistics stay."""

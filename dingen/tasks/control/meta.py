@@ -71,11 +71,13 @@ class MetaEvaluator(Evaluator):
             shares = [self.play(policy, self.tasks, seed)]
         else:
             shares = self.world.share_out(self.tasks, lambda tasks: self.play(policy, tasks, seed))
-        rollouts = {task: own for played in shares for task, own in played.rollouts.items()}
+        rollouts = {
+            task: episodes_of_task for played in shares for task, episodes_of_task in played.rollouts.items()
+        }
         firsts = [played.first_returns for played in shares if played.first_returns is not None]
         evaluation = self.summarise(rollouts, np.concatenate(firsts) if firsts else None)
-        if any(plans := [own for played in shares for own in played.plans]):
-            episodes = [own[0].episode for own in rollouts.values()]
+        if any(plans := [by_step for played in shares for by_step in played.plans]):
+            episodes = [episodes_of_task[0].episode for episodes_of_task in rollouts.values()]
             evaluation.charts.append(plan_chart(self.family.gauge, episodes, plans))
         return evaluation
 

@@ -79,7 +79,9 @@ class ParallelEnvAdapter(MultiAgentEnv):
 
 def _without_mask(space: gymnasium.Space) -> gymnasium.Space:
     return (
-        Dict({key: own for key, own in space.items() if key != _MASK}) if isinstance(space, Dict) else space
+        Dict({key: inner for key, inner in space.items() if key != _MASK})
+        if isinstance(space, Dict)
+        else space
     )
 
 

@@ -104,15 +104,18 @@ class SingleTask(TaskFamily):
 
 
 def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
-    origin, logged_in, own = store.provenance.origin, store.provenance.env_id, family.config.id
+    origin, logged_in, scored_in = store.provenance.origin, store.provenance.env_id, family.config.id
     # HalfCheetah and Walker2d have the same shapes, so only the name tells them apart.
-    if logged_in and own and logged_in != own:
-        if parse_env_id(logged_in)[1] != parse_env_id(own)[1] and "id" not in family.config.model_fields_set:
+    if logged_in and scored_in and logged_in != scored_in:
+        if (
+            parse_env_id(logged_in)[1] != parse_env_id(scored_in)[1]
+            and "id" not in family.config.model_fields_set
+        ):
             raise UserError(
-                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {own}. Use a config "
+                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {scored_in}. Use a config "
                 "for that environment, or set env.id if this is meant."
             )
-        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, own)
+        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, scored_in)
     if len(store.tasks) > 1:
         _log.warning("%s has %d tasks. The env has one, so they are pooled.", origin, len(store.tasks))
     _warn_of_other_settings(store, family)
@@ -121,9 +124,11 @@ def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
 
 
 def _warn_of_other_settings(store: EpisodeStore, family: SingleTask) -> None:
-    recorded, own = store.provenance, family.config.options
+    recorded, options = store.provenance, family.config.options
     changes = [
-        f"env.options.{key}={value}" for key, value in recorded.env_options.items() if own.get(key) != value
+        f"env.options.{key}={value}"
+        for key, value in recorded.env_options.items()
+        if options.get(key) != value
     ]
     if recorded.time_limit not in (None, family.episode_length):
         changes.append(f"env.episode_length={recorded.time_limit}")

@@ -37,15 +37,15 @@ def summarise_tasks(
     family: TaskFamily, rollouts: Mapping[int, list[Rollout]], references: Mapping[str, list[float]]
 ) -> Evaluation:
     """Return the mean over tasks of their mean returns, with a row for each and `references` beside it."""
-    returns = {task: np.array([r.episode.rewards.sum() for r in own]) for task, own in rollouts.items()}
-    per_task = {task: float(own.mean()) for task, own in returns.items()}
+    returns = {task: np.array([r.episode.rewards.sum() for r in played]) for task, played in rollouts.items()}
+    per_task = {task: float(task_returns.mean()) for task, task_returns in returns.items()}
     rows: dict[int, dict[str, float | int | str]] = {
-        task: {"task": task, "return": per_task[task], "std": float(own.std())}
-        for task, own in returns.items()
+        task: {"task": task, "return": per_task[task], "std": float(task_returns.std())}
+        for task, task_returns in returns.items()
     }
     if family.success_key:
-        for task, own in rollouts.items():
-            rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in own]))
+        for task, played in rollouts.items():
+            rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in played]))
     names = [str(task) for task in rollouts]
     series = [Series("policy", names, list(per_task.values()), "bars")]
     for label, values in references.items():
@@ -54,7 +54,7 @@ def summarise_tasks(
             row[label] = value
     charts = [Chart("Return by task", "task", "return", series)]
     if gauge := family.gauge:
-        traces = {task: _mean_trace(own) for task, own in rollouts.items()}
+        traces = {task: _mean_trace(played) for task, played in rollouts.items()}
         targets = {task: float(gauge.target(family.tasks[task])) for task in traces if gauge.target}
         for task, trace in traces.items():
             rows[task] |= {f"target {gauge.name}": targets[task]} if targets else {}

@@ -39,9 +39,9 @@ def find_captions(folder: Path, files: Sequence[Path], table: Path | None) -> Ca
     """Return the texts of all `files`, which lie under `folder`, or None if nothing gives any."""
     table = table or next(
         (
-            own
-            for own in sorted(folder.iterdir())
-            if own.stem.lower() in _TABLE_NAMES and own.suffix.lower() in (*SUFFIXES, ".txt")
+            entry
+            for entry in sorted(folder.iterdir())
+            if entry.stem.lower() in _TABLE_NAMES and entry.suffix.lower() in (*SUFFIXES, ".txt")
         ),
         None,
     )
@@ -92,7 +92,9 @@ def _from_table(table: Path, folder: Path, files: Sequence[Path]) -> Captions:
         # The table may have been written from another folder, so leading folders need not match.
         ends = ("/".join(parts[start:]) for start in range(len(parts)))
         found = next((by_name[end] for end in ends if end in by_name), [])
-        found = [own for own in found if len(found) == 1 or own == folder / name.replace("\\", "/")] or found
+        found = [
+            match for match in found if len(found) == 1 or match == folder / name.replace("\\", "/")
+        ] or found
         if len(found) != 1:
             raise UserError(
                 f"{table}, {where} names '{printable(name)}', but {folder} has {len(found) or 'no'} such "
@@ -100,7 +102,7 @@ def _from_table(table: Path, folder: Path, files: Sequence[Path]) -> Captions:
             )
         texts[found[0]] += _texts(row.get(of_text))
     return Captions(
-        {file: list(dict.fromkeys(own)) for file, own in texts.items()}, of_text in _CLASS_COLUMNS
+        {file: list(dict.fromkeys(captions)) for file, captions in texts.items()}, of_text in _CLASS_COLUMNS
     )
 
 
@@ -119,5 +121,5 @@ def _spelling(name: str) -> str:
 
 
 def _texts(cell: Any) -> list[str]:
-    given = (own for own in (cell if isinstance(cell, list) else [cell]) if own is not None)
-    return [text for own in given if (text := plain_text(str(own)))]
+    given = (entry for entry in (cell if isinstance(cell, list) else [cell]) if entry is not None)
+    return [text for entry in given if (text := plain_text(str(entry)))]

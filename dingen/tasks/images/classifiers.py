@@ -71,7 +71,7 @@ def _fit(network: nn.Module, images: Images, generator: torch.Generator, device:
     bar = progress_bar("Classifier", steps)
     for chosen in torch.randint(len(images), (steps, _BATCH), generator=generator).numpy():
         pixels, labels = (
-            torch.from_numpy(own).to(device) for own in (images[chosen], images.text_ids[chosen])
+            torch.from_numpy(array).to(device) for array in (images[chosen], images.text_ids[chosen])
         )
         optimiser.zero_grad()
         nn.functional.cross_entropy(network(pixels / 255), labels).backward()

@@ -68,7 +68,7 @@ class ImageEvaluator(Evaluator):
             raise UserError("There are neither real images nor env.rewards to score samples by. Add either.")
         if config.classifier:
             self._classifier = pretrained = PretrainedClassifier(config.classifier, "evaluator.classifier")
-            asked = [own.answer or own.text for own in family.scored_prompts]
+            asked = [prompt.answer or prompt.text for prompt in family.scored_prompts]
             self._ids = pretrained.to(policy.device).ids_of(classes or asked, classes)
         elif real and len(classes) > 1:
             self._classifier = trained_classifier(real, "score", policy.device)
@@ -99,27 +99,27 @@ class ImageEvaluator(Evaluator):
             return [self._of_samples(policy, asked[at : at + config.batch_size], seed, at) for at in starts]
 
         shares = self.world.share_out(range(0, len(asked), config.batch_size), measure)
-        rows = {"samples": self._row(_joined([own for share in shares for own in share]))}
+        rows = {"samples": self._row(_joined([batch for share in shares for batch in share]))}
         pictures = [self._samples_picture(policy, seed)] if config.shown else []
         if held_out := self.family.scored_images:
             rows["real"] = self._real_row
             if not isinstance(policy.autoencoder, Pixels):
                 rows["reconstructions"] = self._row(self._of_real(held_out, policy))
                 pictures += [self._reconstructions_picture(policy, held_out)] if config.shown else []
-        own = rows["samples"]
-        score = next((own[name] for name in ("reward", _ACCURACY) if name in own), None)
+        of_samples = rows["samples"]
+        score = next((of_samples[name] for name in ("reward", _ACCURACY) if name in of_samples), None)
         names = list(dict.fromkeys(name for row in rows.values() for name in row))
         return Evaluation(
-            -own[self._distance_name] if score is None else score,
+            -of_samples[self._distance_name] if score is None else score,
             table=[{"images": kind} | {name: row.get(name) for name in names} for kind, row in rows.items()],
             pictures=pictures,
-            measures=own
+            measures=of_samples
             | {name: value for name, value in rows.get("reconstructions", {}).items() if name == "PSNR"},
         )
 
     def _of_samples(self, policy: ImagePolicy, prompts: list[Prompt], seed: int, start: int) -> Measured:
         texts, seeds = (
-            [own.text for own in prompts],
+            [prompt.text for prompt in prompts],
             [derive_seed(seed, start + at) for at in range(len(prompts))],
         )
         images = policy.draw(texts, seeds)
@@ -128,8 +128,10 @@ class ImageEvaluator(Evaluator):
         # Within a group the mean win rate is always a half, so each meets the pre-trained model's image.
         rivals = policy.draw(texts, seeds, network=getattr(policy, "reference", None))
         pairs = list(torch.stack([images, rivals], dim=1).flatten(0, 1))
-        rewards = self._rewards(Responses([own for own in prompts for _ in range(2)], pairs, group_size=2))
-        return self._measured(images, prompts) | {name: own[::2] for name, own in rewards.items()}
+        rewards = self._rewards(
+            Responses([prompt for prompt in prompts for _ in range(2)], pairs, group_size=2)
+        )
+        return self._measured(images, prompts) | {name: values[::2] for name, values in rewards.items()}
 
     @property
     def _is_relative(self) -> bool:
@@ -138,8 +140,8 @@ class ImageEvaluator(Evaluator):
     def _rewards(self, batch: Responses) -> Measured:
         judgement = self.family.judge(batch)
         parts = judgement.parts if len(judgement.parts) > 1 else {}
-        each = {"reward": judgement.rewards} | {f"reward/{name}": own for name, own in parts.items()}
-        return {name: torch.from_numpy(own) for name, own in each.items()}
+        each = {"reward": judgement.rewards} | {f"reward/{name}": values for name, values in parts.items()}
+        return {name: torch.from_numpy(values) for name, values in each.items()}
 
     def _measured(self, images: Tensor, prompts: list[Prompt]) -> Measured:
         found = (
@@ -148,9 +150,9 @@ class ImageEvaluator(Evaluator):
             else {}
         )
         if self._classifier is not None:
-            wanted = torch.tensor([self._ids[own.answer or own.text] for own in prompts])
+            wanted = torch.tensor([self._ids[prompt.answer or prompt.text] for prompt in prompts])
             found[_ACCURACY] = self._classifier(images).argmax(1).cpu() == wanted
-        found["diversity"] = pair_distances(images, [own.text for own in prompts])
+        found["diversity"] = pair_distances(images, [prompt.text for prompt in prompts])
         return found | ({_FEATURES: self._features(images).cpu()} if self.family.training_images else {})
 
     def _real_batches(self, images: Images) -> Iterator[tuple[Tensor, list[Prompt]]]:
@@ -158,7 +160,7 @@ class ImageEvaluator(Evaluator):
         # Shuffled within a class, since neighbouring files are often alike.
         order = np.lexsort((np.random.default_rng(0).random(len(images)), images.text_ids))
         for chosen in np.split(order, range(self.config.batch_size, len(order), self.config.batch_size)):
-            texts = [images.texts[own] for own in images.text_ids[chosen]]
+            texts = [images.texts[text_id] for text_id in images.text_ids[chosen]]
             prompts = [Prompt(text, text if images.has_classes else None) for text in texts]
             yield torch.from_numpy(images[chosen]).to(self._device) / 255, prompts
 
@@ -180,7 +182,7 @@ class ImageEvaluator(Evaluator):
     def _training_features(self) -> Tensor:
         assert self.family.training_images is not None
         return torch.cat(
-            [self._features(own).cpu() for own, _ in self._real_batches(self.family.training_images)]
+            [self._features(batch).cpu() for batch, _ in self._real_batches(self.family.training_images)]
         )
 
     @property
@@ -189,16 +191,16 @@ class ImageEvaluator(Evaluator):
 
     def _row(self, measured: Measured) -> dict[str, float]:
         row = {
-            name: float(own.double().mean())
-            for name, own in measured.items()
-            if name != _FEATURES and len(own)
+            name: float(values.double().mean())
+            for name, values in measured.items()
+            if name != _FEATURES and len(values)
         }
         if _FEATURES in measured:
             row[self._distance_name] = frechet_distance(measured[_FEATURES], self._training_features)
         return row
 
     def _samples_picture(self, policy: ImagePolicy, seed: int) -> Picture:
-        texts = [own.text for own in self.family.scored_prompts[: self.config.shown]]
+        texts = [prompt.text for prompt in self.family.scored_prompts[: self.config.shown]]
         # With no prompts to fill the rows, the one is repeated.
         texts = texts * min(self.config.shown, _COLUMNS // 2) if len(texts) == 1 else texts
         rows = [

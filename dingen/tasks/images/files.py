@@ -67,26 +67,30 @@ class ImageFiles(ImageDataset):
 
     def _from_idx(self, files: list[Path]) -> Images:
         read = [idx.read_labelled(file) for file in files]
-        if len({(own.shape[1:], labels is None) for own, labels in read}) > 1:
+        if len({(array.shape[1:], labels is None) for array, labels in read}) > 1:
             raise UserError(
                 f"{listed([str(file) for file in files])} differ in their images' size, or not all have "
                 "labels. Keep one dataset's files in the folder, and all of them."
             )
-        pixels = np.concatenate([own for own, _ in read])
+        pixels = np.concatenate([array for array, _ in read])
         shape = common_shape([pixels.shape[1:]], self.config.size, self.config.channels)
         if shape != pixels.shape[1:]:
-            each = (own[0] if len(own) == 1 else own.transpose(1, 2, 0) for own in pixels)
-            pixels = np.stack([fitted(Image.fromarray(own), shape) for own in each])
+            each = (array[0] if len(array) == 1 else array.transpose(1, 2, 0) for array in pixels)
+            pixels = np.stack([fitted(Image.fromarray(array), shape) for array in each])
         is_test = [any(word in file.name.lower() for word in ("t10k", "test")) for file in files]
-        held_out = np.repeat(is_test, [len(own) for own, _ in read])
+        held_out = np.repeat(is_test, [len(arrays) for arrays, _ in read])
         if read[0][1] is None:
             return Images.of(pixels, [""] * len(pixels), held_out=held_out)
-        labels = [str(label) for _, own in read if own is not None for label in own.tolist()]
+        labels = [
+            str(label) for _, file_labels in read if file_labels is not None for label in file_labels.tolist()
+        ]
         names = self._class_names(labels)
-        return Images.of(pixels, [names[own] for own in labels], classes=[*names.values()], held_out=held_out)
+        return Images.of(
+            pixels, [names[label] for label in labels], classes=[*names.values()], held_out=held_out
+        )
 
     def _from_folder(self, root: Path) -> Images:
-        named = {own.name.lower(): own for own in root.iterdir() if own.is_dir()}
+        named = {entry.name.lower(): entry for entry in root.iterdir() if entry.is_dir()}
         test = next((named[name] for name in _HELD_OUT_FOLDERS if name in named), None)
         folders = (
             [named["train"], *filter(None, [test])]
@@ -94,21 +98,22 @@ class ImageFiles(ImageDataset):
             else [root]
         )
         files = [_image_files(folder) for folder in folders]
-        every = [file for own in files for file in own]
+        every = [file for folder_files in files for file in folder_files]
         table = Path(self.config.captions) if self.config.captions else None
         if shared := find_captions(root, every, table):
             found = [shared]
         else:
             found = [
-                (folder != root and find_captions(folder, own, None)) or _by_subfolder(folder, own)
-                for folder, own in zip(folders, files, strict=True)
+                (folder != root and find_captions(folder, folder_files, None))
+                or _by_subfolder(folder, folder_files)
+                for folder, folder_files in zip(folders, files, strict=True)
             ]
         if found[0].are_classes != found[-1].are_classes:
             raise UserError(
                 f"Only one of {folders[0]} and {folders[1]} has classes. Lay both out alike, or set "
                 "dataset.path to the first."
             )
-        texts_of = {file: texts for own in found for file, texts in own.texts.items()}
+        texts_of = {file: texts for captions in found for file, texts in captions.texts.items()}
         rows, texts = zip(
             *((row, text) for row, file in enumerate(every) for text in texts_of[file]), strict=True
         )
@@ -124,7 +129,9 @@ class ImageFiles(ImageDataset):
         )
 
     def _class_names(self, labels: Iterable[str]) -> dict[str, str]:
-        found = sorted(set(labels), key=lambda own: (0, int(own), own) if own.isdecimal() else (1, 0, own))
+        found = sorted(
+            set(labels), key=lambda label: (0, int(label), label) if label.isdecimal() else (1, 0, label)
+        )
         names = self.config.class_names or found
         if len(set(names)) != len(found) or len(names) != len(found):
             raise UserError(

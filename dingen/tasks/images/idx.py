@@ -34,7 +34,7 @@ def read_labelled(file: Path) -> tuple[np.ndarray, np.ndarray | None]:
     if pixels.ndim != 4:
         raise UserError(f"{file} holds an array of shape {pixels.shape}, and no images. Replace it.")
     pattern = re.compile(re.escape(_OF_IMAGES.sub("", file.name)) + _OF_LABELS, re.IGNORECASE)
-    beside = next((own for own in sorted(file.parent.iterdir()) if pattern.match(own.name)), None)
+    beside = next((other for other in sorted(file.parent.iterdir()) if pattern.match(other.name)), None)
     labels = None if beside is None else _read(beside)
     if labels is not None and labels.shape != pixels.shape[:1]:
         raise UserError(

@@ -12,11 +12,13 @@ _LEAST_ERROR = 1e-10
 def frechet_distance(first: Tensor, second: Tensor) -> float:
     """Return the squared Fréchet distance between the Gaussians that fit two sets of features [N, D]."""
     first, second = first.double(), second.double()
-    one, other = ((own - own.mean(0)) / max(len(own) - 1, 1) ** 0.5 for own in (first, second))
+    one, other = (
+        (features - features.mean(0)) / max(len(features) - 1, 1) ** 0.5 for features in (first, second)
+    )
     # With covariances R'R and S'S, the trace of the root of their product is the nuclear norm of RS'.
-    roots = [torch.linalg.qr(own, mode="r").R for own in (one, other)]
-    spread = one.square().sum() + other.square().sum() - 2 * torch.linalg.svdvals(roots[0] @ roots[1].T).sum()
-    return max(float((first.mean(0) - second.mean(0)).square().sum() + spread), 0.0)
+    roots = [torch.linalg.qr(centred, mode="r").R for centred in (one, other)]
+    traces = one.square().sum() + other.square().sum() - 2 * torch.linalg.svdvals(roots[0] @ roots[1].T).sum()
+    return max(float((first.mean(0) - second.mean(0)).square().sum() + traces), 0.0)
 
 
 def psnr(images: Tensor, originals: Tensor) -> Tensor:

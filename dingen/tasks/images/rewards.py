@@ -114,11 +114,13 @@ class ClipSimilarity(Reward):
     def __call__(self, batch: Responses) -> list[float]:
         """Embed the images, and each distinct prompt once."""
         images, length = batch.images, self._clip.network.config.text_config.max_position_embeddings
-        places = {text: place for place, text in enumerate(dict.fromkeys(own.text for own in batch.prompts))}
+        places = {
+            text: place for place, text in enumerate(dict.fromkeys(prompt.text for prompt in batch.prompts))
+        }
         text: Any = self._tokenizer(
             [*places], padding=True, truncation=True, max_length=length, return_tensors="pt"
         )
         inputs = {name: text[name].to(images.device) for name in ("input_ids", "attention_mask")}
         outputs = self._clip.to(images.device).outputs(images, **inputs)
-        texts = outputs.text_embeds[[places[own.text] for own in batch.prompts]]
+        texts = outputs.text_embeds[[places[prompt.text] for prompt in batch.prompts]]
         return nn.functional.cosine_similarity(outputs.image_embeds, texts).tolist()

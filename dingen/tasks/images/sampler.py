@@ -30,7 +30,7 @@ class ImageSampler:
                     "latents",
                     key,
                     len(rows),
-                    lambda own: self._encoded(images.pixels[rows[own]]),
+                    lambda piece: self._encoded(images.pixels[rows[piece]]),
                     _ENCODED_AT_ONCE,
                 )
             if fit_statistics:
@@ -52,12 +52,12 @@ class ImageSampler:
         """The three parts are one record for each text, so that they are computed and stored together."""
         texts = self._images.texts
 
-        def records(own: slice) -> np.ndarray:
+        def records(piece: slice) -> np.ndarray:
             parts = {
-                name: part.cpu().numpy() for name, part in self._policy.embed(texts[own])._asdict().items()
+                name: part.cpu().numpy() for name, part in self._policy.embed(texts[piece])._asdict().items()
             }
             rows = np.empty(
-                len(texts[own]), [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
+                len(texts[piece]), [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
             )
             for name, part in parts.items():
                 rows[name] = part
@@ -79,4 +79,4 @@ class ImageSampler:
             batch["latents"] = self._on_device(self._latents[self._places[chosen]])
         if self._embeddings:
             return batch | Embedded(*(self._on_device(part[ids]) for part in self._embeddings))._asdict()
-        return batch | self._policy.embed([images.texts[own] for own in ids])._asdict()
+        return batch | self._policy.embed([images.texts[text_id] for text_id in ids])._asdict()

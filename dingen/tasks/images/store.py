@@ -126,7 +126,7 @@ class ImageDataset(TaskData):
         images = self.images()
         if images.has_classes:
             images = replace(
-                images, texts=tuple(self.config.caption.replace("{}", own) for own in images.texts)
+                images, texts=tuple(self.config.caption.replace("{}", name) for name in images.texts)
             )
         if images.held_out.any() and not images.held_out.all():
             train, test = images.select(~images.held_out), images.select(images.held_out)

@@ -64,7 +64,9 @@ class ImageTask(PromptTask):
 
     def scored_on(self, request: RunRequest, trained_tasks: Sequence[int]) -> str:
         """New captions are held out. Classes are not, so there only the noise is new."""
-        is_new = not {own.text for own in self.scored_prompts} & {own.text for own in self.training_prompts}
+        is_new = not {prompt.text for prompt in self.scored_prompts} & {
+            prompt.text for prompt in self.training_prompts
+        }
         return super().scored_on(request, trained_tasks) if is_new else "fresh samples"
 
     def training_fingerprint(self) -> str:
@@ -78,9 +80,9 @@ class ImageTask(PromptTask):
 
     def __getstate__(self) -> dict[str, Any]:
         # Sebulba's actors need no real images, and would each get a copy of them all.
-        return {name: own for name, own in vars(self).items() if not isinstance(own, Images)}
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Images)}
 
 
 def _prompts_of(images: Images) -> list[Prompt]:
-    texts = (images.texts[own] for own in sorted(set(images.text_ids.tolist())))
+    texts = (images.texts[text_id] for text_id in sorted(set(images.text_ids.tolist())))
     return [Prompt(text, text if images.has_classes else None) for text in texts]

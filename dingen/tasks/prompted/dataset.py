@@ -110,7 +110,7 @@ class PromptFiles(PromptDataset):
         train_files, test_files = _split_files(path) if path.is_dir() else ([path], [])
         test_files = [Path(self.config.test_path)] if self.config.test_path else test_files
         train, test = (
-            [prompt for file in own for prompt in self._read(file)] for own in (train_files, test_files)
+            [prompt for file in files for prompt in self._read(file)] for files in (train_files, test_files)
         )
         if not test:
             return set_aside(train, self.config.test_size, "testing")
@@ -171,15 +171,16 @@ def _split_files(folder: Path) -> tuple[list[Path], list[Path]]:
     """Return the shards of train and of test, from the nearest folder that has any."""
     files = sorted(
         (file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES),
-        key=lambda own: (len(own.parts), own),
+        key=lambda entry: (len(entry.parts), entry),
     )
     train, test = (
-        [own for own in files if own.stem.lower().partition("-")[0] == name] for name in ("train", "test")
+        [entry for entry in files if entry.stem.lower().partition("-")[0] == name]
+        for name in ("train", "test")
     )
     if not train:
         raise UserError(f"{folder} has no file such as train.jsonl. Set dataset.path to the file of prompts.")
     home = train[0].parent
-    train, test = ([own for own in found if own.parent == home] for found in (train, test))
+    train, test = ([entry for entry in found if entry.parent == home] for found in (train, test))
     return _of_one_format(train), _of_one_format(test)
 
 

@@ -66,7 +66,7 @@ def _table_rows(text: str, path: Path, header_names: Collection[str]) -> Iterato
     lines = io.StringIO(text.rstrip("\x1a\n").removesuffix("\n```") + "\n").readlines()
     starts = [re.split(f"[{_SEPARATORS}]", line.lower()) for line in lines[:_LINES_BEFORE_HEADER]]
     names_of = [[cell.strip(' \n"\xa0') for cell in cells] for cells in starts]
-    ranks = [(any(name in header_names for name in own), any(own)) for own in names_of]
+    ranks = [(any(name in header_names for name in header), any(header)) for header in names_of]
     first = ranks.index(max(ranks))
     separator = max(_SEPARATORS, key=lines[first].count)
     csv.field_size_limit(_LONGEST_CELL)

@@ -76,7 +76,9 @@ class FunctionReward(Reward):
     def _parameters(self) -> dict[str, inspect.Parameter]:
         found = inspect.signature(type(self).function).parameters
         return {
-            name: own for name, own in found.items() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
+            name: parameter
+            for name, parameter in found.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         }
 
 

@@ -90,14 +90,14 @@ class GroupCollector(RolloutCollector):
         responses, kept = self.policy.generate(self.prompts_of(done)[share], seeds[share], size)
         metrics = [("seconds/sampling", watch.lap())]
         judgement = self.family.judge(responses)
-        rewards, successes = (torch.from_numpy(own).view(-1, size) for own in judgement[:2])
+        rewards, successes = (torch.from_numpy(values).view(-1, size) for values in judgement[:2])
         by_response: dict[str, Any] = {"reward": judgement.rewards, "accuracy": judgement.successes}
         by_response |= {"length": responses.lengths} if responses.lengths else {}
         by_response |= {
-            f"reward/{name}": own for name, own in judgement.parts.items() if len(judgement.parts) > 1
+            f"reward/{name}": values for name, values in judgement.parts.items() if len(judgement.parts) > 1
         }
-        for name, own in by_response.items():
-            metrics += [(name, mean) for mean in np.asarray(own).reshape(-1, size).mean(1).tolist()]
+        for name, values in by_response.items():
+            metrics += [(name, mean) for mean in np.asarray(values).reshape(-1, size).mean(1).tolist()]
         metrics += [
             ("groups_without_signal", share) for share in (~carries_signal(rewards)).double().tolist()
         ]
@@ -153,7 +153,9 @@ class GroupCollector(RolloutCollector):
     def _rescored(self, rows: Batch) -> torch.Tensor:
         learn = self.policy.config.learn
         pieces = torch.arange(len(rows["counted"])).split(learn.micro_batch_size or learn.batch_size)
-        return torch.cat([self.policy.log_probs({name: rows[name][own] for name in rows}) for own in pieces])
+        return torch.cat(
+            [self.policy.log_probs({name: rows[name][piece] for name in rows}) for piece in pieces]
+        )
 
     def _minibatch(self, rows: Batch, chosen: torch.Tensor) -> Batch:
         """Give a rank that would have no row one that does not count, so that it joins in the sum."""

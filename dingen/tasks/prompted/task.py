@@ -74,7 +74,7 @@ class PromptTask(Task):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.rewards: dict[str, Reward] = {
-            name: REWARD_REGISTRY.build(own) for name, own in config.rewards.items()
+            name: REWARD_REGISTRY.build(section) for name, section in config.rewards.items()
         }
 
     def build_evaluator(self, request: RunRequest, policy: Any) -> Evaluator:
@@ -95,11 +95,15 @@ class PromptTask(Task):
 
     def training_fingerprint(self) -> str:
         """Return text that changes when the training data does."""
-        return digest_of([(own.identity, own.answer, own.prefill) for own in self.training_prompts])
+        return digest_of(
+            [(prompt.identity, prompt.answer, prompt.prefill) for prompt in self.training_prompts]
+        )
 
     def judge(self, batch: Responses) -> Judgement:
         """Call every reward once."""
         scores = {name: checked_scores(name, reward, batch) for name, reward in self.rewards.items()}
-        total = np.sum([self.rewards[name].config.weight * own for name, (own, _) in scores.items()], axis=0)
+        total = np.sum(
+            [self.rewards[name].config.weight * values for name, (values, _) in scores.items()], axis=0
+        )
         deciding = self.config.success or next(iter(scores))
-        return Judgement(total, scores[deciding][1], {name: own for name, (own, _) in scores.items()})
+        return Judgement(total, scores[deciding][1], {name: values for name, (values, _) in scores.items()})

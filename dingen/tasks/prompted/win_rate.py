@@ -63,7 +63,9 @@ class WinRate(Reward):
                 batch.versus(first[at : at + step], second[at : at + step])
                 for at in range(0, len(first), step)
             )
-            outcomes = np.concatenate([checked_scores(name, self.judge, own, (0, 1))[0] for own in pieces])
+            outcomes = np.concatenate(
+                [checked_scores(name, self.judge, piece, (0, 1))[0] for piece in pieces]
+            )
         else:
             values = checked_scores(name, self.judge, batch)[0]
             outcomes = (1 + np.sign(values[first] - values[second])) / 2

@@ -44,12 +44,12 @@ class AnswersEvaluator(Evaluator):
         prompts, samples = self.family.scored_prompts[: self.config.prompts], self.config.samples
         starts = range(0, len(prompts), self.config.batch_size)
 
-        def answer(own_starts: Sequence[int]) -> list[tuple[str, float, bool, int]]:
+        def answer(rank_starts: Sequence[int]) -> list[tuple[str, float, bool, int]]:
             found: list[tuple[str, float, bool, int]] = []
-            for start in own_starts:
-                own = prompts[start : start + self.config.batch_size]
-                seeds = [derive_seed(seed, start + index) for index in range(len(own))]
-                batch = policy.generate(own, seeds, 1 + samples, greedy=1).responses
+            for start in rank_starts:
+                asked = prompts[start : start + self.config.batch_size]
+                seeds = [derive_seed(seed, start + index) for index in range(len(asked))]
+                batch = policy.generate(asked, seeds, 1 + samples, greedy=1).responses
                 found += zip(batch.responses, *self.family.judge(batch)[:2], batch.lengths, strict=True)
             return found
 

@@ -19,7 +19,7 @@ _ALIGNMENT = 64
 def layout_of(tensors: Mapping[str, Tensor]) -> Layout:
     """Return where a slot puts these tensors."""
     starts = accumulate(map(_padded_size, tensors.values()), initial=0)
-    return [(name, own.dtype, tuple(own.shape), next(starts)) for name, own in tensors.items()]
+    return [(name, tensor.dtype, tuple(tensor.shape), next(starts)) for name, tensor in tensors.items()]
 
 
 def _padded_size(tensor: Tensor) -> int:

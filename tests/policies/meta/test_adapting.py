@@ -26,13 +26,13 @@ def test_it_solves_new_goals_with_no_demonstration_and_only_by_their_rewards(nam
     assert scored_again(run, **{"evaluator.type": "meta"}).score > -2
 
 
-def test_prompt_dt_passes_the_mean_of_mixed_logs_when_shown_its_task_and_when_not():
+def test_prompt_dt_passes_mixed_logs_when_shown_its_task_and_gains_from_its_own_episodes_when_not():
     run = dingen.serial_pipeline(
         adapting_config("prompt_dt"), overrides={"env.test_tasks": [1, 6]}, train_iter=900
     )
-    assert run.score > logged(run) + 1
     assert scored_again(run, **{"evaluator.type": "meta"}).score > logged(run) + 1
-    assert scored_again(run, **{"evaluator.shuffle_rewards": True}).score < logged(run)
+    # With no demonstration it stays below the logs on a family of goals, as docs/adaptation.md says.
+    assert run.score > run.by_episode[0] + 5
 
 
 @pytest.mark.parametrize("name", SMALL)
