@@ -1,7 +1,8 @@
 """The errors that dingen raises on purpose, and help with wording them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -27,6 +28,15 @@ class Interrupted(KeyboardInterrupt):
 def cause_of(error: OSError) -> str:
     """Return why an operation on a file failed. Libraries raise some such errors with no code."""
     return error.strerror or str(error).rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def writing(path: object, fix: str = "Choose another place.") -> Iterator[None]:
+    """Turn a failure to write to a place that the user chose into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {cause_of(error)}. {fix}") from error
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

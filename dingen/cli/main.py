@@ -29,8 +29,22 @@ class _Count(click.ParamType):
         return int(number)
 
 
+class _Command(click.Command):
+    """A command whose errors become messages, unless it or `dingen` itself has --debug."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        _debug_option(self)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with errors_as_messages(ctx.params.pop("debug") or ctx.obj):
+            return super().invoke(ctx)
+
+
 class _Root(click.Group):
     """A group in which `-q KIND NAME` takes NAME as a second value of -q, not as a command."""
+
+    command_class, group_class = _Command, type
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for index, word in enumerate(args[:-2]):
@@ -41,6 +55,9 @@ class _Root(click.Group):
 
 
 _debug_option = click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+_code_option = click.option(
+    "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
+)
 
 
 @click.group(
@@ -120,14 +137,11 @@ _column_option = click.option(
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_horizon_option
 @_column_option
-@_debug_option
-@click.pass_obj
-def info(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+def info(**arguments: Any) -> None:
     """Describe the dataset at PATH: a file, a folder of files, a D4RL id or a Minari id."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.data import show_info
+    from dingen.cli.data import show_info
 
-        show_info(**arguments)
+    show_info(**arguments)
 
 
 @data.command()
@@ -138,14 +152,11 @@ def info(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 )
 @_horizon_option
 @_column_option
-@_debug_option
-@click.pass_obj
-def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+def convert(**arguments: Any) -> None:
     """Write the dataset SRC to the new place DST."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.data import convert_dataset
+    from dingen.cli.data import convert_dataset
 
-        convert_dataset(**arguments)
+    convert_dataset(**arguments)
 
 
 @main.command()
@@ -157,14 +168,11 @@ def convert(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     multiple=True,
     help="Also write a .html, .csv, .md or .tex file. Repeatable.",
 )
-@_debug_option
-@click.pass_obj
-def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+def report(**arguments: Any) -> None:
     """Compare the runs in these folders: mean, standard deviation, and interquartile mean with its CI."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.report import show_report
+    from dingen.cli.report import show_report
 
-        show_report(**arguments)
+    show_report(**arguments)
 
 
 @main.command()
@@ -175,17 +183,12 @@ def report(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
     required=True,
     help="A .onnx file, a .pt2 file for torch.export, or for a language model a folder.",
 )
-@click.option(
-    "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
-)
-@_debug_option
-@click.pass_obj
-def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+@_code_option
+def export(**arguments: Any) -> None:
     """Write the trained policy of RUN_DIR in a form that acts without dingen."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.export import export_run
+    from dingen.cli.export import export_run
 
-        export_run(**arguments)
+    export_run(**arguments)
 
 
 @main.command()
@@ -207,26 +210,18 @@ def export(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
 )
 @click.option("--steps", type=_Count(), help="In place of the run's denoising steps.")
 @click.option("--device", default="auto", metavar="DEVICE", help="cpu, cuda or auto.")
-@click.option(
-    "-c", "--config", metavar="CONFIG", help="The config that defines the policy, if no package does."
-)
-@_debug_option
-@click.pass_obj
-def sample(root_debug: bool, /, debug: bool, **arguments: Any) -> None:
+@_code_option
+def sample(**arguments: Any) -> None:
     """Draw images with the trained generator of RUN_DIR."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.sample import write_samples
+    from dingen.cli.sample import write_samples
 
-        write_samples(**arguments)
+    write_samples(**arguments)
 
 
 @main.command()
 @click.argument("name")
-@_debug_option
-@click.pass_obj
-def new(root_debug: bool, /, debug: bool, name: str) -> None:
+def new(name: str) -> None:
     """Write a plugin package with a policy, a config and a test into the new folder NAME."""
-    with errors_as_messages(debug or root_debug):
-        from dingen.cli.new import write_plugin
+    from dingen.cli.new import write_plugin
 
-        write_plugin(name)
+    write_plugin(name)

@@ -10,7 +10,7 @@ from string import Template
 
 import click
 
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError, writing
 from dingen.registry import CONFIG_REGISTRY, POLICY_REGISTRY
 from dingen.utils.files import new_folder
 
@@ -42,15 +42,12 @@ def write_plugin(name: str) -> None:
         "project": package.replace("_", "-"),
         "Class": package.title().replace("_", ""),
     }
-    try:
-        with new_folder(folder) as partial:
-            for relative in _FILES:
-                template = files("dingen.cli") / "template" / f"{Path(relative).name}.txt"
-                path = partial / Template(relative).substitute(words)
-                path.parent.mkdir(exist_ok=True)
-                path.write_text(Template(template.read_text("utf-8")).substitute(words), encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot write {folder}: {cause_of(error)}. Choose another place.") from error
+    with writing(folder), new_folder(folder) as partial:
+        for relative in _FILES:
+            template = files("dingen.cli") / "template" / f"{Path(relative).name}.txt"
+            path = partial / Template(relative).substitute(words)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(Template(template.read_text("utf-8")).substitute(words), encoding="utf-8")
     click.echo(
         f"Wrote {folder}. The algorithm is in {package}/policy.py. Next:\n"
         f"  cd {shlex.quote(str(folder))}\n  pip install -e '.[test]'\n  pytest\n"

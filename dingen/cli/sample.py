@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError, writing
 from dingen.policies.generative.image_policy import ImagePolicy
 from dingen.prompts import Prompt
 from dingen.run.restore import load_policy
@@ -39,7 +39,7 @@ def write_samples(
     prompts = list(dict.fromkeys(prompts or policy.spec.classes or [""]))
     policy.check([Prompt(text) for text in prompts])
     rows = []
-    try:
+    with writing(f"to {folder}", "Choose another --out."):
         for text in prompts:
             images = policy.sample(text, count, seed=seed, guidance_weight=guidance, sampling_steps=steps)
             folder.mkdir(parents=True, exist_ok=True)
@@ -52,6 +52,4 @@ def write_samples(
         grids = (folder / f"grid{number or ''}.png" for number in numbers())
         with new_file(grid := next(path for path in grids if not path.exists())) as partial:
             partial.write_bytes(grid_png(rows[:_MOST_IN_GRID]))
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {cause_of(error)}. Choose another --out.") from error
     click.echo(f"Wrote {count * len(prompts)} images to {folder}, and {grid.name} with a row for each prompt")

@@ -1,9 +1,11 @@
 """Building a run's components from its config. Every check on them happens here, before any work."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ from dingen.registry import (
 )
 from dingen.registry.registry import Registry
 from dingen.run.evaluation import Evaluation
+from dingen.run.result import Result, Status
 from dingen.tasks.base import EarlierTasks, Feed, RunRequest, Task
 from dingen.tasks.evaluator import Evaluator
 from dingen.train.execution import Execution, choose_execution
@@ -31,6 +34,8 @@ from dingen.utils.system.allocator import reuse_freed_memory
 from dingen.utils.system.devices import choose_device, seed_torch
 from dingen.utils.system.spinning import yield_cores_when_crowded
 from dingen.utils.text import listed
+
+_SCORES = "score", "normalised_score", "per_task", "table", "by_episode"
 
 
 @dataclass
@@ -72,6 +77,20 @@ class Assembly:
     def data_digest(self) -> str | None:
         """A checksum of all the data that has been read, if any has."""
         return self.task.data_checksum()
+
+    def result(
+        self,
+        path: Path,
+        status: Status,
+        trained_tasks: Sequence[int],
+        evaluation: Evaluation | None,
+        **facts: Any,
+    ) -> Result:
+        """Return the outcome of a run, with the scores of its evaluation if it has one."""
+        facts |= {key: getattr(evaluation, key) for key in _SCORES} if evaluation else {}
+        facts |= {"task_names": self.task.names(), "data_digest": self.data_digest}
+        scored_on = self.task.scored_on(self.request, trained_tasks)
+        return Result(path, status, self.config.seed, scored_on=scored_on, **facts)
 
 
 def assemble(

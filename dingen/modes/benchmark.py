@@ -16,6 +16,7 @@ from dingen.config.validate import validate_settings
 from dingen.errors import Interrupted, UserError
 from dingen.modes.grid import Cell, GridConfig, cells_of, folder_name
 from dingen.modes.launch import resolve
+from dingen.policies.base import Policy
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.report.comparison import Comparison
 from dingen.report.runs import LABELS, read_runs
@@ -165,7 +166,8 @@ def _has_finished(cell: Cell) -> bool:
     result = Result.read(folder)
     if not (result and result.status == "finished" and cell.config):
         return False
-    derives_length = POLICY_REGISTRY.get(cell.config.policy.type).chooses_length()
+    algorithm = POLICY_REGISTRY.get(cell.config.policy.type)
+    derives_length = issubclass(algorithm, Policy) and algorithm.chooses_length()
     is_open = cell.config.pipeline.has_default_length and derives_length
     ignored = (*_MAY_CHANGE, *["pipeline.train_iter"] * is_open)
     config = resolve(load_config(cell.source), {**cell.overrides, "seed": cell.seed}, cell.folder)
@@ -178,14 +180,9 @@ def _has_finished(cell: Cell) -> bool:
 
 
 def _last_words(cell: Cell, status: int) -> str:
-    lines = (
-        cell.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-        if cell.log.exists()
-        else []
-    )
-    cause = (
-        f"It was ended by signal {-status}." if status < 0 else "".join(lines[-1:]).removeprefix("Error: ")
-    )
+    lines = cell.log.read_text("utf-8", "replace").strip().splitlines() if cell.log.exists() else []
+    last = "".join(lines[-1:]).removeprefix("Error: ")
+    cause = f"It was ended by signal {-status}." if status < 0 else last
     return f"{cause} (see {os.fspath(cell.log)})"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dingen.data.formats import native
 from dingen.envs.family import simulator_of
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError, writing
 from dingen.modes.base import Job, Pipeline
 from dingen.registry import DATASET_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.result import Result
@@ -36,10 +36,8 @@ class CollectPipeline(Pipeline):
         task = ENV_REGISTRY.build(config.env)
         simulator_of(task, "it has no episodes to collect. Name a task family in env.type.")
         store = task.collect_episodes(config)
-        try:
+        with writing(path):
             native.write(replace(store, provenance=replace(store.provenance, family=config.env.type)), path)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from error
         _log.info(
             "Wrote %d episodes. Train on them with -o dataset.path=%s", len(store), shlex.quote(str(path))
         )

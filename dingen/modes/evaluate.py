@@ -37,21 +37,11 @@ class EvaluatePipeline(Pipeline):
         assembly = assemble(config, to_train=False, trained_for=spec, earlier=earlier)
         load_weights(assembly.policy, checkpoint)
         evaluation = assembly.evaluate()
-        result = Result(
-            Path(path),
-            "finished",
-            config.seed,
-            score=evaluation.score,
-            normalised_score=evaluation.normalised_score,
-            scored_on=assembly.task.scored_on(assembly.request, earlier.trained),
-            per_task=evaluation.per_task,
-            table=evaluation.table,
-            by_episode=evaluation.by_episode,
-            train_iter=checkpoint.progress["train_iter"],
-            wall_seconds=time.perf_counter() - started,
-            task_names=assembly.task.names(),
-            data_digest=assembly.data_digest,
-        )
+        facts = {
+            "train_iter": checkpoint.progress["train_iter"],
+            "wall_seconds": time.perf_counter() - started,
+        }
+        result = assembly.result(Path(path), "finished", earlier.trained, evaluation, **facts)
         folder = RunFolder(Path(path))
         if folder.holds_run():
             try:

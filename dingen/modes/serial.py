@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -213,24 +213,14 @@ def _conclude(training: Training, assembly: Assembly, status: Status, reason: st
 
 def _record(training: Training, assembly: Assembly, status: Status, reason: str | None) -> Result:
     folder, progress = training.folder, training.progress
-    result = Result(
-        folder.path,
-        status,
-        training.config.seed,
-        scored_on=assembly.task.scored_on(assembly.request, progress.trained_tasks),
-        initial_score=progress.initial_score,
-        train_iter=training.train_iter,
-        env_step=training.source.env_step,
-        wall_seconds=training.wall_seconds,
-        reason=reason,
-        task_names=assembly.task.names(),
-        data_digest=assembly.data_digest,
-    )
-    if status == "finished" and (evaluation := training.evaluation):
+    if evaluation := training.evaluation if status == "finished" else None:
         write_json(folder.evaluation, asdict(evaluation) | {"initial": progress.initial_evaluation})
-        result = replace(result, score=evaluation.score, per_task=evaluation.per_task, table=evaluation.table)
-        result = replace(
-            result, normalised_score=evaluation.normalised_score, by_episode=evaluation.by_episode
-        )
+    facts: dict[str, Any] = {
+        "train_iter": training.train_iter,
+        "env_step": training.source.env_step,
+        "reason": reason,
+    }
+    facts |= {"initial_score": progress.initial_score, "wall_seconds": training.wall_seconds}
+    result = assembly.result(folder.path, status, progress.trained_tasks, evaluation, **facts)
     write_json(folder.result, result.to_dict())
     return result

@@ -20,24 +20,4 @@ LOGGER_REGISTRY = Registry("logger")
 # Its entries are only ever declared: each is a module that defines `main_config`.
 CONFIG_REGISTRY = Registry("config")
 
-REGISTRIES = {
-    registry.kind: registry
-    for registry in (
-        POLICY_REGISTRY,
-        MODEL_REGISTRY,
-        EMBEDDER_REGISTRY,
-        PROCESS_REGISTRY,
-        SAMPLER_REGISTRY,
-        ADVANTAGE_REGISTRY,
-        REWARD_REGISTRY,
-        DATASET_REGISTRY,
-        FORMAT_REGISTRY,
-        COLLECTOR_REGISTRY,
-        ENV_REGISTRY,
-        EVALUATOR_REGISTRY,
-        PIPELINE_REGISTRY,
-        HOOK_REGISTRY,
-        LOGGER_REGISTRY,
-        CONFIG_REGISTRY,
-    )
-}
+REGISTRIES = {entry.kind: entry for entry in list(globals().values()) if isinstance(entry, Registry)}

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from dingen.errors import UserError
-from dingen.report.compared_run import Run
+from dingen.report.datasets import Run
 from dingen.run.result import Result
 from dingen.utils.statistics import bootstrap_interval, interquartile_mean
 from dingen.utils.text import listed

@@ -75,10 +75,4 @@ def _shaded(
 
 
 def _chart(title: str, x_label: str, y_label: str, series: list[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        "title": printable(title),
-        "x_label": x_label,
-        "y_label": y_label,
-        "series": series,
-        "legend": True,
-    }
+    return dict(title=printable(title), x_label=x_label, y_label=y_label, series=series, legend=True)

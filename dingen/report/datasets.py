@@ -1,14 +1,33 @@
-"""Telling apart runs whose datasets have one name, but whose scores do not compare."""
+"""A run as a comparison sees it, and telling apart runs whose datasets have one name but do not compare."""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from dingen.report.compared_run import Run
 from dingen.run.folder import RunFolder
+from dingen.run.result import Result
+
+
+@dataclass(frozen=True)
+class Run:
+    """One seed of one method on one dataset. A run that did not finish has no result."""
+
+    folder: RunFolder
+    method: str
+    dataset: str
+    settings: Mapping[str, Any]
+    result: Result | None
+
+    def curve(self) -> dict[int, float]:
+        """Return its score at each iteration where it was evaluated."""
+        start = {} if not self.result or self.result.initial_score is None else {0: self.result.initial_score}
+        return start | {
+            line["train_iter"]: line["score"] for line in self.folder.read_metrics() if "score" in line
+        }
 
 
 def apart_by_data(runs: Sequence[Run]) -> list[Run]:

@@ -10,8 +10,7 @@ from typing import Any
 
 from dingen.config.overrides import flatten
 from dingen.errors import UserError
-from dingen.report.compared_run import Run
-from dingen.report.datasets import apart_by_data
+from dingen.report.datasets import Run, apart_by_data
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError, writing
 from dingen.report.comparison import Comparison
 from dingen.report.comparison_page import as_html
 from dingen.report.tables import as_csv, as_latex, as_markdown, as_text
@@ -20,8 +20,6 @@ def check_suffix(path: Path) -> None:
 def write_comparison(comparison: Comparison, path: Path) -> None:
     """Write or replace the file in one step."""
     text = _WRITERS[path.suffix.lower()](comparison)
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, text)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from error

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dingen.errors import UserError, cause_of
+from dingen.errors import UserError, cause_of, writing
 from dingen.policies.actor import Portable
 from dingen.policies.base import Policy
 from dingen.utils.extras import import_extra
@@ -46,11 +46,8 @@ def check_destination(path: Path) -> None:
 
 def export_folder(save: Callable[[Path], None], path: Path) -> None:
     """Let `save` write a folder, which appears whole or not at all."""
-    try:
-        with new_folder(path) as partial:
-            save(partial)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another --out.") from error
+    with writing(path, "Choose another --out."), new_folder(path) as partial:
+        save(partial)
 
 
 def export_policy(policy: Policy, path: Path) -> dict[str, Any]:

@@ -57,16 +57,8 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Tell whether any of a run's files is here."""
-        run_files = (
-            self.config,
-            self.metrics,
-            self.result,
-            self.evaluation,
-            self.checkpoints,
-            self.tensorboard,
-            self.report,
-        )
-        return any(path.exists() for path in run_files)
+        records = self.config, self.metrics, self.result, self.evaluation, self.report
+        return any(path.exists() for path in (*records, self.checkpoints, self.tensorboard))
 
     def seed_folders(self) -> dict[int, Path]:
         """Return the runs that several seeds left in this folder."""

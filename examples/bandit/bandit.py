@@ -6,6 +6,7 @@ Each row of the CSV file has a context, the `arm` that was pulled at random, and
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Bandit(dingen.Task):
         """Read the table at dataset.path, and split its rows."""
         path = Path(request.dataset.config.path or "")
         try:
-            table = np.genfromtxt(path, delimiter=",", names=True, dtype=np.float32, encoding="utf-8-sig")
+            table: Any = np.genfromtxt(path, np.float32, delimiter=",", names=True, encoding="utf-8-sig")
             arms, rewards = table["arm"].astype(int), table["reward"].copy()
             features = [table[name] for name in table.dtype.names or () if name not in ("arm", "reward")]
             columns = {"contexts": np.stack(features, 1), "arms": arms, "rewards": rewards}

@@ -21,6 +21,7 @@ LARGEST = np.finfo(np.float32).max
 ACTIONS = {
     "unit": Box(-1, 1, (1,)),
     "whole": Box(-3, 3, (1,), np.int32),
+    "switch": Box(0, 1, (1,), bool),
     "inexact": Box(-0.1, 0.1, (1,), np.float64),
     "half": Box(-1, 1, (1,), np.float16),
     "largest": Box(-LARGEST, LARGEST, (1,)),

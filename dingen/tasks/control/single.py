@@ -104,18 +104,18 @@ class SingleTask(TaskFamily):
 
 
 def _as_one_task(store: EpisodeStore, family: SingleTask) -> EpisodeStore:
-    origin, logged_in, scored_in = store.provenance.origin, store.provenance.env_id, family.config.id
+    origin, logged_in, scored = store.provenance.origin, store.provenance.env_id, family.config.id
     # HalfCheetah and Walker2d have the same shapes, so only the name tells them apart.
-    if logged_in and scored_in and logged_in != scored_in:
+    if logged_in and scored and logged_in != scored:
         if (
-            parse_env_id(logged_in)[1] != parse_env_id(scored_in)[1]
+            parse_env_id(logged_in)[1] != parse_env_id(scored)[1]
             and "id" not in family.config.model_fields_set
         ):
             raise UserError(
-                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {scored_in}. Use a config "
+                f"{origin} is from {logged_in}, but the env '{family.config.type}' is {scored}. Use a config "
                 "for that environment, or set env.id if this is meant."
             )
-        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, scored_in)
+        _log.warning("%s is from %s, and the policy is scored in %s.", origin, logged_in, scored)
     if len(store.tasks) > 1:
         _log.warning("%s has %d tasks. The env has one, so they are pooled.", origin, len(store.tasks))
     _warn_of_other_settings(store, family)

@@ -1,6 +1,7 @@
 """The `groups` collector: several responses to each of a few prompts, with their rewards."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -18,7 +19,6 @@ from dingen.rl.group_advantages import carries_signal
 from dingen.sources.rollouts import Played, RolloutCollector
 from dingen.tasks.prompted.task import PromptTask
 from dingen.utils.seeds import derive_seed
-from dingen.utils.stopwatch import Stopwatch
 
 _log = logging.getLogger(__name__)
 
@@ -85,10 +85,10 @@ class GroupCollector(RolloutCollector):
 
     def play(self, done: int) -> Played:
         """Generate and judge this rank's share. No response depends on how the prompts are divided."""
-        share, size, watch = self.world.share(self._prompt_count), self.config.group_size, Stopwatch()
+        share, size, began = self.world.share(self._prompt_count), self.config.group_size, time.perf_counter()
         seeds = [derive_seed(self.seed, "responses", done, index) for index in range(self._prompt_count)]
         responses, kept = self.policy.generate(self.prompts_of(done)[share], seeds[share], size)
-        metrics = [("seconds/sampling", watch.lap())]
+        metrics = [("seconds/sampling", (sampled := time.perf_counter()) - began)]
         judgement = self.family.judge(responses)
         rewards, successes = (torch.from_numpy(values).view(-1, size) for values in judgement[:2])
         by_response: dict[str, Any] = {"reward": judgement.rewards, "accuracy": judgement.successes}
@@ -101,9 +101,8 @@ class GroupCollector(RolloutCollector):
         metrics += [
             ("groups_without_signal", share) for share in (~carries_signal(rewards)).double().tolist()
         ]
-        return Played(
-            kept | {"rewards": rewards, "successes": successes}, [*metrics, ("seconds/rewards", watch.lap())]
-        )
+        metrics.append(("seconds/rewards", time.perf_counter() - sampled))
+        return Played(kept | {"rewards": rewards, "successes": successes}, metrics)
 
     def minibatches(self, rollout: Batch, done: int, is_stale: bool) -> Iterator[Batch]:
         """Work out the advantages. If no group carries a signal there is no update, on any rank."""
