@@ -31,11 +31,11 @@ class DiffusionConfig(Section):
     sampling_steps: int | None = Field(None, ge=1)
     """Denoising steps for one sample. By default every step of a gaussian process, or 10 of a flow."""
     temperature: float = Field(1.0, ge=0)
-    """Multiplies the starting noise and the spread of every step."""
+    """Multiplies the starting noise and the standard deviation of every step."""
     condition_dropout: float = Field(0.0, ge=0, lt=1)
     """The chance that a training sample loses its condition, which teaches the unconditional model."""
     guidance_weight: float = Field(1.0, ge=0)
-    """Classifier-free guidance: 1 is the conditional model, 0 the unconditional, and more exaggerates."""
+    """Classifier-free guidance scale: 1 is the conditional model, 0 the unconditional, more exaggerates."""
     clip: float | None = Field(None, gt=0)
     """If set, each clean estimate is clipped to this size."""
 
@@ -84,16 +84,15 @@ class Transition(NamedTuple):
     """It broadcasts against the mean, and is 0 on fixed entries and on a deterministic step."""
 
     def floored(self, least_std: float) -> "Transition":
-        """Return it with at least this spread, and the same mean."""
+        """Return it with at least this standard deviation, and the same mean."""
         return Transition(self.mean, self.std.clamp(min=least_std))
 
     def log_prob(self, following: Tensor) -> Tensor:
         """Return the log-density of each entry. One that was not drawn, its std being 0, counts as 0."""
         drawn = self.std > 0
         std = torch.where(drawn, self.std, 1.0)
-        return torch.where(
-            drawn, gaussian_log_density((following.detach() - self.mean) / std, std.log()), 0.0
-        )
+        log_density = gaussian_log_density((following.detach() - self.mean) / std, std.log())
+        return torch.where(drawn, log_density, 0.0)
 
 
 class Step(NamedTuple):
@@ -129,8 +128,9 @@ class Diffusion(nn.Module):
     def squared_errors(
         self, denoise: Denoise, clean: Tensor, condition: Tensor, given: Tensor | None = None
     ) -> Tensor:
-        """Return the training loss of each entry of `clean` [B, ...], at a random time for each sample.
+        """Return the denoising loss of each entry of `clean` [B, ...], at a random time for each sample.
 
+        With the noise as the target, it is DDPM's L_simple (Ho et al., 2020, eq. 14).
         Entries that the mask `given` marks reach the denoiser clean, and have no loss.
         """
         times, epsilon = self.process.draw_times(len(clean), clean.device), torch.randn_like(clean)
@@ -155,16 +155,15 @@ class Diffusion(nn.Module):
     ) -> Iterator[Step]:
         """Yield each step of `sample`, the noisiest first.
 
-        Each is drawn with a spread of `least_std` or more, which its `transition` does not show.
+        Each is drawn with a standard deviation of `least_std` or more, which its `transition` does not show.
         """
         denoisers = [denoise] * self.sampling_steps if callable(denoise) else denoise
         level, weights = self._schedule(self.times[:-1], self.times[1:])
         current = pinned(self.config.temperature * noise[0], request.fixed)
         each = zip(denoisers, zip(*level, strict=True), zip(*weights, strict=True), noise[1:], strict=True)
-        for own_denoise, own_level, own_weights, fresh in each:
-            transition = self._transition(
-                own_denoise, current, Level(*own_level), StepWeights(*own_weights), request
-            )
+        for network, step_level, step_weights, fresh in each:
+            now = Level(*step_level)
+            transition = self._transition(network, current, now, StepWeights(*step_weights), request)
             if least_std:
                 after = pinned(torch.addcmul(*transition.floored(least_std), fresh), request.fixed)
             else:

@@ -84,7 +84,7 @@ class GaussianDiffusion(Process):
         steps: int = Field(20, ge=1)
         """Noise levels in training (N)."""
         schedule: Literal["cosine", "linear"] = "cosine"
-        """How the noise grows. Linear betas run from 1e-4 to 0.02 at 1000 steps, and scale with 1000 / N."""
+        """The noise schedule. Linear betas run from 1e-4 to 0.02 at 1000 steps, and scale with 1000 / N."""
 
     config: Config
     default_sampler = "ddpm"
@@ -98,20 +98,21 @@ class GaussianDiffusion(Process):
             betas = 1 - curve[1:] / curve[:-1]
         else:
             betas = torch.linspace(0.02, 1e-4, steps, dtype=torch.float64).flip(0) * 1000 / steps
-        kept = nn.functional.pad((1 - betas.clamp(max=_LARGEST_BETA)).cumprod(0), (1, 0), value=1.0)
-        kept = kept / (kept + config.shift**2 * (1 - kept))
-        self.register_buffer("weights", torch.stack([kept, 1 - kept]).sqrt().float(), persistent=False)
+        alpha_bar = nn.functional.pad((1 - betas.clamp(max=_LARGEST_BETA)).cumprod(0), (1, 0), value=1.0)
+        alpha_bar = alpha_bar / (alpha_bar + config.shift**2 * (1 - alpha_bar))
+        weights = torch.stack([alpha_bar, 1 - alpha_bar]).sqrt().float()
+        self.register_buffer("weights", weights, persistent=False)
 
     def draw_times(self, count: int, device: torch.device) -> Tensor:
         """Draw steps uniformly from 1 to N."""
         return torch.randint(1, self.config.steps + 1, (count,), device=device) / self.config.steps
 
     def grid(self, steps: int) -> Tensor:
-        """Spread the visits evenly over the training steps."""
+        """Space the visits evenly over the training steps."""
         return torch.linspace(self.config.steps, 0, steps + 1).round() / self.config.steps
 
     def level(self, time: Tensor) -> Level:
-        """Return the square roots of alpha-bar and of 1 - alpha-bar."""
+        """Return the square roots of ᾱ and of 1 - ᾱ."""
         signal, noise = self.weights[:, (time * self.config.steps).round().long()]
         return Level(time, signal, noise)
 

@@ -45,11 +45,11 @@ class DDPM(DiffusionSampler):
     fits = GaussianDiffusion
 
     def weights(self, now: Level, then: Level) -> StepWeights:
-        """Return the posterior's mean and spread."""
-        kept, beta = _between(now, then)
+        """Return the mean and standard deviation of q(x_(t-1) | x_t, x_0) (eq. 7)."""
+        sqrt_alpha, beta = _between(now, then)
         ratio = then.noise / now.noise
         return StepWeights(
-            kept * ratio.square(), then.signal * beta / now.noise.square(), ratio * beta.sqrt()
+            sqrt_alpha * ratio.square(), then.signal * beta / now.noise.square(), ratio * beta.sqrt()
         )
 
 
@@ -61,17 +61,17 @@ class DDIM(DiffusionSampler):
         """Settings of `ddim`."""
 
         eta: float = Field(0.0, ge=0, le=1)
-        """How much fresh noise a step adds: none at 0, and as much as DDPM at 1."""
+        """η, which scales a step's fresh noise: none at 0, and as much as DDPM at 1."""
 
     config: Config
     fits = GaussianDiffusion
 
     def weights(self, now: Level, then: Level) -> StepWeights:
-        """Return signal' * clean + sqrt(noise'^2 - std^2) * epsilon, with epsilon written out."""
-        kept, beta = _between(now, then)
+        """Return signal' * clean + sqrt(noise'^2 - std^2) * epsilon, with epsilon written out (eq. 12)."""
+        sqrt_alpha, beta = _between(now, then)
         ratio, eta = then.noise / now.noise, self.config.eta
         # noise'^2 - std^2, rearranged so that nothing cancels where the signal is tiny.
-        spare = (1 - eta**2) * now.noise.square() + (eta * kept * then.noise).square()
+        spare = (1 - eta**2) * now.noise.square() + (eta * sqrt_alpha * then.noise).square()
         of_noised = ratio * spare.sqrt() / now.noise
         return StepWeights(of_noised, then.signal - of_noised * now.signal, eta * ratio * beta.sqrt())
 
@@ -83,9 +83,9 @@ class DDIM(DiffusionSampler):
 def _between(now: Level, then: Level) -> tuple[Tensor, Tensor]:
     """Return sqrt(alpha) and beta of the jump, which may span several training steps."""
     beta = (now.noise.square() - then.noise.square()) / then.signal.square()
-    kept = now.signal / then.signal
+    sqrt_alpha = now.signal / then.signal
     # Each form of beta loses its precision at one end of time.
-    return kept, torch.where(now.noise < now.signal, beta, 1 - kept.square())
+    return sqrt_alpha, torch.where(now.noise < now.signal, beta, 1 - sqrt_alpha.square())
 
 
 @SAMPLER_REGISTRY.register("euler")
@@ -106,13 +106,13 @@ class Euler(DiffusionSampler):
 
 @SAMPLER_REGISTRY.register("euler_maruyama")
 class EulerMaruyama(DiffusionSampler):
-    """Follows the stochastic equation that has the flow's marginals, so that each step has a density."""
+    """Follows the SDE that has the flow's marginals, so that each step has a density."""
 
     class Config(DiffusionSampler.Config):
         """Settings of `euler_maruyama`."""
 
         noise_level: float = Field(0.7, ge=0)
-        """The a in sigma(t) = a * sqrt(t / (1 - t)). At 0 this is Euler."""
+        """Noise level a in σ(t) = a √(t / (1 - t)). At 0 this is Euler."""
 
     config: Config
     fits = FlowMatching

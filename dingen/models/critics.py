@@ -13,7 +13,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class TwinCritics(nn.ModuleList):
-    """Two critics with their own weights. The lesser of their values curbs overestimation."""
+    """Two critics with their own weights. Their minimum (clipped double Q) curbs overestimation."""
 
     @classmethod
     def build(cls, model: ComponentConfig, state_size: int, action_size: int) -> Self:
@@ -31,5 +31,5 @@ class TwinCritics(nn.ModuleList):
 
 
 def frozen_copy(network: Network) -> Network:
-    """Return a copy that takes no gradient, to serve as a target network."""
+    """Return a copy that takes no gradient, as a target network or a reference model."""
     return copy.deepcopy(network).requires_grad_(False)

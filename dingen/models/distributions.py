@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dingen.utils.densities import gaussian_log_density, tanh_log_slope
 
-_NEARLY_NONE = 1e-7
+_EPSILON = 1e-7
 _LEAST_STD = 1e-3
 
 
@@ -18,8 +18,8 @@ class Categorical(nn.Module):
     """The outputs are logits, and a draw is one-hot."""
 
     def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        """Sample by the Gumbel trick."""
-        uniform = (0.5 + 0.5 * (noise / math.sqrt(2)).erf()).clamp(_NEARLY_NONE, 1 - _NEARLY_NONE)
+        """Sample by the Gumbel-max trick."""
+        uniform = (0.5 + 0.5 * (noise / math.sqrt(2)).erf()).clamp(_EPSILON, 1 - _EPSILON)
         gumbel = -(-uniform.log()).log()
         places = torch.arange(outputs.shape[-1], device=outputs.device)
         return ((outputs + gumbel).argmax(-1, keepdim=True) == places).float()
@@ -35,7 +35,7 @@ class Categorical(nn.Module):
 
 
 class Gaussian(nn.Module):
-    """The mean is tanh of the outputs, as in `bc`, and the spread is learned. Draws may leave [-1, 1]."""
+    """The mean is tanh of the outputs, as in `bc`, and the log std is learned. Draws may leave [-1, 1]."""
 
     def __init__(self, size: int, initial_std: float) -> None:
         super().__init__()
@@ -59,10 +59,11 @@ class SquashedGaussian(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
+        # The standard deviation before its softplus. Checkpoints fix the name.
         self.spread = nn.Parameter(torch.zeros(size))
 
     def std(self) -> Tensor:
-        """Return the spread of the draws."""
+        """Return the standard deviation of the draws."""
         return nn.functional.softplus(self.spread) + _LEAST_STD
 
     def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:

@@ -56,11 +56,10 @@ class MixtureHead(nn.Module):
 
     def mixture(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return log-weights [..., C], means [..., C, A] and standard deviations [..., C, A]."""
-        logits, means, spreads = (
-            self.linear(features).unflatten(-1, (-1, sum(self._sizes))).split(self._sizes, -1)
-        )
+        outputs = self.linear(features).unflatten(-1, (-1, sum(self._sizes)))
+        logits, means, raw_stds = outputs.split(self._sizes, -1)
         # Elementwise functions are several times slower on strided views.
-        stds = functional.softplus(spreads.contiguous()) + self._min_std
+        stds = functional.softplus(raw_stds.contiguous()) + self._min_std
         return logits.squeeze(-1).log_softmax(-1), means.contiguous().tanh(), stds
 
     def act(self, features: Tensor) -> Tensor:
@@ -78,7 +77,7 @@ class MixtureMeanHead(MixtureHead):
     """A mixture that acts by its mean, and is trained on that mean's squared error too.
 
     Likelihood fits a gait more closely than a squared error does. But alone it neglects the few steps that
-    are hard to predict, such as an episode's first, by giving them a wide spread.
+    are hard to predict, such as an episode's first, by giving them a large standard deviation.
     """
 
     def act(self, features: Tensor) -> Tensor:
@@ -90,9 +89,8 @@ class MixtureMeanHead(MixtureHead):
         """Return the mean's squared error [...], plus a little of the negative log-likelihood."""
         log_weights, means, stds = self.mixture(features)
         errors = (log_weights.exp()[..., None] * means).sum(-2) - actions
-        return errors.square().mean(-1) + _LIKELIHOOD_WEIGHT * _mixture_loss(
-            log_weights, means, stds, actions
-        )
+        nll = _mixture_loss(log_weights, means, stds, actions)
+        return errors.square().mean(-1) + _LIKELIHOOD_WEIGHT * nll
 
 
 def _mixture_loss(log_weights: Tensor, means: Tensor, stds: Tensor, actions: Tensor) -> Tensor:

@@ -33,3 +33,8 @@ class MLP(VectorModel):
     def forward(self, inputs: Tensor) -> Tensor:
         """Map [..., inputs] to [..., outputs]."""
         return self.layers(inputs)
+
+
+def mlp(activation: Activation, hidden_sizes: list[int], inputs: int, outputs: int) -> MLP:
+    """Return an MLP that is a part of another model."""
+    return MLP(MLP.Config(hidden_sizes=hidden_sizes, activation=activation), inputs, outputs)

@@ -123,8 +123,8 @@ class Probe(nn.Module):
 
     def __init__(self, weights: Iterable[Tensor], refusal: str) -> None:
         super().__init__()
-        rows = [own.detach().flatten() for own in weights]
-        samples = [own[:: max(len(own) // _PROBED_WEIGHTS, 1)].float() for own in rows]
+        rows = [weight.detach().flatten() for weight in weights]
+        samples = [row[:: max(len(row) // _PROBED_WEIGHTS, 1)].float() for row in rows]
         self.register_buffer("values", torch.cat([torch.zeros(0), *samples]))
         self._refusal = refusal
 

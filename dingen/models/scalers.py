@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from dingen.envs.spec import Spec
 
 _ROWS_AT_ONCE = 1 << 16
-# Summing equal numbers in float64 leaves about this much spread, as a share of their size.
+# Summing equal numbers in float64 leaves a standard deviation of about this, as a share of their size.
 _SUMMING_ERROR = 1e-11
 # Logged actions that cover less of their bounds than this are scaled by their own range, with a margin.
 _LEAST_COVERAGE, _MARGIN = 0.05, 1.25
@@ -15,7 +15,7 @@ WIDE_BOUND = 1e4
 
 
 class Standardizer(nn.Module):
-    """Gives each column zero mean and unit spread. Until `fit`, it changes nothing."""
+    """Gives each column zero mean and unit standard deviation. Until `fit`, it changes nothing."""
 
     mean: Tensor
     std: Tensor
@@ -34,7 +34,7 @@ class Standardizer(nn.Module):
         self.std.copy_(_scale(torch.as_tensor(mean), torch.as_tensor(std)))
 
     def hide(self, columns: list[int]) -> None:
-        """Make these columns of the flattened rows read as zero, by giving them an infinite spread."""
+        """Make these columns of the flattened rows read as zero, by an infinite standard deviation."""
         self.std.view(-1)[columns] = torch.inf
 
     def forward(self, raw: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class Standardizer(nn.Module):
 
 
 class RunningMoments(nn.Module):
-    """The mean and the spread of all rows so far."""
+    """The mean and the variance of all rows so far."""
 
     count: Tensor
     mean: Tensor
@@ -55,8 +55,8 @@ class RunningMoments(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        for name, own_shape in (("count", ()), ("mean", shape), ("variance", shape)):
-            self.register_buffer(name, torch.zeros(own_shape, dtype=torch.float64))
+        for name, size in (("count", ()), ("mean", shape), ("variance", shape)):
+            self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
 
     def add(self, rows: Tensor) -> None:
         """Take in `rows` [N, ...]."""
@@ -67,14 +67,13 @@ class RunningMoments(nn.Module):
         self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())
 
     def std(self) -> Tensor:
-        """Return the spread, or 1 where the rows have been constant."""
+        """Return the standard deviation, or 1 where the rows have been constant."""
         return _scale(self.mean, self.variance.sqrt()).float()
 
 
 def _scale(mean: Tensor, std: Tensor) -> Tensor:
-    return std.masked_fill(
-        std <= (_SUMMING_ERROR * mean.abs()).clamp(min=torch.finfo(torch.float32).tiny), 1.0
-    )
+    rounding = (_SUMMING_ERROR * mean.abs()).clamp(min=torch.finfo(torch.float32).tiny)
+    return std.masked_fill(std <= rounding, 1.0)
 
 
 class ActionScaler(nn.Module):
@@ -85,7 +84,7 @@ class ActionScaler(nn.Module):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._low, self._high = np.array(spec.action_low), np.array(spec.action_high)
+        self._low, self._high = np.array([spec.action_low, spec.action_high], dtype=np.float64)
         self._is_whole = spec.whole_actions
         self.register_buffer("centre", torch.zeros(len(self._low)))
         self.register_buffer("radius", torch.ones(len(self._low)))
@@ -111,7 +110,7 @@ class ActionScaler(nn.Module):
 
     def covers(self, actions: np.ndarray) -> bool:
         """Tell whether it can give all of these actions [N, A] that lie within the bounds."""
-        centre, radius = (own.double().cpu().numpy() for own in (self.centre, self.radius))
+        centre, radius = (tensor.double().cpu().numpy() for tensor in (self.centre, self.radius))
         slack = 1e-4 * radius + 1e-6 * np.abs(centre)
         return all((np.abs(end - centre) <= radius + slack).all() for end in self._range(actions))
 

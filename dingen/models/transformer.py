@@ -89,19 +89,19 @@ class Block(nn.Module):
         `past` [B, P, 2D] holds keys and values of earlier tokens. `bias` [B, 1, T, P + T] is added
         to the attention scores; see `causal_bias`.
         """
-        normed, own = self.offer(tokens, modulation)
-        seen = own if past is None else torch.cat([past, own], dim=1)
+        normed, keys_values = self.project(tokens, modulation)
+        seen = keys_values if past is None else torch.cat([past, keys_values], dim=1)
         bias = None if bias is None else bias[:, :, keep]
-        return self.take(tokens[:, keep], normed[:, keep], seen, bias, modulation), own
+        return self.finish(tokens[:, keep], normed[:, keep], seen, bias, modulation), keys_values
 
-    def offer(self, tokens: Tensor, modulation: Modulation | None) -> tuple[Tensor, Tensor]:
+    def project(self, tokens: Tensor, modulation: Modulation | None) -> tuple[Tensor, Tensor]:
         """Do the first half of `forward`: return the normed tokens, and their keys and values."""
         normed = self.attention_norm(tokens)
         if modulation is not None:
             normed = modulated(normed, modulation.attention_shift, modulation.attention_scale)
         return normed, self.key_value(normed)
 
-    def take(
+    def finish(
         self, tokens: Tensor, normed: Tensor, seen: Tensor, bias: Tensor | None, modulation: Modulation | None
     ) -> Tensor:
         """Do the second half: attend to the keys and values `seen`, and pass the MLP."""
@@ -134,6 +134,6 @@ def causal_bias(real: Tensor, queries: int) -> Tensor:
     `real` [B, T] is false on padding. Padding sees itself, so that no row is empty.
     """
     positions = torch.arange(real.shape[1], device=real.device)
-    own = positions[-queries:, None]
-    visible = (real[:, None, None] & (positions < own)) | (positions == own)
+    query_at = positions[-queries:, None]
+    visible = (real[:, None, None] & (positions < query_at)) | (positions == query_at)
     return torch.where(visible, 0.0, -torch.inf)

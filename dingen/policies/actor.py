@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dingen.data.store import EpisodeStore
+from dingen.envs.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Portable:
     outputs: tuple[str, ...] = ("actions",)
     facts: dict[str, float] = field(default_factory=dict)
     """What a caller should know, to be stored in the file."""
+
+
+def example_inputs(spec: Spec, **shapes: tuple[int, ...]) -> dict[str, Tensor]:
+    """Return the `inputs` of a `Portable` that takes observations, and then tensors of these shapes."""
+    shapes = {"observations": spec.observation_shape, **shapes}
+    return {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
 
 
 class Actor:

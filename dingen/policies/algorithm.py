@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -69,6 +69,10 @@ class Algorithm(nn.Module, Component):
         """Where its parameters are."""
         return self._place.device
 
+    def train(self, mode: bool = True) -> Self:
+        """Keep a policy gradient in eval mode: with dropout, its ratio would not start at 1."""
+        return super().train(mode and self.sources[0] not in ("on_policy", "groups"))
+
     def loss(self, batch: Batch) -> Loss:
         """Return the loss of a policy that has only one."""
         raise self.not_written("loss")
@@ -84,9 +88,9 @@ class Algorithm(nn.Module, Component):
     def idle_parameters(self) -> list[str]:
         """Return the names of the parameters that take a gradient, but that no update trains or moves."""
         updates = [update for stage in self.stages() for update in stage.updates]
-        moved = {id(own) for update in updates for own in update.parameters}
-        moved |= {id(own) for update in updates for t in update.targets for own in t.copy.parameters()}
-        return [name for name, own in self.named_parameters() if own.requires_grad and id(own) not in moved]
+        moved = {id(p) for update in updates for p in update.parameters}
+        moved |= {id(p) for update in updates for target in update.targets for p in target.copy.parameters()}
+        return [name for name, p in self.named_parameters() if p.requires_grad and id(p) not in moved]
 
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return its starting weights, given those of a policy in `starts_from`. By default, by name."""

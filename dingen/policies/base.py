@@ -18,7 +18,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.observations import ObservationEncoder
 from dingen.models.scalers import WIDE_BOUND, ActionScaler, OneHotActions
-from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor, example_inputs
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.context_actor import ContextActor
 
@@ -145,7 +145,7 @@ class Policy(Algorithm):
                 f"The policy '{self.config.type}' has an actor of its own, and cannot be exported. Write its "
                 "`portable` method, or act through dingen.load_policy."
             )
-        return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})
+        return Portable(self.decide, example_inputs(self.spec))
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]
@@ -214,11 +214,8 @@ class Policy(Algorithm):
         chosen = self._episode_actor(observation[None], np.reshape(0.0 if reward is None else reward, 1))
         action = self.spec.checked(chosen, 1)[0]
         if not self.spec.discrete:
-            return (
-                action.astype(np.int32)
-                if self.spec.whole_actions and np.abs(action).max() < 2**31
-                else action
-            )
+            fits_int32 = self.spec.whole_actions and np.abs(action).max() < 2**31
+            return action.astype(np.int32) if fits_int32 else action
         if self.spec.agents:
             return action[:, 0].astype(int)
         return int(action[0]) if len(action) == 1 else action.astype(int)
@@ -246,10 +243,8 @@ class Policy(Algorithm):
         self._episode_begun = False
 
     def _checked(self, observation: Any) -> np.ndarray:
-        if (
-            isinstance(observation, Mapping)
-            and (parts := parts_of(observation)) != self.spec.observation_parts
-        ):
+        parts = parts_of(observation) if isinstance(observation, Mapping) else self.spec.observation_parts
+        if parts != self.spec.observation_parts:
             raise UserError(
                 f"The observation has the parts {dict(parts)}, but the policy was trained on "
                 f"{dict(self.spec.observation_parts) or 'plain arrays'}. Pass one from the same environment."

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Self
 
-import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -11,7 +10,7 @@ from dingen.config.base import ComponentConfig, Section, config_error, part
 from dingen.diffusion.diffusion import Denoise, Diffusion, DiffusionConfig, Request
 from dingen.envs.spec import Spec
 from dingen.models.denoisers.base import Denoiser
-from dingen.policies.actor import Actor, Briefing, Portable
+from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.planning import PlanningActor
 from dingen.registry import MODEL_REGISTRY
@@ -40,10 +39,8 @@ class ChunkSettings(Section):
     @model_validator(mode="after")
     def _chunk_lasts(self) -> Self:
         if (self.replan_every or 0) > self.chunk_length:
-            raise config_error(
-                "replan_every",
-                f"is {self.replan_every}, but a chunk has {self.chunk_length} actions. Lower it.",
-            )
+            message = f"is {self.replan_every}, but a chunk has {self.chunk_length} actions. Lower it."
+            raise config_error("replan_every", message)
         return self
 
 
@@ -83,12 +80,10 @@ class ChunkSampler:
 
     def portable(self) -> Portable:
         """Return the actions of one chunk. The noise is an input."""
-        shapes = {"observations": self._policy.spec.observation_shape, "noise": self.noise_shape}
-        return Portable(self.generate, {name: torch.zeros(2, *shape) for name, shape in shapes.items()})
+        return Portable(self.generate, example_inputs(self._policy.spec, noise=self.noise_shape))
 
 
 def chunk_denoiser(settings: ChunkSettings, spec: Spec) -> Denoiser:
     """Build the network that denoises a chunk."""
-    return MODEL_REGISTRY.build(
-        settings.model, (settings.chunk_length, spec.action_size), spec.observation_size
-    )
+    shape = settings.chunk_length, spec.action_size
+    return MODEL_REGISTRY.build(settings.model, shape, spec.observation_size)

@@ -20,11 +20,11 @@ class ContextActor(Actor):
     def __init__(self, device: torch.device, briefing: Briefing) -> None:
         super().__init__(device)
         self._demonstrated = demonstrated_steps(briefing.demonstrations, briefing.tasks, device)
-        self._is_unbriefed = torch.ones(len(briefing.tasks), dtype=torch.bool, device=device)
-        self._has_acted = torch.zeros_like(self._is_unbriefed)
+        self._lacks_demos = torch.ones(len(briefing.tasks), dtype=torch.bool, device=device)
+        self._has_acted = torch.zeros_like(self._lacks_demos)
         # A plain flag beside the mask, so that a step need not wait for a GPU to read it.
-        self._may_be_unbriefed = True
-        self._last: Batch = {}
+        self._any_lacks_demos = True
+        self._last_step: Batch = {}
 
     def observe(self, steps: Batch) -> None:
         """Take in K raw transitions for each environment, of which those with a true `mask` [N, K] count.
@@ -43,19 +43,19 @@ class ContextActor(Actor):
 
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Observe the step that led here, then decide."""
-        if self._demonstrated and self._may_be_unbriefed:
-            mask = self._demonstrated["mask"] & self._is_unbriefed[:, None]
+        if self._demonstrated and self._any_lacks_demos:
+            mask = self._demonstrated["mask"] & self._lacks_demos[:, None]
             self.observe(self._demonstrated | {"mask": mask})
-            self._is_unbriefed, self._may_be_unbriefed = torch.zeros_like(self._is_unbriefed), False
+            self._lacks_demos, self._any_lacks_demos = torch.zeros_like(self._lacks_demos), False
         self._finish_step(self._has_acted, observations, rewards)
         actions = self.decide(observations)
-        self._last = {"observations": observations, "actions": actions}
+        self._last_step = {"observations": observations, "actions": actions}
         self._has_acted = torch.ones_like(self._has_acted)
         return actions
 
     def overrule(self, actions: Tensor) -> None:
         """Observe those actions in place of its own."""
-        self._last["actions"] = actions
+        self._last_step["actions"] = actions
 
     def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
         """Observe those episodes' last steps."""
@@ -65,14 +65,14 @@ class ContextActor(Actor):
     def reset(self, which: Tensor) -> None:
         """Go back to knowing only the demonstrations."""
         self.forget(which)
-        self._may_be_unbriefed = True
-        self._is_unbriefed, self._has_acted = self._is_unbriefed | which, self._has_acted & ~which
+        self._any_lacks_demos = True
+        self._lacks_demos, self._has_acted = self._lacks_demos | which, self._has_acted & ~which
 
     def _finish_step(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
-        if self._last:
+        if self._last_step:
             # A reward that the user's loop did not pass arrives as NaN.
             mask = which & ~rewards.isnan()
-            step = self._last | {"rewards": rewards.nan_to_num(), "next_observations": observations}
+            step = self._last_step | {"rewards": rewards.nan_to_num(), "next_observations": observations}
             self.observe({key: rows[:, None] for key, rows in (step | {"mask": mask}).items()})
 
 

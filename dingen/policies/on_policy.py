@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.scalers import RunningMoments
-from dingen.policies.actor import Actor, Briefing, Portable
+from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.updates import LearnConfig, Loss, Update
 from dingen.registry import ADVANTAGE_REGISTRY, MODEL_REGISTRY
@@ -42,7 +42,7 @@ class PolicyGradientLearnConfig(LearnConfig):
     batch_size: int = Field(256, ge=1)
     """Decisions in one minibatch. If that does not divide the rollout, the minibatches share the rest."""
     learning_rate: float = Field(3e-4, gt=0)
-    """The actor's rate at the end of the warm-up."""
+    """The actor's learning rate at the end of the warm-up."""
 
 
 class OnPolicy(Policy):
@@ -57,17 +57,17 @@ class OnPolicy(Policy):
         """Settings of every on-policy algorithm."""
 
         advantage: ComponentConfig = part(ADVANTAGE_REGISTRY, "gae", StepAdvantage)
-        """The advantage estimator, which holds the discount."""
+        """The advantage estimator, which holds the discount γ and GAE λ."""
         standardise_advantages: bool = True
-        """Whether each minibatch's advantages get zero mean and unit spread."""
+        """Whether each minibatch's advantages get zero mean and unit standard deviation."""
         scale_rewards: bool = True
-        """Whether rewards are divided by the running spread of the discounted return, and clipped to 10.
-        Reported returns are never scaled."""
+        """Whether rewards are divided by the running standard deviation of the discounted return, and
+        clipped to 10. Reported returns are never scaled."""
         track_observations: bool = True
         """Whether observations are standardised by their running statistics. A run with init_from keeps the
         statistics that it starts with."""
         value_clip: float | None = Field(None, gt=0)
-        """If set, a value gains nothing by moving further than this from where it was in the rollout."""
+        """If set, the clip range of the value loss: how far a value gains by leaving the rollout's."""
         target_kl: float | None = Field(None, gt=0)
         """If set, an iteration's updates end after the first minibatch whose KL estimate is above it."""
         learn: PolicyGradientLearnConfig = Field(default_factory=PolicyGradientLearnConfig)
@@ -89,9 +89,8 @@ class OnPolicy(Policy):
         self.return_moments = RunningMoments(())
         self.observation_moments = RunningMoments(spec.feature_shape)
         self.team = self.observation_scaler.team
-        self.state_size = (
-            math.prod(spec.feature_shape) + spec.agents if spec.agents else spec.observation_size
-        )
+        agents = spec.agents
+        self.state_size = math.prod(spec.feature_shape) + agents if agents else spec.observation_size
         """The length of what `states` gives."""
 
     def states(self, observations: Tensor) -> Tensor:
@@ -105,10 +104,6 @@ class OnPolicy(Policy):
     def rollout_noise(self, generator: np.random.Generator, length: int) -> np.ndarray:
         """Return the noise [length, *noise_shape] of one environment's decisions in a rollout."""
         return generator.standard_normal((length, *self.noise_shape), np.float32)
-
-    def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
-        return super().train(False)
 
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Sample a decision for raw observations [N, ...]. `noise` [N, *noise_shape] decides it.
@@ -160,12 +155,10 @@ class OnPolicy(Policy):
             choice = self.explore(observations, given, noise)
             return choice.actions[:, 0] if memory is None else (choice.actions[:, 0], choice.memory)
 
-        inputs = {"observations": torch.zeros(2, *self.spec.observation_shape)}
         if not self.memory_size:
-            return Portable(step, inputs)
-        return Portable(
-            step, inputs | {"memory": torch.zeros(2, self.memory_size)}, ("actions", "next_memory")
-        )
+            return Portable(step, example_inputs(self.spec))
+        inputs = example_inputs(self.spec, memory=(self.memory_size,))
+        return Portable(step, inputs, ("actions", "next_memory"))
 
     @property
     def limits(self) -> dict[str, float]:
@@ -185,9 +178,8 @@ class _ExploringActor(Actor):
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         for index, generator in enumerate(self._generators):
             generator.standard_normal(dtype=np.float32, out=self._noise[index])
-        choice = self._policy.explore(
-            observations, self._memory, torch.tensor(self._noise, device=self.device)
-        )
+        noise = torch.tensor(self._noise, device=self.device)
+        choice = self._policy.explore(observations, self._memory, noise)
         self._memory = choice.memory
         return choice.actions[:, 0]
 
@@ -204,7 +196,7 @@ class ActorCritic(OnPolicy):
         critic_model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The critic's network."""
         critic_learning_rate: float = Field(1e-3, gt=0)
-        """The critic's rate."""
+        """The critic's learning rate."""
         critic_warmup_iter: int = Field(0, ge=0)
         """Iterations in which only the critic learns, so that a pre-trained actor meets sound advantages."""
 
@@ -229,27 +221,15 @@ class ActorCritic(OnPolicy):
 
     def actor_parameters(self) -> Iterable[nn.Parameter]:
         """Return what `actor_loss` trains: by default all that takes a gradient, except the critic."""
-        return (
-            p for name, p in self.named_parameters() if p.requires_grad and not name.startswith("critic.")
-        )
+        named = self.named_parameters()
+        return (p for name, p in named if p.requires_grad and not name.startswith("critic."))
 
     def updates(self) -> list[Update]:
         """Train the actor, once the critic has warmed up, and the critic."""
-        config = self.config
+        warmup, rate = self.config.critic_warmup_iter, self.config.critic_learning_rate
         return [
-            Update(
-                "actor",
-                self.actor_loss,
-                list(self.actor_parameters()),
-                start=config.critic_warmup_iter,
-                limits=self.limits,
-            ),
-            Update(
-                "critic",
-                self.critic_loss,
-                list(self.critic.parameters()),
-                learning_rate=config.critic_learning_rate,
-            ),
+            Update("actor", self.actor_loss, self.actor_parameters(), start=warmup, limits=self.limits),
+            Update("critic", self.critic_loss, self.critic.parameters(), learning_rate=rate),
         ]
 
     def actor_loss(self, batch: Batch) -> Loss:
@@ -257,6 +237,6 @@ class ActorCritic(OnPolicy):
         raise self.not_written("actor_loss")
 
     def critic_loss(self, batch: Batch) -> Loss:
-        """Regress the values on the returns."""
+        """Return the value loss ½ (V(s) - R)², where R is the rollout's value plus its advantage."""
         values = self.values(batch["observations"])
         return Loss.mean(value_errors(values, batch["values"], batch["returns"], self.config.value_clip))

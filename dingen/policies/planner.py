@@ -17,7 +17,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.denoisers.base import Denoiser
 from dingen.models.observations import shown_columns
-from dingen.policies.actor import Actor, Portable
+from dingen.policies.actor import Actor
 from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor
 from dingen.policies.updates import Loss
@@ -60,7 +60,7 @@ class DiffusionPlanner(Policy):
         diffusion: DiffusionConfig = Field(default_factory=DiffusionConfig)
         """The process, and how plans are sampled."""
         horizon: int = Field(4, ge=2)
-        """Steps in a plan (H)."""
+        """The planning horizon H: steps in a plan."""
         first_action_weight: float = Field(10.0, gt=0)
         """How much more than any other entry the action that will be executed counts in the loss."""
         ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
@@ -113,7 +113,7 @@ class DiffusionPlanner(Policy):
         )
 
     def plan_loss(self, steps: ScaledSteps, condition: Tensor) -> Loss:
-        """Return the weighted denoising error over a plan's real steps, its first state being given."""
+        """Return the weighted denoising loss over a plan's real steps, its first state being inpainted."""
         errors = self.diffusion.squared_errors(self.denoiser, steps.plans(), condition, self.is_first_state)
         return Loss.mean(errors * self.loss_weights, steps.mask[..., None] & ~self.is_first_state)
 
@@ -135,16 +135,8 @@ class DiffusionPlanner(Policy):
         if rank and candidates > 1:
             chosen = chosen + rank(plans).view(count, candidates).argmax(1)
         actions, states = plans[chosen].split([self.spec.action_size, self.spec.observation_size], dim=-1)
-        shaped = states if self.spec.categories else states.unflatten(-1, self.spec.observation_shape)
-        states = self.observation_scaler.restore(shaped)
-        return self.action_scaler.restore(actions), states
-
-    def portable(self) -> Portable:
-        """Refuse."""
-        raise UserError(
-            f"The policy '{self.config.type}' cannot be exported: it takes its guide's gradients and keeps a "
-            "plan while it acts. Act through dingen.load_policy."
-        )
+        states = states if self.spec.categories else states.unflatten(-1, self.spec.observation_shape)
+        return self.action_scaler.restore(actions), self.observation_scaler.restore(states)
 
     def planning_actor(self, plan: Planner, seeds: Sequence[int]) -> Actor:
         """Return an actor with a receding horizon. `plan` gets noise as `best_plans` takes it."""

@@ -44,13 +44,9 @@ class PlanningActor(Actor):
         due = np.flatnonzero(self._executed >= self._replan_every)
         self._new_states = None
         if len(due):
-            noise = np.stack(
-                [self._generators[index].standard_normal(self._noise_shape, np.float32) for index in due]
-            )
-            which = torch.as_tensor(due, device=self.device)
-            actions, states = self._planner(
-                observations[which], which, torch.as_tensor(noise, device=self.device)
-            )
+            draws = [self._generators[index].standard_normal(self._noise_shape, np.float32) for index in due]
+            which, noise = (torch.as_tensor(rows, device=self.device) for rows in (due, np.stack(draws)))
+            actions, states = self._planner(observations[which], which, noise)
             if self._actions is None or len(due) == len(observations):
                 self._actions, self._new_states = actions, states
             else:

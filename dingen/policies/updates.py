@@ -33,7 +33,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Target:
-    """A copy of a network that moves a share `rate` of the way to it after each update."""
+    """A target network: after each update, `copy` moves the Polyak rate τ of the way to `source`."""
 
     copy: nn.Module
     source: nn.Module
@@ -84,16 +84,16 @@ class LearnConfig(Section):
     micro_batch_size: int | None = Field(None, ge=1)
     """Samples computed at once. A smaller number saves memory and gives the same gradient."""
     learning_rate: float = Field(1e-3, gt=0)
-    """The rate at the end of the warm-up."""
+    """The learning rate at the end of the warm-up."""
     schedule: Schedule = "constant"
-    """How the rate falls to zero between the warm-up and the end of a stage, if it does."""
+    """How the learning rate falls to zero between the warm-up and the end of a stage, if it does."""
     warmup_iter: int = Field(0, ge=0)
-    """Iterations over which the rate rises linearly at the start of a stage."""
+    """Iterations over which the learning rate rises linearly at the start of a stage."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's decoupled weight decay."""
     max_grad_norm: float | None = Field(None, gt=0)
-    """Longer gradients are scaled down to this norm."""
+    """Gradient clipping: longer gradients are scaled down to this norm."""
     ema_decay: float | None = Field(None, gt=0, lt=1)
-    """If set, a moving average of the weights with this decay is what is evaluated and saved for acting."""
+    """If set, an exponential moving average (EMA) of the weights with this decay is evaluated and acts."""
     ema_warmup_iter: int = Field(0, ge=0)
-    """Iterations in which that average is a plain copy, so that it keeps nothing of the random start."""
+    """Iterations in which the EMA is a plain copy, so that it keeps nothing of the random start."""

@@ -20,31 +20,34 @@ def generalised_advantages(
     discount: float,
     trace_decay: float,
 ) -> Tensor:
-    """Return GAE (Schulman et al., 2016) for N sequences of T steps. All tensors broadcast to [N, T, ...].
+    """Return GAE, Σ (γλ)^l δ_(t+l) (Schulman et al., 2016, eq. 16). All tensors broadcast to [N, T, ...].
 
     `next_values` are those of the true successors, before any reset. A step that is `terminated` does
     not bootstrap. One that has `ended` its episode, in either way, takes nothing from later steps.
     """
-    errors = td_target(rewards, next_values, terminated, discount) - values
-    carried = discount * trace_decay * ~ended
-    advantages = [errors[:, -1]]
-    for step in reversed(range(errors.shape[1] - 1)):
-        advantages.append(torch.addcmul(errors[:, step], carried[:, step], advantages[-1]))
+    td_errors = td_target(rewards, next_values, terminated, discount) - values
+    decays = discount * trace_decay * ~ended
+    advantages = [td_errors[:, -1]]
+    for step in reversed(range(td_errors.shape[1] - 1)):
+        advantages.append(torch.addcmul(td_errors[:, step], decays[:, step], advantages[-1]))
     return torch.stack(advantages[::-1], dim=1)
 
 
 def standardised(advantages: Tensor) -> Tensor:
-    """Give advantages zero mean and unit spread. A single one has no spread, and stays as it is."""
+    """Give advantages zero mean and unit standard deviation. A single one stays as it is."""
     if advantages.numel() < 2:
         return advantages
-    spread, mean = torch.std_mean(advantages)
-    return (advantages - mean) / (spread + _EPSILON)
+    std, mean = torch.std_mean(advantages)
+    return (advantages - mean) / (std + _EPSILON)
 
 
 class Advantage(Component):
     """A registered estimator. A policy says which kind it needs."""
 
     kind = "advantage"
+
+    def __init__(self, config: Component.Config) -> None:
+        self.config = config
 
 
 class StepAdvantage(Advantage):
@@ -54,10 +57,9 @@ class StepAdvantage(Advantage):
         """Settings of every estimator for steps."""
 
         discount: float = Field(0.99, ge=0, le=1)
-        """How much a reward one decision later is worth. A chunk of actions is one decision."""
+        """Discount γ for each decision. Higher looks further ahead. A chunk of actions is one decision."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    config: Config
 
     def __call__(
         self, rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor
@@ -74,7 +76,7 @@ class GAE(StepAdvantage):
         """Settings of `gae`."""
 
         trace_decay: float = Field(0.95, ge=0, le=1)
-        """Lambda. At 0 an advantage rests on the critic's next value, and at 1 on the rewards alone."""
+        """GAE λ. 0 is the one-step TD error, and 1 the Monte Carlo return: less bias, and more variance."""
 
     config: Config
 
@@ -82,6 +84,5 @@ class GAE(StepAdvantage):
         self, rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, ended: Tensor
     ) -> Tensor:
         """Return advantages [N, T, ...]."""
-        return generalised_advantages(
-            rewards, values, next_values, terminated, ended, self.config.discount, self.config.trace_decay
-        )
+        discount, gae_lambda = self.config.discount, self.config.trace_decay
+        return generalised_advantages(rewards, values, next_values, terminated, ended, discount, gae_lambda)

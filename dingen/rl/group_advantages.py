@@ -23,13 +23,8 @@ def centred(rewards: Tensor) -> Tensor:
     """Return r - mean, which is Dr. GRPO's advantage (Liu et al., 2025)."""
     if rewards.shape[-1] < 2:
         raise UserError("A group of one sample has nothing to be compared with. Make groups of 2 or more.")
-    # The mean of equal rewards can be off by a rounding, which dividing by their spread would blow up.
+    # The mean of equal rewards can be off by a rounding, which dividing by their std would blow up.
     return (rewards - rewards.mean(-1, keepdim=True)) * carries_signal(rewards)[..., None]
-
-
-def leave_one_out(rewards: Tensor) -> Tensor:
-    """Return r less the mean of the others (Kool et al., 2019)."""
-    return centred(rewards) * rewards.shape[-1] / (rewards.shape[-1] - 1)
 
 
 def z_scores(rewards: Tensor, epsilon: float = 1e-6, correction: int = 1) -> Tensor:
@@ -37,23 +32,8 @@ def z_scores(rewards: Tensor, epsilon: float = 1e-6, correction: int = 1) -> Ten
     return centred(rewards) / (rewards.std(-1, correction=correction, keepdim=True) + epsilon)
 
 
-def mixed_advantages(
-    rewards: Tensor, successes: Tensor, epsilon: float = 1e-6, correction: int = 1
-) -> Tensor:
-    """Return MAPO's advantage (Huang et al., 2025), for rewards of 0 or more.
-
-    It is (1 - w) * z + w * (r - mean) / mean, where w = 1 - 4p(1 - p) and p is the share of `successes`.
-    """
-    rate = successes.to(rewards.dtype).mean(-1, keepdim=True)
-    percent_deviations = centred(rewards) / (rewards.mean(-1, keepdim=True) + epsilon)
-    return torch.lerp(z_scores(rewards, epsilon, correction), percent_deviations, 1 - 4 * rate * (1 - rate))
-
-
 class GroupAdvantage(Advantage):
     """Estimates each sample's advantage from the rewards of its group."""
-
-    def __init__(self, config: Advantage.Config) -> None:
-        self.config = config
 
     def __call__(self, rewards: Tensor, successes: Tensor) -> Tensor:
         """Return advantages [P, G], given the rewards and whether each sample succeeded."""
@@ -71,11 +51,11 @@ class DrGRPO(GroupAdvantage):
 
 @ADVANTAGE_REGISTRY.register("leave_one_out")
 class LeaveOneOut(GroupAdvantage):
-    """The reward less the mean of the others in its group."""
+    """RLOO (Kool et al., 2019): the reward less the mean of the others in its group."""
 
     def __call__(self, rewards: Tensor, successes: Tensor) -> Tensor:
         """Return advantages [P, G]."""
-        return leave_one_out(rewards)
+        return centred(rewards) * rewards.shape[-1] / (rewards.shape[-1] - 1)
 
 
 @ADVANTAGE_REGISTRY.register("grpo")
@@ -88,7 +68,7 @@ class GroupZScore(GroupAdvantage):
         epsilon: float = Field(1e-6, gt=0)
         """Added to each divisor."""
         correction: Literal[0, 1] = 1
-        """The variance divides by the group's size less this."""
+        """Bessel's correction: the variance divides by the group's size less this."""
 
     config: Config
 
@@ -99,7 +79,7 @@ class GroupZScore(GroupAdvantage):
 
 @ADVANTAGE_REGISTRY.register("mapo")
 class MAPO(GroupAdvantage):
-    """The z-score where half of a group succeeds, and more of the percent deviation the surer it is."""
+    """MAPO (Huang et al., 2025): the z-score, mixed with more percent deviation the surer a group is."""
 
     class Config(GroupZScore.Config):
         """Settings of `mapo`."""
@@ -110,7 +90,7 @@ class MAPO(GroupAdvantage):
     config: Config
 
     def __call__(self, rewards: Tensor, successes: Tensor) -> Tensor:
-        """Return advantages [P, G]."""
+        """Return (1 - w) z + w (r - mean) / mean (eq. 6), with w = 1 - 4p(1 - p) at the success rate p."""
         config = self.config
         if (rewards < config.reward_floor).any():
             raise UserError(
@@ -118,4 +98,7 @@ class MAPO(GroupAdvantage):
                 f"{config.reward_floor:g} or more. Set policy.advantage.reward_floor to the least there "
                 "can be."
             )
-        return mixed_advantages(rewards - config.reward_floor, successes, config.epsilon, config.correction)
+        rewards, rate = rewards - config.reward_floor, successes.to(rewards.dtype).mean(-1, keepdim=True)
+        percent_deviations = centred(rewards) / (rewards.mean(-1, keepdim=True) + config.epsilon)
+        scores = z_scores(rewards, config.epsilon, config.correction)
+        return torch.lerp(scores, percent_deviations, 1 - 4 * rate * (1 - rate))

@@ -19,16 +19,16 @@ def discounted_returns(rewards: Tensor, offsets: Tensor, discount: float, end_va
     """Return each step's discounted return. `end_values` [E] is what follows each episode's last step."""
     lasts = offsets[1:] - 1
     returns = rewards.double().index_add(0, lasts, discount * end_values.double())
-    carried = torch.full_like(returns, discount).index_fill(0, lasts, 0.0)
+    decays = torch.full_like(returns, discount).index_fill(0, lasts, 0.0)
     # Each pass doubles the number of later rewards that a step has summed.
     reach, longest = 1, int(offsets.diff().max())
     while reach < longest:
-        returns[:-reach] += carried[:-reach] * returns[reach:]
-        carried[:-reach] = carried[:-reach] * carried[reach:]
+        returns[:-reach] += decays[:-reach] * returns[reach:]
+        decays[:-reach] = decays[:-reach] * decays[reach:]
         reach *= 2
     return returns.to(rewards.dtype)
 
 
 def td_target(rewards: Tensor, next_values: Tensor, terminated: Tensor, discount: float) -> Tensor:
-    """Return r + discount * V(s'). Only a true terminal stops the bootstrap; a time limit does not."""
+    """Return r + γ V(s'). Only a true terminal stops the bootstrap; a time limit does not."""
     return rewards + discount * next_values.masked_fill(terminated, 0.0)

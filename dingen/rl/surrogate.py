@@ -23,7 +23,7 @@ class Surrogate(NamedTuple):
 
 
 def divergence_terms(log_ratios: Tensor) -> Tensor:
-    """Return e^x - x - 1 for x = log q - log p. Over samples of p, its mean estimates KL(p, q)."""
+    """Return e^x - x - 1 for x = log q - log p. Its mean under p is the k3 estimate of KL(p ‖ q)."""
     return log_ratios.expm1() - log_ratios
 
 
@@ -35,9 +35,9 @@ def clipped_surrogate(
     behaviour_log_probs: Tensor | None = None,
     upper_clip: float | None = None,
 ) -> Surrogate:
-    """Return -min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A). The arguments broadcast.
+    """Return -L_CLIP (eq. 7): -min(ratio * A, clip(ratio, 1 - ε, 1 + ε) * A). The arguments broadcast.
 
-    `upper_clip` replaces the second `clip`, as in DAPO.
+    `clip` is the clip range ε. `upper_clip` replaces the second ε, as in DAPO.
 
     Where a policy staler than the old one took the actions, pass its `behaviour_log_probs`. That gives
     the decoupled objective (Hilton et al., 2022): each term is weighted by old / behaviour, up to 2.
@@ -46,9 +46,9 @@ def clipped_surrogate(
         advantages = advantages * (old_log_probs - behaviour_log_probs).exp().clamp(max=_LARGEST_WEIGHT)
     log_ratio = log_probs - old_log_probs
     ratio = log_ratio.exp()
-    held = ratio.clamp(1 - clip, 1 + (clip if upper_clip is None else upper_clip))  # type: ignore[arg-type]
-    terms = -torch.minimum(ratio * advantages, held * advantages)
-    return Surrogate(terms, divergence_terms(log_ratio.detach()), (held != ratio).float())
+    clipped = ratio.clamp(1 - clip, 1 + (clip if upper_clip is None else upper_clip))  # type: ignore[arg-type]
+    terms = -torch.minimum(ratio * advantages, clipped * advantages)
+    return Surrogate(terms, divergence_terms(log_ratio.detach()), (clipped != ratio).float())
 
 
 def value_errors(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:

@@ -112,3 +112,8 @@ def test_actions_map_to_the_unit_range_and_back():
     scaler = ActionScaler(dingen.Spec((1,), (0.0, -2.0), (10.0, 2.0), 5))
     assert scaler(torch.tensor([7.5, -9.0])).tolist() == [0.5, -1.0]
     assert scaler.restore(torch.tensor([0.5, 3.0])).tolist() == [7.5, 2.0]
+
+
+def test_boolean_action_bounds_are_taken_as_numbers():
+    scaler = ActionScaler(dingen.Spec((1,), (False, False), (True, True), 5))
+    assert scaler(torch.tensor([0.0, 1.0])).tolist() == [-1.0, 1.0]

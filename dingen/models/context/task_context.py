@@ -7,7 +7,7 @@ from torch import Tensor
 from dingen.envs.spec import Spec
 from dingen.models.base import ContextModel, Model
 from dingen.models.layers import Activation
-from dingen.models.mlp import MLP
+from dingen.models.mlp import mlp
 from dingen.registry import MODEL_REGISTRY
 
 
@@ -31,19 +31,12 @@ class TaskContext(ContextModel):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__()
-
-        def mlp(layers: int, inputs: int, outputs: int) -> MLP:
-            return MLP(
-                MLP.Config(hidden_sizes=[config.width] * layers, activation=config.activation),
-                inputs,
-                outputs,
-            )
-
         self.size = config.size
         states, step = spec.observation_size, spec.observation_size + spec.action_size
-        self.encoder = mlp(config.encoder_layers, step + 1 + states, config.size)
-        self.reward_model = mlp(config.head_layers, step + config.size, 1)
-        self.dynamics_model = mlp(config.head_layers, step + config.size, states)
+        activation, hidden = config.activation, [config.width]
+        self.encoder = mlp(activation, hidden * config.encoder_layers, step + 1 + states, config.size)
+        self.reward_model = mlp(activation, hidden * config.head_layers, step + config.size, 1)
+        self.dynamics_model = mlp(activation, hidden * config.head_layers, step + config.size, states)
 
     def encode(self, states: Tensor, actions: Tensor, rewards: Tensor, mask: Tensor) -> Tensor:
         """Return z [B, Z]: the mean code of the transitions (s, a, r, s') in h + 1 consecutive steps.
@@ -51,10 +44,8 @@ class TaskContext(ContextModel):
         `states` is [B, h + 1, S], `actions` [B, h + 1, A], and `rewards` and `mask` [B, h + 1].
         """
         real = (mask[:, :-1] & mask[:, 1:])[..., None]
-        transitions = torch.cat(
-            [states[:, :-1], actions[:, :-1], rewards[:, :-1, None], states[:, 1:]], dim=-1
-        )
-        codes = self.encoder(torch.where(real, transitions, 0.0))
+        transitions = [states[:, :-1], actions[:, :-1], rewards[:, :-1, None], states[:, 1:]]
+        codes = self.encoder(torch.where(real, torch.cat(transitions, dim=-1), 0.0))
         return (codes * real).sum(1) / real.sum(1).clamp(min=1)
 
     def predict(self, states: Tensor, actions: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:

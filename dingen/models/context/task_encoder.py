@@ -6,6 +6,7 @@ from torch import Tensor
 
 from dingen.envs.spec import Spec
 from dingen.models.context.task_model import Scaled, TaskModel
+from dingen.models.mlp import mlp
 from dingen.registry import MODEL_REGISTRY
 
 _LARGEST_LOG_WEIGHT = 3.0
@@ -31,12 +32,9 @@ class TaskEncoder(TaskModel):
         # How far the best logged episodes lie above the rest.
         self.register_buffer("headroom", torch.tensor(1.0))
         inputs = config.reward_features + 1 + 2 * config.size
-        self.encoder = torch.nn.ModuleDict(
-            {
-                "each": self.mlp([config.width] * config.encoder_layers, inputs, self.sum_size),
-                "all": self.mlp([2 * config.width], config.width, config.size),
-            }
-        )
+        of_each = mlp(config.activation, [config.width] * config.encoder_layers, inputs, self.sum_size)
+        of_all = mlp(config.activation, [2 * config.width], config.width, config.size)
+        self.encoder = torch.nn.ModuleDict({"each": of_each, "all": of_all})
 
     def evidence(self, steps: Scaled) -> Tensor:
         """Return what the encoder reads of each transition: only what the task model finds to depend on z."""
@@ -46,14 +44,9 @@ class TaskEncoder(TaskModel):
         slopes = slopes / change_errors[:, None]
         # The gradient and the curvature in z of the dynamics' likelihood, squashed against outliers.
         of_dynamics = torch.cat([slopes * unexplained[..., None], slopes.square()], dim=-1)
-        return torch.cat(
-            [
-                self.step_features(steps.states, steps.actions, steps.next_states),
-                steps.rewards[..., None] - self.action_cost(steps.actions),
-                (of_dynamics * shares[:, None]).sum(-2).asinh(),
-            ],
-            dim=-1,
-        )
+        features = self.step_features(steps.states, steps.actions, steps.next_states)
+        task_rewards = steps.rewards[..., None] - self.action_cost(steps.actions)
+        return torch.cat([features, task_rewards, (of_dynamics * shares[:, None]).sum(-2).asinh()], dim=-1)
 
     def summed(self, evidence: Tensor, mask: Tensor) -> Tensor:
         """Return the sum [B, sum_size] of weighted codes, and of their weights, over `evidence` [B, K, E]."""

@@ -10,7 +10,7 @@ from torch.nn import functional
 from dingen.envs.spec import Spec
 from dingen.models.base import ContextModel, Model
 from dingen.models.layers import Activation
-from dingen.models.mlp import MLP
+from dingen.models.mlp import mlp
 from dingen.models.scalers import Standardizer
 from dingen.registry import MODEL_REGISTRY
 from dingen.utils.densities import size_tracking
@@ -74,17 +74,12 @@ class TaskModel(ContextModel):
         self.register_load_state_dict_post_hook(_read_count)
         self.change_scaler = Standardizer((states,))
         self.features = nn.Linear(3 * states + actions, config.reward_features, bias=False)
-        self.reward_model = self.mlp([width] * config.head_layers, config.reward_features + config.size, 1)
-        self.action_cost = self.mlp([width], actions, 1)
-        self.dynamics_model = self.mlp(
-            [2 * width] * config.head_layers, states + actions, states * (1 + config.size)
-        )
+        activation, layers, outputs = config.activation, config.head_layers, states * (1 + config.size)
+        self.reward_model = mlp(activation, [width] * layers, config.reward_features + config.size, 1)
+        self.action_cost = mlp(activation, [width], actions, 1)
+        self.dynamics_model = mlp(activation, [2 * width] * layers, states + actions, outputs)
         # Logs of mean absolute errors: the reward's, and each column's change with z and without.
         self.log_errors = nn.Parameter(torch.full((1 + 2 * states,), -1.0))
-
-    def mlp(self, hidden_sizes: list[int], inputs: int, outputs: int) -> MLP:
-        """Return a network with the configured activation."""
-        return MLP(MLP.Config(hidden_sizes=hidden_sizes, activation=self.config.activation), inputs, outputs)
 
     def step_features(self, states: Tensor, actions: Tensor, next_states: Tensor) -> Tensor:
         """Return all that the reward model sees of a step, [..., F]."""
@@ -109,17 +104,14 @@ class TaskModel(ContextModel):
 
     def dynamics(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Return the standardised change of state with z unknown [..., S], and its slope in z [..., S, Z]."""
-        size = states.shape[-1]
-        usual, slopes = self.dynamics_model(torch.cat([states, actions], dim=-1)).split(
-            [size, size * self.size], dim=-1
-        )
-        return usual, slopes.unflatten(-1, (size, self.size))
+        size, outputs = states.shape[-1], self.dynamics_model(torch.cat([states, actions], dim=-1))
+        baseline, slopes = outputs.split([size, size * self.size], dim=-1)
+        return baseline, slopes.unflatten(-1, (size, self.size))
 
     def errors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the usual error of a reward, those of the changes [S], and the share [S] that z removes."""
-        reward, with_task, without = (self.log_errors.detach().exp() + LEAST_ERROR).split(
-            [1, *[len(self.change_scaler.mean)] * 2]
-        )
+        """Return the mean absolute error of a reward and of the changes [S], and the share [S] z removes."""
+        errors, size = self.log_errors.detach().exp() + LEAST_ERROR, len(self.change_scaler.mean)
+        reward, with_task, without = errors.split([1, size, size])
         return reward[0], with_task, (1 - with_task / without).clamp(min=0)
 
     def losses(self, steps: Scaled, slots: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -127,16 +119,13 @@ class TaskModel(ContextModel):
         exact = self.vectors[slots]
         vectors = exact + self.config.vector_noise * torch.randn_like(exact)
         reward_terms, reward_errors = self._reward_loss(steps, vectors, exact.detach())
-        dynamics_terms, change_errors, usual_errors = self._dynamics_loss(steps, vectors)
-        errors = torch.cat([reward_errors[:, None], change_errors, usual_errors], dim=1).detach()
-        penalty = (
-            _VECTOR_PENALTY * exact.square().sum(1) + _FEATURE_PENALTY * self.features.weight.abs().sum()
-        )
+        dynamics_terms, change_errors, baseline_errors = self._dynamics_loss(steps, vectors)
+        errors = torch.cat([reward_errors[:, None], change_errors, baseline_errors], dim=1).detach()
+        l2, l1 = exact.square().sum(1), self.features.weight.abs().sum()
+        penalty = _VECTOR_PENALTY * l2 + _FEATURE_PENALTY * l1
         terms = reward_terms + dynamics_terms + penalty + size_tracking(self.log_errors, errors).mean(1)
-        return terms, {
-            "reward_error": errors[:, 0].abs().mean(),
-            "dynamics_error": change_errors.detach().abs().mean(),
-        }
+        reward_error, dynamics_error = errors[:, 0].abs().mean(), change_errors.detach().abs().mean()
+        return terms, {"reward_error": reward_error, "dynamics_error": dynamics_error}
 
     def _reward_loss(self, steps: Scaled, vectors: Tensor, exact: Tensor) -> tuple[Tensor, Tensor]:
         """Return the reward's loss and its error, both [B].
@@ -145,20 +134,19 @@ class TaskModel(ContextModel):
         every such step good for all. So a well-paid step is presumed to pay less, the further that task is.
         """
         others = self.vectors[(torch.rand_like(steps.rewards) * self.count).long()].detach()
-        own, foreign = self.rewards(
-            steps.states, steps.actions, steps.next_states, torch.stack([vectors, others])
-        )
-        excess = (foreign - steps.rewards + (others - exact).norm(dim=1)).relu() * (steps.rewards > 0)
-        return _huber(own - steps.rewards) + _PESSIMISM * excess, own - steps.rewards
+        both = torch.stack([vectors, others])
+        predicted, under_others = self.rewards(steps.states, steps.actions, steps.next_states, both)
+        excess = (under_others - steps.rewards + (others - exact).norm(dim=1)).relu() * (steps.rewards > 0)
+        return _huber(predicted - steps.rewards) + _PESSIMISM * excess, predicted - steps.rewards
 
     def _dynamics_loss(self, steps: Scaled, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the loss [B], and the errors [B, S] of the change of state with z and without."""
-        usual, slopes = self.dynamics(steps.states, steps.actions)
+        baseline, slopes = self.dynamics(steps.states, steps.actions)
         effects = _effect(slopes, vectors)
-        usual_errors = self.change_scaler(steps.next_states - steps.states) - usual
-        errors = usual_errors.detach() - effects
-        terms = _huber(usual_errors) + _huber(errors) + _EFFECT_PENALTY * _huber(effects)
-        return terms.mean(1), errors, usual_errors
+        baseline_errors = self.change_scaler(steps.next_states - steps.states) - baseline
+        errors = baseline_errors.detach() - effects
+        terms = _huber(baseline_errors) + _huber(errors) + _EFFECT_PENALTY * _huber(effects)
+        return terms.mean(1), errors, baseline_errors
 
     def surprise(self, steps: Scaled, candidates: Tensor) -> Tensor:
         """Return the negative log-likelihood [B, C] of each of B transitions under each candidate [C, Z].
@@ -168,24 +156,24 @@ class TaskModel(ContextModel):
         """
         reward_error, change_errors, shares = self.errors()
         features = self.step_features(steps.states, steps.actions, steps.next_states)
-        paid = steps.rewards[:, None] - self.action_cost(steps.actions)
-        misses = (self.task_rewards(features[:, None], candidates) - paid) / reward_error
-        usual, slopes = self.dynamics(steps.states, steps.actions)
-        unexplained = self.change_scaler(steps.next_states - steps.states) - usual
+        task_rewards = steps.rewards[:, None] - self.action_cost(steps.actions)
+        z_scores = (self.task_rewards(features[:, None], candidates) - task_rewards) / reward_error
+        baseline, slopes = self.dynamics(steps.states, steps.actions)
+        unexplained = self.change_scaler(steps.next_states - steps.states) - baseline
         distances = (unexplained[..., None] - slopes @ candidates.T).abs()
-        return 2 * (misses.square() / 3).log1p() + (shares / change_errors) @ distances
+        return 2 * (z_scores.square() / 3).log1p() + (shares / change_errors) @ distances
 
-    def relabelled(self, steps: Scaled, own: Tensor, other: Tensor) -> Scaled:
-        """Return steps of the tasks `own` [..., Z] as they would have gone under the tasks `other`."""
-        shift = _effect(self.dynamics(steps.states, steps.actions)[1], other - own)
+    def relabelled(self, steps: Scaled, source: Tensor, target: Tensor) -> Scaled:
+        """Return steps of the tasks `source` [..., Z] as they would have gone under the tasks `target`."""
+        shift = _effect(self.dynamics(steps.states, steps.actions)[1], target - source)
         next_states = steps.next_states + shift * self.change_scaler.std
-        rewards = self.rewards(steps.states, steps.actions, next_states, other)
+        rewards = self.rewards(steps.states, steps.actions, next_states, target)
         return Scaled(steps.states, steps.actions, rewards, next_states)
 
     def predict(self, states: Tensor, actions: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """Return rewards [B, T] and next states [B, T, S] for T steps of each task `context` [B, Z]."""
-        usual, slopes = self.dynamics(states, actions)
-        next_states = states + self.change_scaler.restore(usual + _effect(slopes, context[:, None]))
+        baseline, slopes = self.dynamics(states, actions)
+        next_states = states + self.change_scaler.restore(baseline + _effect(slopes, context[:, None]))
         return self.rewards(states, actions, next_states, context[:, None]), next_states
 
     def around(self, slots: Tensor, noise: Tensor) -> Tensor:
@@ -199,6 +187,18 @@ class TaskModel(ContextModel):
         nearest = offsets.square().sum(2).topk(min(NEIGHBOURS + 1, len(known)), largest=False).indices[:, 1:]
         steps = offsets.take_along_dim(nearest[..., None], dim=1) * noise[:, : nearest.shape[1], None]
         return centres + _STEP_TO_NEIGHBOUR * steps.sum(1)
+
+    def noised(self, slots: Tensor) -> Tensor:
+        """Return the vectors [B, Z] in these rows, with the noise of training."""
+        vectors = self.vectors[slots]
+        return vectors + self.config.vector_noise * torch.randn_like(vectors)
+
+    def imagined(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw a task [B, Z] to relabel each of these rows' steps to, and a spare uniform number [B]."""
+        draws = torch.rand(len(slots), 3, device=slots.device)
+        # Half stay near their own task: its steps are likeliest to serve those, and to be mistaken for them.
+        centres = torch.where(draws[:, 0] < 0.5, slots, (draws[:, 1] * self.count).long())
+        return self.around(centres, torch.randn(len(slots), NEIGHBOURS, device=slots.device)), draws[:, 2]
 
 
 def _read_count(model: TaskModel, _: object) -> None:

@@ -24,7 +24,7 @@ class Denoiser(Model):
 
 
 class TimeEmbedding(nn.Sequential):
-    """Waves of the time, through an MLP."""
+    """A sinusoidal embedding of the time, through an MLP."""
 
     frequencies: Tensor
 

@@ -36,9 +36,8 @@ class ResidualMLP(Denoiser):
 
     def forward(self, noised: Tensor, times: Tensor, condition: Tensor, conditioned: Tensor) -> Tensor:
         """Map noised [B, *shape] to a prediction of that shape."""
-        stream = self.input(noised.flatten(1)) + self.condition_input(
-            self.conditioning(times, condition, conditioned)
-        )
+        embedding = self.conditioning(times, condition, conditioned)
+        stream = self.input(noised.flatten(1)) + self.condition_input(embedding)
         for block in self.blocks:
             stream = stream + block(stream)
         return self.output(stream).view(noised.shape)

@@ -75,10 +75,10 @@ class RAE(Autoencoder):
         """The side that images are scaled to for the encoder. Each of its patches is a token of the latent.
         By default, twice the images' side in whole patches, up to the encoder's own."""
         noise: float = Field(0.8, ge=0)
-        """The decoder trains on latents with noise, so that it bears a generator's errors. This scales the
-        spread, which is drawn for each image."""
+        """τ of noise-augmented decoding: the decoder trains on noised latents, so that it bears a
+        generator's errors. It scales the noise's standard deviation σ, which is drawn for each image."""
         noise_draw: Literal["uniform", "half_normal"] = "uniform"
-        """How that spread is drawn."""
+        """How σ is drawn."""
         width: int = Field(128, ge=1)
         """The size of a token."""
         layers: int = Field(3, ge=1)
@@ -146,7 +146,7 @@ class RAE(Autoencoder):
         return tokens.mT.unflatten(2, self.shape[1:])
 
     def fit(self, latents: Tensor) -> None:
-        """Take the mean and the spread of each channel at each place."""
+        """Take the mean and the standard deviation of each channel at each place."""
         variance, mean = torch.var_mean(latents.float(), dim=0, correction=0)
         self.mean.copy_(mean)
         self.std.copy_((variance + _VARIANCE_FLOOR).sqrt())
@@ -163,8 +163,8 @@ class RAE(Autoencoder):
         """Turn each token into a patch. In training, noise is added first."""
         if self.training and self.config.noise:
             draw = torch.rand if self.config.noise_draw == "uniform" else torch.randn
-            spread = self.config.noise * draw(len(latents), 1, 1, 1, device=latents.device).abs()
-            latents = latents + spread * torch.randn(latents.shape, device=latents.device)
+            std = self.config.noise * draw(len(latents), 1, 1, 1, device=latents.device).abs()
+            latents = latents + std * torch.randn(latents.shape, device=latents.device)
         tokens = self.input(self.normalised(latents).flatten(2).mT) + self.positions
         for block in self.blocks:
             tokens, _ = block(tokens)

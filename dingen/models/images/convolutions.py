@@ -11,11 +11,8 @@ def convolutions(shape: tuple[int, ...]) -> tuple[nn.Sequential, int]:
     side, channels = max(shape[1:]), _WIDTHS[0] // 2
     layers: list[nn.Module] = [nn.Conv2d(shape[0], channels, 3, padding=1), nn.LeakyReLU(0.2)]
     for width in _WIDTHS:
-        layers += [
-            nn.Conv2d(channels, width, 3, stride=2, padding=1),
-            nn.GroupNorm(8, width),
-            nn.LeakyReLU(0.2),
-        ]
+        halve = nn.Conv2d(channels, width, 3, stride=2, padding=1)
+        layers += [halve, nn.GroupNorm(8, width), nn.LeakyReLU(0.2)]
         side, channels = -(-side // 2), width
         if side <= _LARGEST_LAST_SIDE:
             break

@@ -179,7 +179,7 @@ class MMDiT(DiT):
         width = config.width
         self.text_input = Linear(null.tokens.shape[2], width)
         self.text = _Stream(config.model_copy(update={"layers": config.layers - 1}), width)
-        # Nothing reads the text after the last attention, so there it only offers keys and values.
+        # Nothing reads the text after the last attention, so there it only gives keys and values.
         self.last_text = nn.Sequential(nn.LayerNorm(width), Linear(width, 2 * width))
 
     def through_trunk(self, tokens: Tensor, signal: Tensor, condition: Embedded) -> Tensor:
@@ -189,13 +189,13 @@ class MMDiT(DiT):
         bias = torch.where(is_real, 0.0, -torch.inf)[:, None, None]
         for index, block in enumerate(self.trunk.blocks):
             modulation = self.trunk.modulation(index, signal)
-            normed, own = block.offer(tokens, modulation)
+            normed, image_kv = block.project(tokens, modulation)
             if index < len(self.text.blocks):
                 text_block, text_modulation = self.text.blocks[index], self.text.modulation(index, signal)
-                text_normed, text_own = text_block.offer(text, text_modulation)
-                both = torch.cat([text_own, own], dim=1)
-                text = text_block.take(text, text_normed, both, bias, text_modulation)
+                text_normed, text_kv = text_block.project(text, text_modulation)
+                both = torch.cat([text_kv, image_kv], dim=1)
+                text = text_block.finish(text, text_normed, both, bias, text_modulation)
             else:
-                both = torch.cat([self.last_text(text), own], dim=1)
-            tokens = block.take(tokens, normed, both, bias, modulation)
+                both = torch.cat([self.last_text(text), image_kv], dim=1)
+            tokens = block.finish(tokens, normed, both, bias, modulation)
         return tokens

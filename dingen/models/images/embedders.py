@@ -29,12 +29,12 @@ class Embedded(NamedTuple):
 
     def rows(self, chosen: Tensor) -> "Embedded":
         """Return these prompts."""
-        return Embedded(*(own[chosen] for own in self))
+        return Embedded(*(field[chosen] for field in self))
 
     def or_else(self, kept: Tensor, null: "Embedded") -> "Embedded":
         """Return it with the one prompt of `null` wherever `kept` [B] is false."""
         pairs = zip(self, null, strict=True)
-        return Embedded(*(own.where(kept.view(-1, *[1] * (own.dim() - 1)), other) for own, other in pairs))
+        return Embedded(*(rows.where(kept.view(-1, *[1] * (rows.dim() - 1)), blank) for rows, blank in pairs))
 
 
 class Embedder(nn.Module, Component):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_SLOWEST_WAVE = 100.0
+_MAX_PERIOD = 100.0
 
 
 class Patches(nn.Module):
@@ -27,15 +27,14 @@ class Patches(nn.Module):
     def join(self, tokens: Tensor) -> Tensor:
         """Undo `cut`."""
         (rows, columns), side = self.grid, self.side
-        blocks = tokens.reshape(len(tokens), rows, columns, self.shape[0], side, side).permute(
-            0, 3, 1, 4, 2, 5
-        )
-        return blocks.flatten(4).flatten(2, 3)[..., : self.shape[1], : self.shape[2]]
+        blocks = tokens.reshape(len(tokens), rows, columns, self.shape[0], side, side)
+        padded = blocks.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+        return padded[..., : self.shape[1], : self.shape[2]]
 
 
 def grid_positions(grid: tuple[int, ...], width: int) -> nn.Parameter:
-    """Return an embedding [rows * columns, width] of each place, which starts as waves along both axes."""
-    frequencies = torch.logspace(0, -1, -(-width // 4), base=_SLOWEST_WAVE)
+    """Return position embeddings [rows * columns, width], which start as sinusoids along both axes."""
+    frequencies = torch.logspace(0, -1, -(-width // 4), base=_MAX_PERIOD)
     places = torch.cartesian_prod(torch.arange(grid[0]), torch.arange(grid[1]))
     angles = (places[:, None] * frequencies[:, None]).flatten(1)
     return nn.Parameter(torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width].clone())

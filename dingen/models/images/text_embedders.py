@@ -28,9 +28,8 @@ class TextEncoder(Frozen):
         # Of a vision-language model, only the language model is wanted.
         super().__init__(getattr(network, "language_model", network), source)
         self.length = length
-        self.tokenizer = source._replace(
-            subfolder=source.subfolder.replace("text_encoder", "tokenizer")
-        ).tokenizer()
+        subfolder = source.subfolder.replace("text_encoder", "tokenizer")
+        self.tokenizer = source._replace(subfolder=subfolder).tokenizer()
 
     def ids(self, texts: Sequence[str], **options: Any) -> list[list[int]]:
         """Tokenise."""
@@ -38,15 +37,23 @@ class TextEncoder(Frozen):
 
     def run(self, rows: Sequence[list[int]], masked: bool = True, **options: Any) -> tuple[Any, Tensor]:
         """Return the network's outputs for these ids, and the mask of the real ones."""
-        ids = torch.tensor(
-            [row + [-1] * (self.length - len(row)) for row in rows], device=self.network.device
-        )
+        padded_rows = [row + [-1] * (self.length - len(row)) for row in rows]
+        ids = torch.tensor(padded_rows, device=self.network.device)
         mask, padded = ids >= 0, ids.masked_fill(ids < 0, self.tokenizer.pad_token_id or 0)
         return self.network(input_ids=padded, attention_mask=mask if masked else None, **options), mask
 
     def encode(self, texts: Sequence[str], **options: Any) -> tuple[Any, Tensor]:
         """Tokenise and `run`."""
         return self.run(self.ids(texts, truncation=True, max_length=self.length), **options)
+
+    def fingerprint(self) -> tuple[Any, ...]:
+        """Return all that its outputs depend on: the weights and the tokenizer's rules."""
+        if (backend := getattr(self.tokenizer, "backend_tokenizer", None)) is not None:
+            # A tokenizer keeps the truncation of its last call among its rules.
+            backend.no_truncation()
+            backend.no_padding()
+        rules = self.tokenizer.get_vocab() if backend is None else backend.to_str()
+        return self.digest, rules, self.tokenizer.pad_token_id, self.tokenizer.chat_template
 
 
 class TextEmbedder(Embedder):
@@ -76,11 +83,8 @@ class TextEmbedder(Embedder):
     @property
     def cache_key(self) -> list[Any]:  # type: ignore[override]
         """The settings, the weights and the tokenizers."""
-        return [self.config.model_dump(mode="json")] + [
-            (own.digest, _rules(own.tokenizer), own.tokenizer.pad_token_id, own.tokenizer.chat_template)
-            for own in self.children()
-            if isinstance(own, TextEncoder)
-        ]
+        encoders = (child for child in self.children() if isinstance(child, TextEncoder))
+        return [self.config.model_dump(mode="json"), *(encoder.fingerprint() for encoder in encoders)]
 
     def check(self, texts: Sequence[str]) -> None:
         """Warn of prompts that will be cut."""
@@ -94,20 +98,9 @@ class TextEmbedder(Embedder):
             )
 
 
-def _rules(tokenizer: Any) -> Any:
-    """A tokenizer keeps the truncation of its last call among its rules, so that is cleared."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None:
-        return tokenizer.get_vocab()
-    backend.no_truncation()
-    backend.no_padding()
-    return backend.to_str()
-
-
 def _embedded(tokens: Tensor, mask: Tensor, pooled: Tensor | None = None) -> Embedded:
-    return Embedded(
-        tokens.float() * mask[..., None], mask, (tokens[:, 0, :0] if pooled is None else pooled).float()
-    )
+    pooled = tokens[:, 0, :0] if pooled is None else pooled
+    return Embedded(tokens.float() * mask[..., None], mask, pooled.float())
 
 
 @EMBEDDER_REGISTRY.register("t5")
@@ -148,8 +141,8 @@ class SD3Embedder(TextEmbedder):
         self.large_clip = self._load("CLIPTextModelWithProjection", 0, "text_encoder_2")
         self.encoder = self._load("T5EncoderModel", config.max_tokens, "text_encoder_3")
         clips = self.small_clip.network.config, self.large_clip.network.config
-        self.small_clip.length = self.large_clip.length = min(own.max_position_embeddings for own in clips)
-        self._spare_width = self.encoder.network.config.d_model - sum(own.hidden_size for own in clips)
+        self.small_clip.length = self.large_clip.length = min(clip.max_position_embeddings for clip in clips)
+        self._spare_width = self.encoder.network.config.d_model - sum(clip.hidden_size for clip in clips)
         if self._spare_width < 0:
             raise UserError(
                 f"In {config.name}, the CLIP encoders together are wider than T5. Set policy.embedder.name "
@@ -158,10 +151,8 @@ class SD3Embedder(TextEmbedder):
 
     def forward(self, texts: Sequence[str]) -> Embedded:
         """CLIP gives its states before the last layer, and its projected vectors are the pooled one."""
-        (small, small_mask), (large, large_mask) = (
-            own.encode(texts, masked=False, output_hidden_states=True)
-            for own in (self.small_clip, self.large_clip)
-        )
+        small, small_mask = self.small_clip.encode(texts, masked=False, output_hidden_states=True)
+        large, large_mask = self.large_clip.encode(texts, masked=False, output_hidden_states=True)
         clip = torch.cat([small.hidden_states[-2], large.hidden_states[-2]], dim=-1)
         t5, t5_mask = self.encoder.encode(texts)
         return _embedded(

@@ -41,9 +41,9 @@ class FrozenVision(Frozen):
 
     def outputs(self, images: Tensor, **options: Any) -> Any:
         """Run the network."""
-        own_size = getattr(self.network.config, "image_size", self.size)
+        native_size = getattr(self.network.config, "image_size", self.size)
         # DINOv2 fits its position embeddings to any size unasked.
-        if own_size != self.size and not self.network.config.model_type.startswith("dino"):
+        if native_size != self.size and not self.network.config.model_type.startswith("dino"):
             options["interpolate_pos_encoding"] = True
         return self.network(pixel_values=self.prepared(images), **options)
 
@@ -53,9 +53,9 @@ class FrozenVision(Frozen):
 
     def feature_distances(self, first: Tensor, second: Tensor) -> Tensor:
         """Return LPIPS's distance [B] without its learned weights, from unit vectors at up to four depths."""
-        layers = [self.outputs(own, output_hidden_states=True).hidden_states[1:] for own in (first, second)]
+        layers = [self.outputs(x, output_hidden_states=True).hidden_states[1:] for x in (first, second)]
         pairs = list(zip(*layers, strict=True))[:: -max(len(layers[0]) // 4, 1)][:4]
-        units = [[functional.normalize(channels_last(own), dim=-1) for own in pair] for pair in pairs]
+        units = [[functional.normalize(channels_last(states), dim=-1) for states in pair] for pair in pairs]
         return torch.stack([(one - other).square().sum(-1).mean(1) for one, other in units]).mean(0)
 
 
@@ -65,8 +65,6 @@ def channels_last(states: Tensor) -> Tensor:
 
 
 def _side(size: int | dict[str, int] | Sequence[int]) -> int:
-    return (
-        size
-        if isinstance(size, int)
-        else min(filter(None, size.values() if isinstance(size, dict) else size))
-    )
+    if isinstance(size, int):
+        return size
+    return min(filter(None, size.values() if isinstance(size, dict) else size))

@@ -73,7 +73,7 @@ def _attached(peft: Any, model: Any, source: Pretrained) -> Any:
             f"weights. Set {source.key} to its base model, or to LoRA adapters."
         )
     # An adapter that was trained with further tokens holds the longer embedding.
-    embedding = next(name for name, own in model.named_modules() if own is model.get_input_embeddings())
+    embedding = next(name for name, layer in model.named_modules() if layer is model.get_input_embeddings())
     for key, weights in peft.load_peft_weights(source.name, "cpu", revision=source.revision).items():
         if key.endswith((f"{embedding}.weight", f"{embedding}.base_layer.weight")):
             model.resize_token_embeddings(len(weights), mean_resizing=False)
@@ -111,10 +111,10 @@ def merged(adapted: Any, name: str) -> Any:
 
 def _untie(model: Any) -> bool:
     """Give the output layer its own weights, or an adapter on it would be merged into the embedding too."""
-    embedded, was_tied = {id(own) for own in model.get_input_embeddings().parameters()}, False
+    embedded, was_tied = {id(p) for p in model.get_input_embeddings().parameters()}, False
     for layer in model.get_output_embeddings().modules():
-        for name, own in list(layer.named_parameters(recurse=False)):
-            if id(own) in embedded:
-                setattr(layer, name, nn.Parameter(own.clone()))
+        for name, weight in list(layer.named_parameters(recurse=False)):
+            if id(weight) in embedded:
+                setattr(layer, name, nn.Parameter(weight.clone()))
                 was_tied = True
     return was_tied

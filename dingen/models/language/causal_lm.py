@@ -3,8 +3,8 @@
 import copy
 import inspect
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -29,9 +29,9 @@ class LoraConfig(Section):
     """Low-rank adapters (Hu et al., 2022), through peft."""
 
     rank: int = Field(16, ge=1)
-    """The rank of each adapter."""
+    """The rank r of each adapter. Higher can learn more, and takes more memory."""
     alpha: float = Field(32.0, gt=0)
-    """An adapter's output is multiplied by alpha / rank."""
+    """An adapter's output is multiplied by α / r."""
     targets: list[str] | None = None
     """The names of the layers to adapt. By default, every linear one but the output."""
 
@@ -84,10 +84,9 @@ class CausalLM(Model):
         self.tokenizer, self._is_precise = with_tokenizer.tokenizer(), model.dtype == torch.float32
         if config.chat_template is not None:
             self.tokenizer.chat_template = config.chat_template or None
-        for layer in (
-            () if config.train_embeddings else (model.get_input_embeddings(), model.get_output_embeddings())
-        ):
-            layer.requires_grad_(False)
+        if not config.train_embeddings:
+            model.get_input_embeddings().requires_grad_(False)
+            model.get_output_embeddings().requires_grad_(False)
         self.model: Any = _with_adapters(model, config.lora) if config.lora else model
         # transformers is renaming this argument, model by model.
         is_renamed = "cache" in inspect.signature(self.plain.base_model.forward).parameters
@@ -145,10 +144,8 @@ class CausalLM(Model):
     def logits(self, states: Tensor) -> Tensor:
         """Map states [..., E] to logits [..., V] in float32."""
         logits, settings = self.plain.get_output_embeddings()(states).float(), self._text_settings
-        scale = (getattr(settings, "logit_scale", None) or 1) / (
-            getattr(settings, "logits_scaling", None) or 1
-        )
-        logits = logits if scale == 1 else logits * scale
+        multiplier, divisor = (getattr(settings, key, None) or 1 for key in ("logit_scale", "logits_scaling"))
+        logits = logits if multiplier == divisor else logits * (multiplier / divisor)
         cap = getattr(settings, "final_logit_softcapping", None)
         return (logits / cap).tanh() * cap if cap else logits
 
@@ -156,10 +153,7 @@ class CausalLM(Model):
     def _check_logits(self) -> None:
         """A padded prompt and a step through the cache must give what the model's own forward pass does."""
         tokens, mask = torch.arange(4)[None], torch.tensor([[False, True, True, True]])
-        expected, tolerance = (
-            self.plain(tokens[:, 1:]).logits[:, -1],
-            1e-3 if self._is_precise else 0.5,
-        )
+        expected, tolerance = self.plain(tokens[:, 1:]).logits[:, -1], 1e-3 if self._is_precise else 0.5
         try:
             cache = self.hidden_states(tokens[:, :3], mask[:, :3], None)[1]
             cache.reorder_cache(tokens[0, :1])
@@ -202,7 +196,7 @@ class CausalLM(Model):
     def _trains_through_cache(self) -> bool:
         """Tell whether the gradient is the plain one. A cache that is overwritten or detached spoils it."""
         cache = self.hidden_states(torch.tensor([[1, 2]]), torch.tensor([[True, True]]), None)[1]
-        if any(hasattr(own, "recurrent_states") for own in (cache, *getattr(cache, "layers", ()))):
+        if any(hasattr(part, "recurrent_states") for part in (cache, *getattr(cache, "layers", ()))):
             # Such layers take other kernels on a GPU, and bfloat16 hides their faults from the check below.
             return False
         # This one gradient passes every layer, and spares the memory of the weights' own.
@@ -211,7 +205,7 @@ class CausalLM(Model):
         with embedding.register_forward_hook(lambda layer, tokens, vectors: vectors + shift):
             try:
                 states = self._branched_states(2)
-                gradients = [torch.autograd.grad(own[..., 0].sum(), shift)[0] for own in states]
+                gradients = [torch.autograd.grad(rows[..., 0].sum(), shift)[0] for rows in states]
             except Exception:
                 return False
         return self._agree(*states) and self._agree(*gradients)
@@ -237,9 +231,8 @@ class CausalLM(Model):
         """Return each prompt's tokens, up to where the response is to begin."""
         texts = [self._text(prompt) + prompt.prefill for prompt in prompts]
         # A chat template writes its own special tokens.
-        return self.tokenizer(texts, add_special_tokens=not self.tokenizer.chat_template, verbose=False)[
-            "input_ids"
-        ]
+        encoded = self.tokenizer(texts, add_special_tokens=not self.tokenizer.chat_template, verbose=False)
+        return encoded["input_ids"]
 
     def _text(self, prompt: Prompt) -> str:
         turns = [*prompt.earlier_turns, {"role": "user", "content": prompt.text}]
@@ -263,11 +256,9 @@ class CausalLM(Model):
             found.add(ids[0])
         return sorted(found)
 
-    @contextmanager
-    def without_adapters(self) -> Iterator[None]:
+    def without_adapters(self) -> AbstractContextManager[None]:
         """Be the pre-trained model for a while."""
-        with self.model.disable_adapter():
-            yield
+        return self.model.disable_adapter()
 
     def save_pretrained(self, folder: Path, stop_tokens: list[int], **generation: Any) -> None:
         """Write the model with any adapters merged, its tokenizer, and settings for greedy `generate`."""
@@ -286,11 +277,11 @@ class CausalLM(Model):
             **generation,
         )
         with quiet(transformers):
-            own, model.generation_config = model.generation_config, settings
+            original, model.generation_config = model.generation_config, settings
             try:
                 model.save_pretrained(folder)
             finally:
-                model.generation_config = own
+                model.generation_config = original
             tokenizer.save_pretrained(folder)
 
 
@@ -298,9 +289,9 @@ def _rope_switches(settings: Any) -> set[int]:
     rope = getattr(settings, "rope_parameters", None) or {}
     # There is one set of parameters, or one for each type of layer.
     return {
-        own["original_max_position_embeddings"]
-        for own in (rope, *rope.values())
-        if isinstance(own, dict) and own.get("rope_type") == "longrope"
+        entry["original_max_position_embeddings"]
+        for entry in (rope, *rope.values())
+        if isinstance(entry, dict) and entry.get("rope_type") == "longrope"
     }
 
 

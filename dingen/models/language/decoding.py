@@ -48,18 +48,17 @@ def sample_responses(
     if model.samples_through_cache and not model.regime(longest):
         return _sample(model, prompts, uniforms, temperature, stop_tokens)
     # The responses to one prompt grow in step, so they need no padding and change regime together.
-    ids, masks, log_probs = [], [], []
+    results = []
     for index in range(len(uniforms)):
-        own = Tokens(prompts.ids[index, None], prompts.mask[index, None])
-        responses, found = _sample(model, own, uniforms[index, None], temperature, stop_tokens)
-        start = int(own.mask.sum())
+        prompt = Tokens(prompts.ids[index, None], prompts.mask[index, None])
+        responses, found = _sample(model, prompt, uniforms[index, None], temperature, stop_tokens)
+        start = int(prompt.mask.sum())
         if model.regime(start) != model.regime(start + int(responses.mask.sum(-1).max())):
             # A plain pass puts the early tokens in the later regime too, and the ratio has to start at 1.
-            found = _score_plainly(model, own, responses, temperature)
-        ids.append(responses.ids)
-        masks.append(responses.mask)
-        log_probs.append(found)
-    return Tokens(torch.cat(ids), torch.cat(masks)), torch.cat(log_probs)
+            found = _score_plainly(model, prompt, responses, temperature)
+        results.append((*responses, found))
+    ids, mask, log_probs = (torch.cat(column) for column in zip(*results, strict=True))
+    return Tokens(ids, mask), log_probs
 
 
 def _sample(
@@ -92,7 +91,7 @@ def _sample(
 
 
 def _pick(log_probs: Tensor, rows: Tensor, members: Tensor, uniforms: Tensor) -> Tensor:
-    """Invert each row's distribution function. Double precision keeps the rarest tokens' chances."""
+    """Sample by each row's inverse CDF. Double precision keeps the rarest tokens' chances."""
     bounds = log_probs.exp().cumsum(-1, dtype=torch.float64)
     # The members of a group that share a row search it side by side, which spares a copy of it for each.
     sought = bounds.new_zeros(len(bounds), int(members.max()) + 1)
@@ -117,7 +116,7 @@ def score_responses(model: CausalLM, prompts: Tokens, responses: Tokens, tempera
 def _score_as_tree(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor | None:
     """Share every common beginning, if the model can take so large a tree."""
     size, device = responses.ids.shape[1], prompts.ids.device
-    asked, answered = _rows(prompts), _rows(Tokens(*(own.flatten(0, 1) for own in responses)))
+    asked, answered = _rows(prompts), _rows(responses)
     # No state is needed at a response's last token.
     sequences = (asked[index // size] + row[:-1] for index, row in enumerate(answered))
     if not any(answered) or (tree := token_tree(sequences, model.most_tree_nodes, device)) is None:
@@ -133,7 +132,9 @@ def _score_as_tree(model: CausalLM, prompts: Tokens, responses: Tokens, temperat
 
 
 def _rows(tokens: Tokens) -> list[list[int]]:
-    return [[own for own in row if own >= 0] for row in tokens.ids.masked_fill(~tokens.mask, -1).tolist()]
+    """Return the real tokens of each prompt, or of each response in turn."""
+    rows = tokens.ids.masked_fill(~tokens.mask, -1).flatten(0, -2).tolist()
+    return [[token for token in row if token >= 0] for row in rows]
 
 
 def _score_after_prompts(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
@@ -143,11 +144,8 @@ def _score_after_prompts(model: CausalLM, prompts: Tokens, responses: Tokens, te
     marked = responses.ids.masked_fill(~responses.mask, -1).flatten(0, 1)
     distinct, copies = torch.cat([owners[:, None], marked], dim=1).unique(dim=0, return_inverse=True)
     width = max(int(responses.mask.sum(-1).max()), 1)
-    owners, ids, mask = (
-        distinct[:, 0],
-        distinct[:, 1 : 1 + width].clamp(min=0),
-        distinct[:, 1 : 1 + width] >= 0,
-    )
+    owners, marked = distinct[:, 0], distinct[:, 1 : 1 + width]
+    ids, mask = marked.clamp(min=0), marked >= 0
     states, cache = model.hidden_states(*prompts, None)
     # The state at one place scores the token at the next, so a prompt's last scores each first token.
     states = states[owners, -1:]
@@ -163,7 +161,7 @@ def _score_after_prompts(model: CausalLM, prompts: Tokens, responses: Tokens, te
 def _score_plainly(model: CausalLM, prompts: Tokens, responses: Tokens, temperature: float) -> Tensor:
     """Pass each distinct response together with its prompt, and share nothing else."""
     size, device = responses.ids.shape[1], prompts.ids.device
-    asked, answered = _rows(prompts), _rows(Tokens(*(own.flatten(0, 1) for own in responses)))
+    asked, answered = _rows(prompts), _rows(responses)
     keys = [(len(asked[index // size]), (*asked[index // size], *row)) for index, row in enumerate(answered)]
     found: dict[tuple[int, tuple[int, ...]], Tensor] = {}
     for regime in sorted({model.regime(len(whole)) for _, whole in keys}):
@@ -182,10 +180,9 @@ def _score_plainly(model: CausalLM, prompts: Tokens, responses: Tokens, temperat
 def _token_log_probs(model: CausalLM, states: Tensor, ids: Tensor, temperature: float) -> Tensor:
     """Hold the logits of a few tokens at a time, and compute them again for the gradient."""
 
-    def score(own_states: Tensor, own_ids: Tensor) -> Tensor:
-        return -torch.nn.functional.cross_entropy(
-            model.logits(own_states) / temperature, own_ids, reduction="none"
-        )
+    def score(chunk_states: Tensor, chunk_ids: Tensor) -> Tensor:
+        logits = model.logits(chunk_states) / temperature
+        return -torch.nn.functional.cross_entropy(logits, chunk_ids, reduction="none")
 
     step = max(LOGITS_AT_ONCE // model.plain.get_output_embeddings().weight.shape[0], 1)
     if len(ids) <= step:

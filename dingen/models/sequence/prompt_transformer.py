@@ -135,6 +135,6 @@ class PromptTransformer(Model):
         keys_values = []
         for index, block in enumerate(self.blocks):
             past = None if memory is None else memory.keys_values[index]
-            tokens, own = block(tokens, bias, past, keep if index == len(self.blocks) - 1 else EVERY_TOKEN)
-            keys_values.append(own)
+            tokens, cached = block(tokens, bias, past, keep if index == len(self.blocks) - 1 else EVERY_TOKEN)
+            keys_values.append(cached)
         return tokens, keys_values

@@ -16,7 +16,7 @@ class Past(NamedTuple):
     """How the T steps of a sequence see earlier ones."""
 
     decays: Tensor
-    """Each head's decay for one step, [H]."""
+    """Each head's decay κ for one step, [H]."""
     starts: Tensor
     """[B, T], true at an episode's first step."""
 
@@ -82,7 +82,7 @@ def chunkwise(
             output, state = _large_step(query, key, value, kept, causal, chunk_size)
         else:
             of_state, to_state = (
-                own.repeat_interleave(agents, 2)[..., None] for own in (incoming, within[:, :, -1])
+                decay.repeat_interleave(agents, 2)[..., None] for decay in (incoming, within[:, :, -1])
             )
             output = torch.addcmul(parallel(query, key, value, within, causal), of_state, query @ state)
             state = kept + key.mT @ (to_state * value)
@@ -98,9 +98,8 @@ def _large_step(
         # All agents read the same sum, so this is linear with no chunks, and each still sees every other.
         return recurrent(queries, keys, values, state)
     outputs = []
-    for query, key, value in zip(
-        *(tokens.split(chunk_size, 2) for tokens in (queries, keys, values)), strict=True
-    ):
+    chunks = (tokens.split(chunk_size, 2) for tokens in (queries, keys, values))
+    for query, key, value in zip(*chunks, strict=True):
         output, added = parallel(query, key, value, None, causal), key.mT @ value
         outputs.append(output if state is None else output + query @ state)
         state = added if state is None else state + added

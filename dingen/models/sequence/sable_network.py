@@ -53,14 +53,13 @@ class MultiScaleRetention(nn.Module):
             nn.init.normal_(layer.weight, std=1 / width)
         self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
 
-    def forward(self, asking: Tensor, asked: Tensor, positions: Tensor | None, retain: Retain) -> Tensor:
-        """Take queries from `asking`, and keys, values and the gate from `asked`."""
+    def forward(self, target: Tensor, source: Tensor, positions: Tensor | None, retain: Retain) -> Tensor:
+        """Take queries from `target`, and keys, values and the gate from `source`."""
         if positions is not None:
-            asking, asked = asking + positions, asked + positions
-        keys, values, gate = self.key_value_gate(asked).chunk(3, dim=-1)
-        by_head = (
-            own.unflatten(-1, (self.heads, -1)).transpose(1, 2) for own in (self.query(asking), keys, values)
-        )
+            target, source = target + positions, source + positions
+        keys, values, gate = self.key_value_gate(source).chunk(3, dim=-1)
+        projections = self.query(target), keys, values
+        by_head = (tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2) for tokens in projections)
         retained = retain(self.number, *by_head).transpose(1, 2)
         # Each token's head is normalised alone. A GroupNorm would pool over tokens, and so see later agents.
         normalised = functional.layer_norm(retained, retained.shape[-1:], eps=_EPSILON).flatten(2)
@@ -119,17 +118,14 @@ class SableNetwork(Model):
         layers: int = Field(1, ge=1)
         """Blocks of the encoder, and of the decoder."""
         decay_scale: float = Field(0.8, gt=0, le=1)
-        """Multiplies every head's decay. Lower forgets earlier steps sooner. It is for a policy with
-        memory."""
+        """Multiplies every head's decay κ. With memory, lower forgets earlier steps sooner."""
         agent_ids: bool = True
         """Whether each agent has an embedding of its own, which lets agents that see the same act apart."""
 
         @model_validator(mode="after")
         def _heads_divide(self) -> Self:
             if self.width % self.heads:
-                raise config_error(
-                    "heads", f"is {self.heads}, which does not divide width {self.width}. Change one."
-                )
+                raise config_error("heads", f"{self.heads} does not divide width {self.width}. Change one.")
             return self
 
     decays: Tensor

@@ -1,8 +1,6 @@
 """Flow-GRPO (Liu et al., 2025): denoising steps are actions, and images are compared in groups."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from typing import Self
 
 import numpy as np
 import torch
@@ -12,22 +10,27 @@ from torch import Tensor
 from dingen.data.windows import Batch
 from dingen.diffusion.diffusion import Request, Transition
 from dingen.errors import UserError
+from dingen.models.critics import frozen_copy
 from dingen.models.images.denoisers import ImageDenoiser
 from dingen.models.images.embedders import Embedded
-from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupSettings
+from dingen.policies.generative.group_policy import (
+    Generated,
+    GroupLearnConfig,
+    GroupSettings,
+    group_surrogate,
+)
 from dingen.policies.generative.image_policy import ImagePolicy
 from dingen.policies.updates import Loss, Update
 from dingen.prompts import ImageSpec, Prompt, Responses
 from dingen.registry import ADVANTAGE_REGISTRY, POLICY_REGISTRY
 from dingen.rl.group_advantages import GroupAdvantage
-from dingen.rl.surrogate import clipped_surrogate
 
 
 class FlowLearnConfig(GroupLearnConfig):
     """How the learner optimises a generator on groups. A sample is a prompt with all its images."""
 
     learning_rate: float = Field(1e-4, gt=0)
-    """The rate at the end of the warm-up."""
+    """The learning rate at the end of the warm-up."""
 
 
 @POLICY_REGISTRY.register("flow_grpo")
@@ -47,12 +50,12 @@ class FlowGRPO(ImagePolicy):
         share_start: bool = True
         """Whether a group starts from one noise, so that its images differ only by the steps taken."""
         clip: float = Field(1e-2, gt=0)
-        """How far a step's ratio may leave 1. Log-probabilities are averaged over a latent's numbers, so a
-        large latent needs less, such as 1e-4."""
+        """Clip range ε of a step's probability ratio. Log-probabilities are averaged over a latent's
+        numbers, so a large latent needs less, such as 1e-4."""
         advantage_clip: float = Field(5.0, gt=0)
         """The largest size of an advantage."""
         kl_weight: float = Field(0.01, ge=0)
-        """The penalty on each step's KL from the pre-trained model, averaged over a latent's numbers."""
+        """KL coefficient β, on each step's divergence from the pre-trained model. Higher stays nearer it."""
         learn: FlowLearnConfig = Field(default_factory=FlowLearnConfig)
         """How it is optimised."""
 
@@ -73,7 +76,7 @@ class FlowGRPO(ImagePolicy):
         super().__init__(config, spec)
         self.advantage: GroupAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.autoencoder.requires_grad_(False)
-        self.reference = copy.deepcopy(self.denoiser).requires_grad_(False)
+        self.reference = frozen_copy(self.denoiser)
         sampler = self.diffusion.sampler.stochastic().model_dump()
         sampler |= {"noise_level": config.noise_level} if "noise_level" in sampler else {}
         steps = min(config.rollout_steps, self.diffusion.process.most_steps or config.rollout_steps)
@@ -85,17 +88,11 @@ class FlowGRPO(ImagePolicy):
                 "No denoising step adds noise, so nothing explores. Raise policy.diffusion.temperature."
             )
 
-    def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
-        return super().train(False)
-
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Start the denoiser and its reference from the pre-trained one."""
-        kept = {name: own for name, own in pretrained.items() if not name.startswith("decoder_losses.")}
-        denoiser = {
-            name.removeprefix("denoiser."): kept[name] for name in kept if name.startswith("denoiser.")
-        }
-        return kept | {f"reference.{name}": own for name, own in denoiser.items()}
+        kept = {name: value for name, value in pretrained.items() if not name.startswith("decoder_losses.")}
+        copied = (name for name in kept if name.startswith("denoiser."))
+        return kept | {name.replace("denoiser", "reference", 1): kept[name] for name in copied}
 
     def updates(self) -> list[Update]:
         """Train the denoiser alone."""
@@ -110,10 +107,8 @@ class FlowGRPO(ImagePolicy):
         if self.config.share_start:
             noise[:, :, 0] = noise[:, :1, 0].clone()
         noise[:, :greedy, 1:] = 0.0
-        embedded, groups = (
-            self.embed([own.text for own in prompts]),
-            torch.arange(len(prompts), device=self.device),
-        )
+        embedded = self.embed([prompt.text for prompt in prompts])
+        groups = torch.arange(len(prompts), device=self.device)
         denoise, request = self.conditioned(self.denoiser, embedded), Request(groups.repeat_interleave(count))
         chain = list(self.exploration.chain(denoise, noise.flatten(0, 1).transpose(0, 1), request))
         size = max(round(self.config.step_fraction * len(self._noisy_steps)), 1)
@@ -150,24 +145,17 @@ class FlowGRPO(ImagePolicy):
         return _mean(transition.log_prob(batch["after"].flatten(0, 2))).view(batch["after"].shape[:3])
 
     def loss(self, batch: Batch) -> Loss:
-        """Give each image's advantage to all its kept steps, under the clipped surrogate."""
+        """Return -min(r A, clip(r, 1 ± ε) A) + β KL on each kept step, with its image's advantage A."""
         config, transition = self.config, self._transition(batch, self.denoiser)
-        log_probs = self.log_probs(batch, transition)
-        surrogate = clipped_surrogate(
-            log_probs,
-            batch.get("log_probs", log_probs.detach()),
-            batch["advantages"].clamp(-config.advantage_clip, config.advantage_clip)[..., None],
-            config.clip,
-            batch.get("behaviour_log_probs"),
-        )
+        advantages = batch["advantages"].clamp(-config.advantage_clip, config.advantage_clip)
+        surrogate = group_surrogate(batch, self.log_probs(batch, transition), advantages, config.clip)
         terms, metrics = surrogate.terms, surrogate.means()
         if config.kl_weight:
             with torch.no_grad():
                 reference = self._transition(batch, self.reference)
-            divergences = _mean(((transition.mean - reference.mean) / transition.std).square() / 2).view_as(
-                terms
-            )
-            terms, metrics["reference_kl"] = terms + config.kl_weight * divergences, divergences.mean()
+            # Two Gaussians with one σ have a KL of (μ - μ_ref)² / 2σ².
+            kl = _mean(((transition.mean - reference.mean) / transition.std).square() / 2).view_as(terms)
+            terms, metrics["reference_kl"] = terms + config.kl_weight * kl, kl.mean()
         return Loss.mean(terms, batch["counted"][:, None, None].expand_as(terms), **metrics)
 
 

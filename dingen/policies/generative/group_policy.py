@@ -12,6 +12,7 @@ from dingen.policies.updates import LearnConfig
 from dingen.prompts import Prompt, Responses
 from dingen.registry import ADVANTAGE_REGISTRY
 from dingen.rl.group_advantages import GroupAdvantage
+from dingen.rl.surrogate import Surrogate, clipped_surrogate
 
 
 class Generated(NamedTuple):
@@ -32,9 +33,9 @@ class GroupLearnConfig(LearnConfig):
     micro_batch_size: int | None = Field(None, ge=1)
     """Prompts computed at once. A smaller number saves memory and gives the same gradient."""
     learning_rate: float = Field(1e-6, gt=0)
-    """The rate at the end of the warm-up."""
+    """The learning rate at the end of the warm-up."""
     max_grad_norm: float | None = Field(1.0, gt=0)
-    """Longer gradients are scaled down to this norm."""
+    """Gradient clipping: longer gradients are scaled down to this norm."""
 
 
 class GroupSettings(Section):
@@ -42,6 +43,14 @@ class GroupSettings(Section):
 
     advantage: ComponentConfig = part(ADVANTAGE_REGISTRY, "grpo", GroupAdvantage)
     """How a response is compared with its group: grpo, dr_grpo, leave_one_out or mapo."""
+
+
+def group_surrogate(
+    batch: Batch, log_probs: Tensor, advantages: Tensor, clip: float, upper_clip: float | None = None
+) -> Surrogate:
+    """Return the clipped surrogate, in which a response's advantage [B, G] serves all its steps [B, G, K]."""
+    old, behaviour = batch.get("log_probs", log_probs.detach()), batch.get("behaviour_log_probs")
+    return clipped_surrogate(log_probs, old, advantages[..., None], clip, behaviour, upper_clip)
 
 
 class GroupPolicy(Protocol):

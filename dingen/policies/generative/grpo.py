@@ -1,10 +1,9 @@
 """Group Relative Policy Optimisation (Shao et al., 2024) of a language model, with DAPO's options."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,16 +13,22 @@ from torch import Tensor
 from dingen.config.base import ComponentConfig, part
 from dingen.data.windows import Batch
 from dingen.errors import UserError
+from dingen.models.critics import frozen_copy
 from dingen.models.language.causal_lm import CausalLM
 from dingen.models.language.decoding import Tokens, left_padded, sample_responses, score_responses
 from dingen.models.pretrained import Probe
 from dingen.policies.algorithm import Algorithm
-from dingen.policies.generative.group_policy import Generated, GroupLearnConfig, GroupSettings
+from dingen.policies.generative.group_policy import (
+    Generated,
+    GroupLearnConfig,
+    GroupSettings,
+    group_surrogate,
+)
 from dingen.policies.updates import Loss
 from dingen.prompts import Decoded, Prompt, Responses, TextSpec
 from dingen.registry import ADVANTAGE_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.rl.group_advantages import GroupAdvantage
-from dingen.rl.surrogate import clipped_surrogate, divergence_terms
+from dingen.rl.surrogate import divergence_terms
 from dingen.utils.seeds import derive_seed
 
 
@@ -45,14 +50,15 @@ class GRPO(Algorithm):
         temperature: float = Field(1.0, gt=0)
         """Divides the logits, in sampling and in the loss alike. Nothing else reshapes them."""
         clip: float = Field(0.2, gt=0)
-        """How far a token's ratio of probabilities may fall below 1 before it stops counting."""
+        """Clip range ε: how far a token's probability ratio may fall below 1."""
         upper_clip: float | None = Field(None, gt=0)
-        """How far it may rise. By default, `clip`. DAPO's 0.28 lets rare tokens grow sooner."""
+        """ε_high: how far it may rise. By default, `clip`. DAPO's 0.28 lets rare tokens grow sooner."""
         averaging: Literal["token", "sequence", "constant"] = "token"
         """token weighs all tokens of a batch alike (DAPO), sequence all responses (GRPO), and constant
         divides by max_new_tokens for each response (Dr. GRPO)."""
         kl_weight: float = Field(0.0, ge=0)
-        """The penalty for leaving the pre-trained model. Above 0, full fine-tuning keeps a second copy."""
+        """KL coefficient β. Higher stays nearer the pre-trained model. Above 0, full fine-tuning keeps a
+        second copy."""
         learn: GroupLearnConfig = Field(default_factory=GroupLearnConfig)
         """How it is optimised."""
 
@@ -70,21 +76,17 @@ class GRPO(Algorithm):
         self.advantage: GroupAdvantage = ADVANTAGE_REGISTRY.build(config.advantage)
         self.model: CausalLM = MODEL_REGISTRY.build(config.model)
         needs_copy = config.kl_weight and not self.model.config.lora
-        self.reference = copy.deepcopy(self.model).requires_grad_(False) if needs_copy else None
+        self.reference = frozen_copy(self.model) if needs_copy else None
         stop_tokens = torch.tensor(self.model.stop_tokens(config.stop), dtype=torch.long)
         self.register_buffer("stop_tokens", stop_tokens, persistent=False)
         added = self.model.tokenizer.added_tokens_decoder
-        self._closing_tags = {own: added[own].content for own in stop_tokens.tolist() if own in added}
-        frozen = (own for own in self.model.parameters() if not own.requires_grad)
+        self._closing_tags = {token: added[token].content for token in stop_tokens.tolist() if token in added}
+        frozen = (p for p in self.model.parameters() if not p.requires_grad)
         self.probe = Probe(frozen, self.model.source.refusal)
-
-    def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode: with dropout, the ratio would differ from 1 before any update."""
-        return super().train(False)
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
         """Leave out the frozen weights, which come from the pre-trained model again."""
-        trained = {name: own.detach() for name, own in self.named_parameters() if own.requires_grad}
+        trained = {name: p.detach() for name, p in self.named_parameters() if p.requires_grad}
         return trained | self.probe.state_dict(prefix="probe.")
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
@@ -119,23 +121,12 @@ class GRPO(Algorithm):
         shape, asked = (count, self.config.max_new_tokens), self._encode(prompts)
         uniforms = np.stack([np.random.default_rng(seed).random(shape, np.float32) for seed in seeds])
         uniforms[:, :greedy] = -1.0
-        answered, log_probs = sample_responses(
-            self.model,
-            asked,
-            torch.from_numpy(uniforms).to(self.device),
-            self.config.temperature,
-            self.stop_tokens,
-        )
+        draws, temperature = torch.from_numpy(uniforms).to(self.device), self.config.temperature
+        answered, log_probs = sample_responses(self.model, asked, draws, temperature, self.stop_tokens)
         each_prompt = [prompt for prompt in prompts for _ in range(count)]
-        kept = {
-            "prompt_ids": asked.ids,
-            "prompt_mask": asked.mask,
-            "ids": answered.ids,
-            "mask": answered.mask,
-        }
-        responses = Responses(
-            each_prompt, self._decode(answered), answered.mask.sum(-1).flatten().tolist(), count
-        )
+        lengths = answered.mask.sum(-1).flatten().tolist()
+        kept = {"prompt_ids": asked.ids, "prompt_mask": asked.mask, **answered._asdict()}
+        responses = Responses(each_prompt, self._decode(answered), lengths, count)
         return Generated(responses, kept | {"log_probs": log_probs})
 
     def _decode(self, answered: Tokens) -> list[Decoded]:
@@ -147,7 +138,7 @@ class GRPO(Algorithm):
         whole, untagged = (tokenizer.batch_decode(rows, skip_special_tokens=skip) for skip in (False, True))
         stops = answered.ids.masked_fill(is_text | ~answered.mask, -1).amax(-1).flatten().tolist()
         tags = (self._closing_tags.get(stop, "") for stop in stops)
-        return [Decoded.of(*own) for own in zip(whole, untagged, tags, strict=True)]
+        return [Decoded.of(*texts) for texts in zip(whole, untagged, tags, strict=True)]
 
     def answer(self, text: str, *, prefill: str = "", seed: int | None = None) -> str:
         """Return the likeliest response to a user's turn, or with a `seed` a sampled one."""
@@ -156,27 +147,18 @@ class GRPO(Algorithm):
 
     def log_probs(self, batch: Batch, model: CausalLM | None = None) -> Tensor:
         """Score the kept responses [B, G, R]."""
-        prompts, responses = (
-            Tokens(batch["prompt_ids"], batch["prompt_mask"]),
-            Tokens(batch["ids"], batch["mask"]),
-        )
+        prompts = Tokens(batch["prompt_ids"], batch["prompt_mask"])
+        responses = Tokens(batch["ids"], batch["mask"])
         return score_responses(model or self.model, prompts, responses, self.config.temperature)
 
     def loss(self, batch: Batch) -> Loss:
-        """Give each response's advantage to all its tokens, under the clipped surrogate."""
+        """Return -J_GRPO (eq. 3): -min(r A, clip(r, 1 ± ε) A) + β KL on each token, with eq. 4's KL."""
         config, mask = self.config, batch["mask"] & batch["counted"][:, None, None]
         if config.kl_weight:
             with torch.no_grad(), nullcontext() if self.reference else self.model.without_adapters():
                 reference = self.log_probs(batch, self.reference)
         log_probs = self.log_probs(batch)
-        surrogate = clipped_surrogate(
-            log_probs,
-            batch.get("log_probs", log_probs.detach()),
-            batch["advantages"][..., None],
-            config.clip,
-            batch.get("behaviour_log_probs"),
-            config.upper_clip,
-        )
+        surrogate = group_surrogate(batch, log_probs, batch["advantages"], config.clip, config.upper_clip)
         measures = {"loss": surrogate.terms, "kl": surrogate.kl, "clip_fraction": surrogate.clipped}
         if config.kl_weight:
             measures["reference_kl"] = divergence_terms(reference - log_probs)
@@ -184,7 +166,7 @@ class GRPO(Algorithm):
         weights, count = self._weights(mask)
         sums = {name: (terms * weights).sum() for name, terms in measures.items()}
         total = sums.pop("loss")
-        return Loss(total, count, {name: own / count.clamp(min=1) for name, own in sums.items()})
+        return Loss(total, count, {name: value / count.clamp(min=1) for name, value in sums.items()})
 
     def _weights(self, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's weight in the sum, and this part of the batch's share of the divisor."""

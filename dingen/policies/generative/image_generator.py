@@ -1,7 +1,6 @@
 """A flow or diffusion model of images, in pixels or in an RAE's latent space (Zheng et al., 2025)."""
 
 import logging
-from functools import partial
 from typing import Self
 
 import torch
@@ -38,13 +37,12 @@ class ImageGenerator(ImagePolicy):
 
         @model_validator(mode="after")
         def _has_a_decoder(self) -> Self:
-            if not (self.decoder.share or self.init_from) and isinstance(self.autoencoder, RAE.Config):
+            decoder = self.decoder
+            if not (decoder.share or self.init_from) and isinstance(self.autoencoder, RAE.Config):
                 raise config_error(
                     "decoder.share", "is 0, so the decoder would stay untrained. Set init_from."
                 )
-            if not (
-                self.decoder.absolute_weight or self.decoder.squared_weight or self.decoder.perceptual_weight
-            ):
+            if not (decoder.absolute_weight or decoder.squared_weight or decoder.perceptual_weight):
                 raise config_error("decoder.absolute_weight", "is 0, as are the other weights. Raise one.")
             return self
 
@@ -53,10 +51,8 @@ class ImageGenerator(ImagePolicy):
 
     def __init__(self, config: Config, spec: ImageSpec) -> None:
         super().__init__(config, spec)
-        if (
-            getattr(self.denoiser, "is_narrow", False)
-            and self.diffusion.process.config.prediction != "sample"
-        ):
+        predicts_sample = self.diffusion.process.config.prediction == "sample"
+        if getattr(self.denoiser, "is_narrow", False) and not predicts_sample:
             _log.warning(
                 "policy.model is narrower than a token of its input, so it cannot remove all of the noise. "
                 "Set its type to ddt with no head_width, or raise its width."
@@ -79,7 +75,7 @@ class ImageGenerator(ImagePolicy):
         return (batch["latents"] if "latents" in batch else self.encode(batch["pixels"])).float()
 
     def stages(self) -> list[Stage]:
-        """Train any decoder, without the discriminator's say and then with it, and then the denoiser."""
+        """Train any decoder, without the adversarial loss and then with it, and then the denoiser."""
         generator = [Update("generator", self.loss, list(self.denoiser.parameters()))]
         if not isinstance(self.autoencoder, RAE):
             return [Stage("generator", generator)]
@@ -93,24 +89,22 @@ class ImageGenerator(ImagePolicy):
         return [stage for stage in stages if stage.share]
 
     def _decoder_updates(self, rae: RAE, is_adversarial: bool) -> list[Update]:
-        losses = self.decoder_losses
-        each = {"decoder": (partial(losses.of_decoder, is_adversarial=is_adversarial), rae)}
-        if losses.discriminator is not None:
-            each["discriminator"] = losses.of_discriminator, losses.discriminator  # type: ignore[assignment]
-        return [
-            Update(
-                name,
-                lambda batch, loss=loss: loss(rae, self._latents(batch), batch["pixels"] / 255),  # type: ignore[misc]
-                list(network.parameters()),
-                learning_rate=self.config.decoder.learning_rate,
-            )
-            for name, (loss, network) in each.items()
-        ]
+        losses, rate = self.decoder_losses, self.config.decoder.learning_rate
+
+        def decoder_loss(batch: Batch) -> Loss:
+            return losses.decoder_loss(rae, self._latents(batch), batch["pixels"] / 255, is_adversarial)
+
+        def discriminator_loss(batch: Batch) -> Loss:
+            return losses.discriminator_loss(rae, self._latents(batch), batch["pixels"] / 255)
+
+        updates = [Update("decoder", decoder_loss, rae.parameters(), 1, rate)]
+        if (network := losses.discriminator) is not None:
+            updates.append(Update("discriminator", discriminator_loss, network.parameters(), 1, rate))
+        return updates
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the denoiser's squared error."""
+        """Return the denoising loss, which for a flow is the flow-matching loss ‖v(x_t, t) - (ε - x_0)‖²."""
         clean = self.autoencoder.normalised(self._latents(batch))
         denoise = self.conditioned(self.denoiser, Embedded(batch["tokens"], batch["mask"], batch["pooled"]))
-        return Loss.mean(
-            self.diffusion.squared_errors(denoise, clean, torch.arange(len(clean), device=clean.device))
-        )
+        rows = torch.arange(len(clean), device=clean.device)
+        return Loss.mean(self.diffusion.squared_errors(denoise, clean, rows))

@@ -31,7 +31,7 @@ class ImageDiffusionConfig(DiffusionConfig):
     process: ComponentConfig = part(PROCESS_REGISTRY, "flow")
     """How data is noised: flow or gaussian."""
     condition_dropout: float = Field(0.1, ge=0, lt=1)
-    """The chance that a training image gets the null condition, which guidance needs."""
+    """The chance that a training image gets the null condition, which classifier-free guidance needs."""
 
 
 class ImagePolicy(Algorithm):
@@ -64,8 +64,8 @@ class ImagePolicy(Algorithm):
         self.autoencoder: Autoencoder = MODEL_REGISTRY.build(config.autoencoder, spec.observation_shape)
         self.embedder: Embedder = EMBEDDER_REGISTRY.build(config.embedder, spec.classes)
         null = self.embed([""])
-        for name, own in null._asdict().items():
-            self.register_buffer(f"null_{name}", own, persistent=False)
+        for name, tensor in null._asdict().items():
+            self.register_buffer(f"null_{name}", tensor, persistent=False)
         self.denoiser: ImageDenoiser = MODEL_REGISTRY.build(config.model, self.autoencoder.shape, null)
         self.diffusion = self.diffusion_with()
 
@@ -83,7 +83,7 @@ class ImagePolicy(Algorithm):
     def embed(self, texts: Sequence[str]) -> Embedded:
         """Embed the prompts, each distinct one once."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-        distinct = Embedded(*(own.to(self.device) for own in self.embedder([*map(plain_text, places)])))
+        distinct = Embedded(*(rows.to(self.device) for rows in self.embedder([*map(plain_text, places)])))
         return distinct.rows(torch.tensor([places[text] for text in texts], device=self.device))
 
     def conditioned(self, network: ImageDenoiser, embedded: Embedded) -> Denoise:
@@ -96,7 +96,7 @@ class ImagePolicy(Algorithm):
     def noise(self, seeds: Sequence[int], *shape: int) -> Tensor:
         """Return standard normal latents [len(seeds), *shape, ...], the same on every device."""
         generators = (torch.Generator().manual_seed(seed) for seed in seeds)
-        noise = [torch.randn(*shape, *self.autoencoder.shape, generator=own) for own in generators]
+        noise = [torch.randn(*shape, *self.autoencoder.shape, generator=rng) for rng in generators]
         return torch.stack(noise).to(self.device)
 
     def images_of(self, latents: Tensor) -> Tensor:
@@ -115,10 +115,8 @@ class ImagePolicy(Algorithm):
         network: ImageDenoiser | None = None,
     ) -> Tensor:
         """Return an image [N, C, H, W] in [0, 1] for each prompt, from its seed."""
-        diffusion, request = (
-            diffusion or self.diffusion,
-            Request(torch.arange(len(texts), device=self.device)),
-        )
+        diffusion = diffusion or self.diffusion
+        request = Request(torch.arange(len(texts), device=self.device))
         # A sampler that adds no noise needs only the start, which matters for large latents.
         steps, is_noisy = diffusion.sampling_steps + 1, bool(diffusion.noisy_steps())
         noise = self.noise(seeds, steps if is_noisy else 1).transpose(0, 1).expand(steps, -1, -1, -1, -1)
@@ -136,8 +134,9 @@ class ImagePolicy(Algorithm):
     ) -> list[Image.Image]:
         """Return Pillow images for a caption or a class's name. By default it samples as it was scored."""
         changes = {"guidance_weight": guidance_weight, "sampling_steps": sampling_steps}
-        diffusion = self.diffusion_with(**{key: own for key, own in changes.items() if own is not None})
+        diffusion = self.diffusion_with(**{key: value for key, value in changes.items() if value is not None})
         self.eval()
         seeds = [derive_seed(seed, "sample", plain_text(prompt), index) for index in range(count)]
-        pieces = (seeds[start : start + _DRAWN_AT_ONCE] for start in range(0, count, _DRAWN_AT_ONCE))
-        return [as_image(image) for own in pieces for image in self.draw([prompt] * len(own), own, diffusion)]
+        chunks = (seeds[start : start + _DRAWN_AT_ONCE] for start in range(0, count, _DRAWN_AT_ONCE))
+        drawn = (self.draw([prompt] * len(chunk), chunk, diffusion) for chunk in chunks)
+        return [as_image(image) for images in drawn for image in images]

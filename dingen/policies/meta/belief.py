@@ -1,10 +1,11 @@
 """Belief, dingen's own method: infer the task by likelihood, and act by offline RL. See docs/belief.md."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -17,20 +18,20 @@ from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
-from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
+from dingen.models.context.task_model import Scaled, TaskModel
 from dingen.models.critics import frozen_copy
 from dingen.models.heads import CategoricalHead, MixtureMeanHead
 from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
-from dingen.policies.context_actor import demonstrated_steps
+from dingen.policies.context_actor import ContextActor, demonstrated_steps
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.meta.posterior import BeliefActor
-from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning
+from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning, TaskPosterior
 from dingen.policies.offline.iql import expectile_error
 from dingen.policies.updates import Loss, Stage, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import size_tracking
+from dingen.utils.seeds import derive_seed
 
 _USUAL_LENGTH = 7000
 _TASKS_SHARE = 0.3
@@ -45,8 +46,9 @@ _RELABELLED_WEIGHT = 0.2
 # β for each standard deviation of reward that the best episodes gain on the mean in a step, and its bounds.
 _BETA_PER_HEADROOM = 8.0
 _LEAST_BETA, _MOST_BETA = 0.1, 1.5
-_SEARCH_SPREAD, _SEARCHED_ACTIONS, _SEARCH_SHARPNESS = 0.2, 64, 10.0
+_SEARCH_STD, _SEARCHED_ACTIONS, _SEARCH_SHARPNESS = 0.2, 64, 10.0
 _HEADROOM_FOR_SEARCH = 0.1
+_NEIGHBOURHOOD = 0.25
 
 
 class BeliefLearning(AnnealedLearning):
@@ -55,7 +57,7 @@ class BeliefLearning(AnnealedLearning):
     batch_size: int = Field(256, ge=1)
     """Samples in one training iteration."""
     learning_rate: float = Field(2e-3, gt=0)
-    """The rate at the end of the warm-up. The task model has a rate of its own."""
+    """The learning rate at the end of the warm-up. The task model has a rate of its own."""
 
 
 @POLICY_REGISTRY.register("belief")
@@ -72,7 +74,7 @@ class Belief(Policy):
         task_model: ComponentConfig = part(MODEL_REGISTRY, "task_model", TaskModel)
         """The model of rewards and dynamics that tasks are inferred under."""
         discount: float | None = Field(None, ge=0, lt=1)
-        """The discount factor. By default 1 - 1 / (1.5 √T), where T is the length of the longest episode."""
+        """Discount γ. By default 1 - 1 / (1.5 √T), where T is the length of the longest episode."""
         expectile: float = Field(0.7, gt=0, lt=1)
         """Expectile τ of the value loss. 0.5 gives the logs' value, and near 1 that of their best steps."""
         inverse_temperature: float | None = Field(None, ge=0)
@@ -81,8 +83,8 @@ class Belief(Policy):
         relabel_share: float = Field(0.5, ge=0, le=1)
         """The share of each batch that the task model relabels to other tasks."""
         search_spread: float | None = Field(None, ge=0)
-        """How far from the actor's action, in [-1, 1], others are tried in the task model when acting. 0
-        turns that off. By default 0.2, or 0 if the logs have terminations or little headroom."""
+        """The standard deviation, in [-1, 1], of the actions around the actor's that the task model tries
+        when acting. 0 turns that off. By default 0.2, or 0 for logs with terminations or little headroom."""
 
     config: Config
     discount: Tensor
@@ -133,12 +135,11 @@ class Belief(Policy):
         self.discount.fill_(discount if config.discount is None else config.discount)
         # Where all episodes are about as good, advantages are mostly the value function's own error.
         beta = min(max(_BETA_PER_HEADROOM * (room := headroom(episodes)), _LEAST_BETA), _MOST_BETA)
-        self.inverse_temperature.fill_(
-            beta if config.inverse_temperature is None else config.inverse_temperature
-        )
+        given = config.inverse_temperature
+        self.inverse_temperature.fill_(beta if given is None else given)
         # The model knows no termination, and an expert's logs do not show it what other actions do.
         can_search = room >= _HEADROOM_FOR_SEARCH and not episodes.terminated.any()
-        self.search_spread.fill_(_SEARCH_SPREAD * can_search)
+        self.search_spread.fill_(_SEARCH_STD * can_search)
 
     def usual_length(self, data: TrainingData) -> int:
         """Train longer on more data."""
@@ -163,34 +164,32 @@ class Belief(Policy):
         """Train the task model, then freeze it and train the value function and the actor."""
         tasks = Update("tasks", self.tasks.loss, self.task_model.parameters(), 1, TASK_LEARNING_RATE)
         networks = self.actor_network, self.head, self.value_network
-        trained = [self.log_advantage_size, *(own for network in networks for own in network.parameters())]
+        trained = [self.log_advantage_size, *(p for network in networks for p in network.parameters())]
         target = Target(self.target_value_network, self.value_network, _TARGET_RATE)
         policy = Update("policy", self.loss, trained, targets=[target])
         return [Stage("tasks", [tasks], _TASKS_SHARE), Stage("policy", [policy], 1 - _TASKS_SHARE)]
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the value function's expectile loss plus the actor's weighted cloning loss."""
+        """Return IQL's value loss L₂^τ(A) plus the advantage-weighted cloning loss, where A = y - V(s, z)."""
         with torch.no_grad():
-            steps, own = self.tasks.scaled(batch), self.task_model.vectors[batch["slots"]]
-            vectors, is_relabelled = self._tasks_to_serve(batch["slots"])
-            logged = self.backup(steps, own, batch["terminated"])
-            moved = self.task_model.relabelled(steps, own, vectors)
+            steps, logged_vectors = self.tasks.scaled(batch), self.task_model.vectors[batch["slots"]]
+            imagined, uniforms = self.task_model.imagined(batch["slots"])
+            is_relabelled = uniforms < self.config.relabel_share
+            vectors = torch.where(is_relabelled[:, None], imagined, self.task_model.noised(batch["slots"]))
+            logged = self.backup(steps, logged_vectors, batch["terminated"])
+            moved = self.task_model.relabelled(steps, logged_vectors, vectors)
             moved = moved._replace(rewards=torch.where(is_relabelled, moved.rewards, steps.rewards))
             backups = self.backup(moved, vectors, batch["terminated"])
         inputs = torch.cat([steps.states, vectors], dim=1)
         advantages = backups - self.value_network(inputs).squeeze(1)
         value_loss = expectile_error(advantages, self.config.expectile)
         weights = self.cloning_weights(advantages.detach(), backups - logged, is_relabelled, batch["is_good"])
-        features = self.actor_network(inputs).relu()
-        actor_loss = weights * self.head.loss(features, steps.actions)
-        return Loss.mean(
-            value_loss + actor_loss + size_tracking(self.log_advantage_size, advantages),
-            value_loss=value_loss.detach().mean(),
-            actor_loss=actor_loss.detach().mean(),
-        )
+        actor_loss = weights * self.head.loss(self.actor_network(inputs).relu(), steps.actions)
+        terms = value_loss + actor_loss + size_tracking(self.log_advantage_size, advantages)
+        return Loss.mean(terms, value_loss=value_loss.detach().mean(), actor_loss=actor_loss.detach().mean())
 
     def backup(self, steps: Scaled, vectors: Tensor, terminated: Tensor) -> Tensor:
-        """Return r + discount * V(s', z) [B], in the value function's units."""
+        """Return the TD target y = r + γ V(s', z) [B], in the value function's units."""
         next_values = self.target_value_network(torch.cat([steps.next_states, vectors], dim=1)).squeeze(1)
         # Rewards are centred, so the zeros that follow a termination are not worth zero.
         after_the_end = _VALUE_SCALE * self.reward_scaler(torch.zeros_like(self.discount))
@@ -209,23 +208,18 @@ class Belief(Policy):
         beta = self.inverse_temperature
         weights = (beta * advantages / size).clamp(max=_LARGEST_LOG_WEIGHT).exp()
         hindsight = _RELABELLED_WEIGHT * beta * (gains / size - 1).clamp(max=1).exp()
-        return (
-            weights
-            * torch.where(is_relabelled, hindsight, 1.0)
-            * torch.where(is_good, 1.0, _POOR_EPISODE_WEIGHT)
-        )
+        weights = weights * torch.where(is_relabelled, hindsight, 1.0)
+        return weights * torch.where(is_good, 1.0, _POOR_EPISODE_WEIGHT)
 
-    def act_on(self, observations: Tensor, vectors: Tensor, spread: float = 0.0) -> Tensor:
+    def act_on(self, observations: Tensor, vectors: Tensor, std: float = 0.0) -> Tensor:
         """Return raw actions [N, A] for raw observations [N, ...] in the tasks `vectors` [N, Z]."""
         states = self.states(observations)
         actions = self.head.act(self.actor_network(torch.cat([states, vectors], dim=1)).relu())
-        return self.action_scaler.restore(
-            self.searched(states, actions, vectors, spread) if spread else actions
-        )
+        return self.action_scaler.restore(self.searched(states, actions, vectors, std) if std else actions)
 
-    def searched(self, states: Tensor, actions: Tensor, vectors: Tensor, spread: float) -> Tensor:
+    def searched(self, states: Tensor, actions: Tensor, vectors: Tensor, std: float) -> Tensor:
         """Try actions around these [N, A] for one step of the task model, and return a mean of the best."""
-        tried = (actions[:, None] + spread * self.search_offsets).clamp(-1, 1)
+        tried = (actions[:, None] + std * self.search_offsets).clamp(-1, 1)
         states = states[:, None].expand(-1, tried.shape[1], -1)
         rewards, following = self.task_model.predict(states, tried, vectors)
         steps = Scaled(*(rows.flatten(0, 1) for rows in (states, tried, rewards, following)))
@@ -237,8 +231,8 @@ class Belief(Policy):
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that infers each environment's task as it goes."""
         given = self.config.search_spread
-        spread = 0.0 if self.spec.discrete else float(self.search_spread) if given is None else given
-        return BeliefActor(self.device, briefing, self.tasks, partial(self.act_on, spread=spread))
+        std = 0.0 if self.spec.discrete else float(self.search_spread) if given is None else given
+        return BeliefActor(self.device, briefing, self.tasks, partial(self.act_on, std=std))
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]
@@ -249,13 +243,40 @@ class Belief(Policy):
             actor.observe(steps)
         return actor.task_vectors()
 
-    def _tasks_to_serve(self, slots: Tensor) -> tuple[Tensor, Tensor]:
-        """Return a z for each transition [B, Z], and whether it is another task's [B]."""
-        model, draws = self.task_model, torch.rand(len(slots), 3, device=slots.device)
-        own = model.vectors[slots]
-        # Half stay near their own task, whose path a step is the most likely to lie on.
-        centres = torch.where(draws[:, 0] < 0.5, slots, (draws[:, 1] * model.count).long())
-        others = model.around(centres, torch.randn(len(slots), NEIGHBOURS, device=slots.device))
-        is_relabelled = draws[:, 2] < self.config.relabel_share
-        noised = own + model.config.vector_noise * torch.randn_like(own)
-        return torch.where(is_relabelled[:, None], others, noised), is_relabelled
+
+class BeliefActor(ContextActor):
+    """Plays for a task that is likely, and changes its mind when the evidence does."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        briefing: Briefing,
+        tasks: TaskLearning,
+        choose: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        super().__init__(device, briefing)
+        self._choose, self._posterior = choose, TaskPosterior(tasks, len(briefing.seeds))
+        # Adding fixed Gumbel noise and taking the best is a draw from the posterior, and one that lasts.
+        generators = (np.random.default_rng(derive_seed(seed, "belief")) for seed in briefing.seeds)
+        noise = np.array([rng.gumbel(size=len(self._posterior.candidates)) for rng in generators])
+        self._noise = torch.tensor(noise, dtype=torch.float32, device=device)
+
+    def observe(self, steps: Batch) -> None:
+        """Update the posterior."""
+        self._posterior.observe(steps)
+
+    def forget(self, which: Tensor) -> None:
+        """Go back to the prior."""
+        self._posterior.forget(which)
+
+    def task_vectors(self) -> Tensor:
+        """Return z [N, Z]: the posterior mean in the neighbourhood of one draw from the posterior.
+
+        The mean over all would lie between rival explanations, where it fits neither.
+        """
+        drawn = (self._posterior.logits() + self._noise).argmax(1)
+        return self._posterior.mean_near(self._posterior.candidates[drawn], _NEIGHBOURHOOD)
+
+    def decide(self, observations: Tensor) -> Tensor:
+        """Act as is best for the inferred task."""
+        return self._choose(observations, self.task_vectors())

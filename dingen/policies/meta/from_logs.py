@@ -27,11 +27,11 @@ class AnnealedLearning(LearnConfig):
     """How the learner optimises a policy. The optimiser is AdamW."""
 
     learning_rate: float = Field(3e-3, gt=0)
-    """The rate at the end of the warm-up."""
+    """The learning rate at the end of the warm-up."""
     schedule: Schedule = "cosine"
-    """How the rate falls to zero between the warm-up and the end of a stage, if it does."""
+    """How the learning rate falls to zero between the warm-up and the end of a stage, if it does."""
     warmup_iter: int = Field(100, ge=0)
-    """Iterations over which the rate rises linearly at the start of a stage."""
+    """Iterations over which the learning rate rises linearly at the start of a stage."""
 
 
 def length_for(episodes: EpisodeStore, usual: int) -> int:

@@ -35,13 +35,13 @@ _USUAL_SAMPLING_STEPS = 5
 
 
 class GuideConfig(GuideSteps):
-    """The dual guide, which raises reward_weight * J - dynamics_weight * zeta in each denoising step."""
+    """The dual guide, which raises reward_weight * J - dynamics_weight * ζ in each denoising step."""
 
     reward_weight: float = Field(1.2, ge=0)
     """The weight of J, the plan's predicted reward. Its unit is set from the data under task_encoder, and is
     the rewards' standard deviation under task_context, where the default is 0.1. 0 turns it off."""
     dynamics_weight: float = Field(0.05, ge=0)
-    """The weight of zeta, the plan's squared disagreement with the dynamics model. 0 turns it off."""
+    """The weight of ζ, the plan's squared disagreement with the dynamics model. 0 turns it off."""
 
 
 class PlanDiffusion(DiffusionConfig):
@@ -50,7 +50,7 @@ class PlanDiffusion(DiffusionConfig):
     sampling_steps: int | None = Field(None, ge=1)
     """Denoising steps for one plan: 5 if left out. With null, all of a gaussian process or 10 of a flow."""
     temperature: float = Field(0.3, ge=0)
-    """Multiplies the starting noise and the spread of every step."""
+    """Multiplies the starting noise and the standard deviation of every step."""
     condition_dropout: float = Field(0.1, ge=0, lt=1)
     """The chance that a training sample loses its condition, which teaches the unconditional model."""
 
@@ -83,7 +83,7 @@ class MetaDiffuser(DiffusionPlanner):
         model: ComponentConfig = part(MODEL_REGISTRY, "residual_mlp", Denoiser)
         """The denoiser of plans. Here a residual_mlp's width is 128 by default."""
         horizon: int = Field(2, ge=2)
-        """Steps in a plan (H). If it is left out, it is at least `replan_every`."""
+        """The planning horizon H: steps in a plan. If it is left out, it is at least `replan_every`."""
         first_action_weight: float = Field(30.0, gt=0)
         """How much more than any other entry the action that will be executed counts in the loss."""
         context_model: ComponentConfig = part(MODEL_REGISTRY, "task_encoder", ContextModel)
@@ -105,11 +105,8 @@ class MetaDiffuser(DiffusionPlanner):
             if isinstance(model, Mapping) and model.get("type") in (None, "residual_mlp"):
                 values = {**values, "model": {"width": _USUAL_WIDTH, **model}}
             context, guide = values.get("context_model"), values.get("guide", {})
-            if (
-                isinstance(context, Mapping)
-                and context.get("type") == "task_context"
-                and isinstance(guide, Mapping)
-            ):
+            is_window = isinstance(context, Mapping) and context.get("type") == "task_context"
+            if is_window and isinstance(guide, Mapping):
                 values = {**values, "guide": {"reward_weight": _WEIGHT_IN_STANDARD_UNITS, **guide}}
             return {"horizon": max(every, 2), **values} if isinstance(every, int) else values
 
@@ -132,8 +129,8 @@ class MetaDiffuser(DiffusionPlanner):
         self.context_model: ContextModel = model
         self.denoiser = MODEL_REGISTRY.build(config.model, self.plan_shape, model.size)
         self.adapts = isinstance(model, TaskEncoder)
-        way = RunningContext if self.adapts else WindowContext
-        self.contexts = way(self, model, self.reward_scaler, config.context_length)
+        context_class = RunningContext if self.adapts else WindowContext
+        self.contexts = context_class(self, model, self.reward_scaler, config.context_length)
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Set the statistics of rewards, and hide the columns that mark tasks."""
@@ -152,10 +149,8 @@ class MetaDiffuser(DiffusionPlanner):
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw a plan's steps from a task's good episodes and, apart from them, what trains its context."""
-        plans = self.plan_windows(
-            data.episodes.select(good_episodes(data.episodes, self.config.return_margin))
-        )
-        contexts = self.contexts.sampler(data)
+        good = data.episodes.select(good_episodes(data.episodes, self.config.return_margin))
+        plans, contexts = self.plan_windows(good), self.contexts.sampler(data)
 
         def sample(size: int) -> Batch:
             tasks = plans.even_tasks(size)
@@ -182,19 +177,16 @@ class MetaDiffuser(DiffusionPlanner):
         return self.contexts.of_demonstrations(demonstrations, tasks, seeds)
 
     def plan_terms(self, plans: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Return J and zeta [B]: scaled plans' predicted reward, and their error under the dynamics."""
+        """Return J and ζ [B]: scaled plans' predicted reward, and their error under the dynamics."""
         actions, states = plans.split([self.spec.action_size, self.spec.observation_size], dim=-1)
-        rewards, following = self.context_model.predict(states, actions, context)
-        return rewards.sum(1) / self.contexts.reward_unit(), (states[:, 1:] - following[:, :-1]).square().sum(
-            (1, 2)
-        )
+        rewards, next_states = self.context_model.predict(states, actions, context)
+        dynamics_error = (states[:, 1:] - next_states[:, :-1]).square().sum((1, 2))
+        return rewards.sum(1) / self.contexts.reward_unit(), dynamics_error
 
     def objective(self, plans: Tensor, context: Tensor) -> Tensor:
         """Return what the guide raises and candidates are ranked by [B]. With the guide off it is J."""
-        guide, (reward, disagreement) = self.config.guide, self.plan_terms(plans, context)
-        return (
-            guide.reward_weight * reward - guide.dynamics_weight * disagreement if self._is_guided else reward
-        )
+        guide, (reward, error) = self.config.guide, self.plan_terms(plans, context)
+        return guide.reward_weight * reward - guide.dynamics_weight * error if self._is_guided else reward
 
     def plan(
         self, observations: Tensor, context: Tensor | None, noise: Tensor, is_known: Tensor | None = None

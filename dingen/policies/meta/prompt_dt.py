@@ -20,7 +20,7 @@ from dingen.models.scalers import Standardizer
 from dingen.models.sequence.prompt_transformer import PromptKind, PromptMemory, Segment
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor
+from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor, blank_steps
 from dingen.registry import POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
@@ -39,7 +39,7 @@ class PromptLearning(AnnealedLearning):
     weight_decay: float = Field(0.1, ge=0)
     """AdamW's decoupled weight decay."""
     max_grad_norm: float | None = Field(1.0, gt=0)
-    """Longer gradients are scaled down to this norm."""
+    """Gradient clipping: longer gradients are scaled down to this norm."""
 
 
 @POLICY_REGISTRY.register("prompt_dt")
@@ -52,13 +52,13 @@ class PromptDT(DecisionTransformer):
         learn: PromptLearning = Field(default_factory=PromptLearning)
         """How it is optimised."""
         return_noise: float = Field(0.3, ge=0)
-        """The spread of a random offset to each training window's scaled returns. Exact returns give away
-        the task and the time, and then mislead a policy that has fallen behind its target."""
+        """The standard deviation of a random offset to each training window's scaled returns. Exact returns
+        give away the task and the time, and then mislead a policy that has fallen behind its target."""
         head: Head = "mixture_mean"
         """How actions are predicted: as the mean of a mixture of Gaussians, as its likeliest component, or by
         the paper's squared-error head. Discrete actions are always learned by cross-entropy."""
         mixture_min_std: float = Field(0.35, gt=0)
-        """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
+        """The least standard deviation of a Gaussian in the mixture head, with actions in [-1, 1]."""
         use_rewards: bool = True
         """Whether a state's token also carries the reward that led to it: in the prompt, and in a history
         with none. As the difference of two returns-to-go, it is too small for the network to find."""
@@ -90,11 +90,9 @@ class PromptDT(DecisionTransformer):
     run_defaults: ClassVar = {"pipeline.eval_freq": 1000}
 
     def __init__(self, config: Config, spec: Spec) -> None:
-        prompt: PromptKind = (
-            "none" if not config.use_prompt else "states" if config.prompt_columns else "steps"
-        )
+        prompt: PromptKind = "states" if config.prompt_columns else "steps"
         extra_columns = _REWARD_COLUMNS * config.use_rewards
-        super().__init__(config, spec, prompt, extra_columns)
+        super().__init__(config, spec, prompt if config.use_prompt else "none", extra_columns)
         self.reward_scaler = Standardizer(()) if config.use_rewards else None
         self.adapts = config.use_prompt and config.prompt_dropout > 0
         self.needs_demonstrations = config.use_prompt
@@ -103,10 +101,8 @@ class PromptDT(DecisionTransformer):
                 f"policy.prompt_columns is {config.prompt_columns}. Choose from the columns that the policy "
                 f"sees: {self.columns.tolist()}."
             )
-        in_prompt = torch.tensor(
-            [column in (config.prompt_columns or ()) for column in raw_columns(spec)[self.columns].tolist()]
-            + [False] * extra_columns
-        )
+        kept = [index in (config.prompt_columns or ()) for index in raw_columns(spec)[self.columns].tolist()]
+        in_prompt = torch.tensor(kept + [False] * extra_columns)
         self.register_buffer("in_prompt", in_prompt, persistent=False)
 
     def fit_statistics(self, data: TrainingData) -> None:
@@ -160,9 +156,8 @@ class PromptDT(DecisionTransformer):
         length = self.config.prompt_length if prefix else self.config.context_length
         # Windows lie end to end, and the step before a window's first is another window's.
         is_inner = torch.arange(mask.shape[1], device=mask.device) % length > 0
-        is_known = (
-            mask & mask.roll(1, 1) & is_inner & (timesteps > 0) & bool(prefix or self.config.use_returns)
-        )
+        has_returns = bool(prefix or self.config.use_returns)
+        is_known = mask & mask.roll(1, 1) & is_inner & (timesteps > 0) & has_returns
         if not prefix and _IS_PROMPTED in batch:
             is_known = is_known & ~batch[_IS_PROMPTED]
         rewards = torch.where(is_known, self.reward_scaler(returns.roll(1, 1) - returns), 0.0)
@@ -191,9 +186,9 @@ class PromptDT(DecisionTransformer):
         starts: Starts = "whole" if start == "random" else start
         return Windows(demonstrations, self.config.prompt_length, self.device, starts)
 
-    def draw_prompts(self, windows: Windows, tasks: Tensor, tickets: Tensor | None = None) -> Batch:
+    def draw_prompts(self, windows: Windows, tasks: Tensor, draw_seeds: Tensor | None = None) -> Batch:
         """Return J segments end to end for each of `tasks` [B], as [B, J * H, ...]."""
-        segments = windows.draw(tasks.repeat_interleave(self.config.prompt_segments), tickets)
+        segments = windows.draw(tasks.repeat_interleave(self.config.prompt_segments), draw_seeds)
         return {_PROMPT + key: rows for key, rows in _joined(segments, len(tasks)).items()}
 
     def prompt(self, batch: Batch) -> Segment | None:
@@ -201,22 +196,13 @@ class PromptDT(DecisionTransformer):
         if not self.config.use_prompt:
             return None
         segment = self.segment(batch, _PROMPT)
-        return (
-            segment._replace(states=segment.states * self.in_prompt)
-            if self.config.prompt_columns
-            else segment
-        )
+        states = segment.states * self.in_prompt if self.config.prompt_columns else segment.states
+        return segment._replace(states=states)
 
     def prompt_inputs(self) -> Batch:
         """Return J * H raw steps, as `draw_prompts` gives them."""
-        shape, spec = (2, self.config.prompt_segments * self.config.prompt_length), self.spec
-        example = {
-            "observations": torch.zeros(*shape, *spec.observation_shape),
-            "actions": torch.zeros(*shape, *spec.action_shape),
-            "returns_to_go": torch.zeros(shape),
-            "timesteps": torch.zeros(shape, dtype=torch.int64),
-            "mask": torch.ones(shape, dtype=torch.bool),
-        }
+        shape = 2, self.config.prompt_segments * self.config.prompt_length
+        example = blank_steps(self.spec, shape) | {"mask": torch.ones(shape, dtype=torch.bool)}
         return {_PROMPT + key: rows for key, rows in example.items() if self.config.use_prompt}
 
     def actor(self, briefing: Briefing) -> Actor:
@@ -259,7 +245,7 @@ class SelfPromptingActor(PromptActor):
 
     def __init__(self, policy: PromptDT, briefing: Briefing) -> None:
         super().__init__(policy, briefing)
-        self._prompted, self._seeds = policy, briefing.seeds
+        self._prompt_dt, self._seeds = policy, briefing.seeds
         self._episodes: list[list[Episode]] = [[] for _ in briefing.seeds]
         # For each environment and step of its episode: the observation, the reward before it, the action.
         self._steps: list[list[list[Tensor]]] = [[] for _ in briefing.seeds]
@@ -281,15 +267,13 @@ class SelfPromptingActor(PromptActor):
         """Keep those episodes, and prompt each of their environments with its best."""
         super().reset(which)
         for index in which.nonzero().flatten().tolist():
-            seen, paid, taken = (
-                torch.stack(own).cpu().numpy() for own in zip(*self._steps[index], strict=True)
-            )
+            columns = zip(*self._steps[index], strict=True)
+            states, earlier_rewards, actions = (torch.stack(column).cpu().numpy() for column in columns)
             episodes, self._steps[index] = self._episodes[index], []
-            episodes.append(Episode(seen, taken, np.append(paid[1:], float(rewards[index]))))
+            episodes.append(Episode(states, actions, np.append(earlier_rewards[1:], float(rewards[index]))))
             best = EpisodeStore.from_episodes(episodes).best(BEST_SHARE)
-            drawn = _drawn_prompts(
-                self._prompted, best, [0], [derive_seed(self._seeds[index], len(episodes))]
-            )
+            seed = derive_seed(self._seeds[index], len(episodes))
+            drawn = _drawn_prompts(self._prompt_dt, best, [0], [seed])
             for key, rows in drawn.items():
                 self.prompts.setdefault(key, rows.new_zeros(len(which), *rows.shape[1:]))[index] = rows[0]
         if self.prompts:
@@ -309,17 +293,13 @@ def _drawn_prompts(
     policy: PromptDT, store: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]
 ) -> Batch:
     segments = range(policy.config.prompt_segments)
-    tickets = [derive_seed(seed, "prompt", segment) for seed in seeds for segment in segments]
-    return policy.draw_prompts(
-        policy.prompt_windows(store),
-        torch.tensor(tasks, device=policy.device),
-        torch.tensor(tickets, device=policy.device),
-    )
+    draw_seeds = [derive_seed(seed, "prompt", segment) for seed in seeds for segment in segments]
+    task_ids, draws = (torch.tensor(values, device=policy.device) for values in (tasks, draw_seeds))
+    return policy.draw_prompts(policy.prompt_windows(store), task_ids, draws)
 
 
 def _target_returns(policy: PromptDT, briefing: Briefing) -> list[float]:
-    target, store = policy.config.target_return, briefing.demonstrations
-    if target is None and store is not None:
-        returns = store.returns
-        return [returns[store.task_ids == task].max() for task in briefing.tasks]
-    return [policy.default_target()] * len(briefing.tasks)
+    if policy.config.target_return is not None or (store := briefing.demonstrations) is None:
+        return [policy.default_target()] * len(briefing.tasks)
+    returns = store.returns
+    return [returns[store.task_ids == task].max() for task in briefing.tasks]

@@ -1,6 +1,7 @@
 """MetaDiffuser's default context: z from every transition so far."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -13,12 +14,11 @@ from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch
 from dingen.errors import UserError
 from dingen.models.context.task_encoder import TaskEncoder
-from dingen.models.context.task_model import LEAST_ERROR, NEIGHBOURS
+from dingen.models.context.task_model import LEAST_ERROR
 from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.context_actor import ContextActor, demonstrated_steps
-from dingen.policies.meta.posterior import TaskPosterior
-from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning
+from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning, TaskPosterior
 from dingen.policies.planner import DiffusionPlanner
 from dingen.policies.updates import Loss, Update
 from dingen.utils.densities import size_tracking
@@ -32,7 +32,7 @@ _ENCODER_EVERY = 3
 _NUDGE = 0.3
 _AMPLE_HEADROOM = 0.2
 _PRIOR_WIDTH = 0.5
-_LEAST_LEVERAGE = 0.005
+_LEAST_SLOPE = 0.005
 
 
 class RunningContext:
@@ -76,10 +76,10 @@ class RunningContext:
     def updates(self) -> tuple[Update, list[Update]]:
         """Return the update of the reward and dynamics models, and the encoder's, which follows it."""
         later = [self._model.log_leverage, *self._model.encoder.parameters()]
-        first = [own for own in self._model.parameters() if all(own is not other for other in later)]
-        return Update("context", self.task_loss, first, 1, TASK_LEARNING_RATE), [
-            Update("encoder", self.encoder_loss, later, _ENCODER_EVERY, TASK_LEARNING_RATE)
-        ]
+        first = [p for p in self._model.parameters() if all(p is not other for other in later)]
+        encoder = Update("encoder", self.encoder_loss, later, _ENCODER_EVERY, TASK_LEARNING_RATE)
+        task_loss = partial(self.tasks.loss, prefix=_STEP)
+        return Update("context", task_loss, first, 1, TASK_LEARNING_RATE), [encoder]
 
     def reward_unit(self) -> Tensor:
         """Return what the guide divides a plan's standardised rewards by.
@@ -89,9 +89,9 @@ class RunningContext:
         grows where all episodes are about as good, since such logs never show what a better action would be.
         """
         model = self._model
-        distrust = (model.errors()[1].quantile(0.5) / LEAST_ERROR).clamp(min=1)
-        sameness = (_AMPLE_HEADROOM / model.headroom.clamp(min=1e-4)).clamp(min=1).square()
-        return model.log_leverage.detach().exp().clamp(min=_LEAST_LEVERAGE) * distrust * sameness
+        error_factor = (model.errors()[1].quantile(0.5) / LEAST_ERROR).clamp(min=1)
+        headroom_factor = (_AMPLE_HEADROOM / model.headroom.clamp(min=1e-4)).clamp(min=1).square()
+        return model.log_leverage.detach().exp().clamp(min=_LEAST_SLOPE) * error_factor * headroom_factor
 
     def fit_statistics(self, episodes: EpisodeStore) -> None:
         """Measure what the models and the guide need of the logs."""
@@ -103,10 +103,6 @@ class RunningContext:
         """Give each training task a vector."""
         self.tasks.enrol(episodes)
 
-    def task_loss(self, batch: Batch) -> Loss:
-        """Return the error of the reward and dynamics models."""
-        return self.tasks.loss(batch, _STEP)
-
     def encoder_loss(self, batch: Batch) -> Loss:
         """Return the error in the z of a drawn task, from another task's steps as they would have gone there.
 
@@ -114,41 +110,34 @@ class RunningContext:
         """
         model, slots = self._model, batch[_STEP + "slots"]
         with torch.no_grad():
-            steps, own = self.tasks.scaled(batch, _CONTEXT), model.vectors[slots][:, None]
-            draws = torch.rand(len(slots), 3, device=slots.device)
-            # Half are neighbours, since telling those apart is what the end of a trial calls for.
-            centres = torch.where(draws[:, 0] < 0.5, slots, (draws[:, 1] * model.count).long())
-            answers = model.around(centres, torch.randn(len(slots), NEIGHBOURS, device=slots.device))
+            steps, logged = self.tasks.scaled(batch, _CONTEXT), model.vectors[slots][:, None]
+            targets, uniforms = model.imagined(slots)
             # Keeping each reward's residual leaves the steps as noisy as real ones.
-            residuals = steps.rewards - model.rewards(steps.states, steps.actions, steps.next_states, own)
-            moved = model.relabelled(steps, own, answers[:, None])
+            residuals = steps.rewards - model.rewards(steps.states, steps.actions, steps.next_states, logged)
+            moved = model.relabelled(steps, logged, targets[:, None])
             evidence = model.evidence(moved._replace(rewards=moved.rewards + residuals))
-            mask = torch.arange(self._length, device=slots.device) <= 2 * self._length * draws[:, 2:]
-            slopes = self._reward_slopes(steps.states[:, :1], steps.actions[:, :1], own[:, 0])
-        errors = model.context(model.summed(evidence, mask)) - answers
+            mask = torch.arange(self._length, device=slots.device) <= 2 * self._length * uniforms[:, None]
+            slopes = self._reward_slopes(steps.states[:, :1], steps.actions[:, :1], logged[:, 0])
+        errors = model.context(model.summed(evidence, mask)) - targets
         tracking = size_tracking(model.log_leverage, slopes)
         return Loss.mean((errors.square().sum(1) + 1e-4).sqrt() + tracking)
 
     def _reward_slopes(self, states: Tensor, actions: Tensor, vectors: Tensor) -> Tensor:
         """Return the predicted reward's slope [B] along a random nudge of the action."""
         nudged = actions + _NUDGE * torch.randn_like(actions)
-        before, after = (self._model.predict(states, own, vectors)[0][:, 0] for own in (actions, nudged))
+        before, after = (self._model.predict(states, rows, vectors)[0][:, 0] for rows in (actions, nudged))
         return (after - before) / _NUDGE
 
     def of_batch(self, batch: Batch) -> Tensor:
         """Return z [B, Z] for a training batch: the task's own vector, with a little noise."""
-        vectors = self._model.vectors[batch[_STEP + "slots"]]
-        return vectors + self._model.config.vector_noise * torch.randn_like(vectors)
+        return self._model.noised(batch[_STEP + "slots"])
 
     def of_demonstrations(self, store: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]) -> Tensor:
         """Return z [N, Z] from all of each task's demonstrations."""
-        steps = demonstrated_steps(store, tasks, self._policy.device)
-        empty = torch.zeros(len(tasks), self._model.sum_size, device=self._policy.device)
-        if not steps:
-            return self._model.context(empty)
-        return self._model.context(
-            self._model.summed(self._model.evidence(self.tasks.scaled(steps)), steps["mask"])
-        )
+        model, device = self._model, self._policy.device
+        if not (steps := demonstrated_steps(store, tasks, device)):
+            return model.context(torch.zeros(len(tasks), model.sum_size, device=device))
+        return model.context(model.summed(model.evidence(self.tasks.scaled(steps)), steps["mask"]))
 
     def actor(self, briefing: Briefing, plan: Plan) -> Actor:
         """Return an actor that infers the task anew before each plan."""

@@ -39,7 +39,7 @@ class TaskLearning:
 
     def fit_statistics(self, episodes: EpisodeStore) -> None:
         """Set the statistics of the change from one state to the next."""
-        drawn = self._spread(episodes, episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1)
+        drawn = self._even_steps(episodes, episodes.tasks)
         steps = self.scaled({key: rows[drawn["mask"]] for key, rows in drawn.items()})
         self.model.change_scaler.fit((steps.next_states - steps.states).cpu().numpy())
 
@@ -60,7 +60,7 @@ class TaskLearning:
             return
         if known:
             candidates = self.candidates()
-            surprise = self.surprise(self._spread(episodes, tasks, _STEPS_TO_PLACE_A_TASK), candidates)
+            surprise = self.surprise(self._even_steps(episodes, tasks, _STEPS_TO_PLACE_A_TASK), candidates)
             model.vectors[: len(tasks)] = candidates[surprise.argmin(1)]
         else:
             layout = self._layout(episodes)[:, : model.size]
@@ -74,15 +74,14 @@ class TaskLearning:
 
         From random vectors, training folds the space of tasks, and what lies between two is then no task.
         """
-        drawn = self._spread(
-            episodes.best(BEST_SHARE), episodes.tasks, _STEPS_FOR_STATISTICS // len(episodes.tasks) + 1
-        )
+        drawn = self._even_steps(episodes.best(BEST_SHARE), episodes.tasks)
         shares = drawn["mask"] / drawn["mask"].sum(1, keepdim=True).clamp(min=1)
-        places = torch.einsum("tk,tks->ts", shares, self.scaled(drawn).next_states)
-        left, strengths, _ = torch.linalg.svd(places - places.mean(0), full_matrices=False)
-        return left * strengths / strengths[0].clamp(min=1e-6) * len(left) ** 0.5
+        mean_states = torch.einsum("tk,tks->ts", shares, self.scaled(drawn).next_states)
+        left, singular, _ = torch.linalg.svd(mean_states - mean_states.mean(0), full_matrices=False)
+        return left * singular / singular[0].clamp(min=1e-6) * len(left) ** 0.5
 
-    def _spread(self, episodes: EpisodeStore, tasks: list[int], most: int) -> Batch:
+    def _even_steps(self, episodes: EpisodeStore, tasks: list[int], most: int | None = None) -> Batch:
+        most = most or _STEPS_FOR_STATISTICS // len(tasks) + 1
         drawn = Transitions(episodes, torch.device("cpu")).spread(torch.tensor(tasks), most)
         return {key: rows.to(self._policy.device) for key, rows in drawn.items()}
 
@@ -101,9 +100,8 @@ class TaskLearning:
         generator, device = torch.Generator().manual_seed(0), self._policy.device
         count = max(_CANDIDATES, self.model.count)
         slots = torch.arange(count, device=device) % max(self.model.count, 1)
-        return self.model.around(
-            slots, torch.randn(count, NEIGHBOURS, generator=generator).to(device)
-        ).detach()
+        noise = torch.randn(count, NEIGHBOURS, generator=generator).to(device)
+        return self.model.around(slots, noise).detach()
 
     def surprise(self, steps: Batch, candidates: Tensor) -> Tensor:
         """Return each candidate's negative log-likelihood [N, C] of raw transitions [N, K, ...]."""
@@ -112,3 +110,33 @@ class TaskLearning:
         columns = (rows.flatten(0, 1).split(at_once) for rows in self.scaled(steps))
         each = [self.model.surprise(Scaled(*chunk), candidates) for chunk in zip(*columns, strict=True)]
         return torch.where(mask[..., None], torch.cat(each).unflatten(0, mask.shape), 0.0).sum(1)
+
+
+class TaskPosterior:
+    """Scores every candidate task on every transition of N trials, whoever chose the actions."""
+
+    def __init__(self, tasks: TaskLearning, count: int) -> None:
+        self._tasks = tasks
+        self.candidates = tasks.candidates()
+        self._variance = self.candidates.var(0).sum().clamp(min=1e-12)
+        self._nll = self.candidates.new_zeros(count, len(self.candidates))
+        self._steps = self.candidates.new_zeros(count, 1)
+
+    def observe(self, steps: Batch) -> None:
+        """Add each candidate's negative log-likelihood of raw transitions [N, K, ...]."""
+        self._nll += self._tasks.surprise(steps, self.candidates)
+        self._steps += steps["mask"].sum(1, keepdim=True)
+
+    def forget(self, which: Tensor) -> None:
+        """Make every candidate as likely as any other, in the trials that `which` [N] marks."""
+        self._nll[which], self._steps[which] = 0.0, 0.0
+
+    def logits(self) -> Tensor:
+        """Return the candidates' unnormalised log-probabilities [N, C]."""
+        # The model's errors on neighbouring steps are alike, so n steps count as the square root of n.
+        return -self._nll / self._steps.clamp(min=1).sqrt()
+
+    def mean_near(self, vectors: Tensor, width: float) -> Tensor:
+        """Return the mean z [N, Z] under a normal prior at `vectors`, `width` times as wide as all."""
+        distances = (vectors[:, None] - self.candidates).square().sum(2)
+        return (self.logits() - distances / (2 * width**2 * self._variance)).softmax(1) @ self.candidates

@@ -41,7 +41,7 @@ class WindowContext:
             _PROBE: Windows(data.demonstrations, 2, self._policy.device, "whole", pad="right"),
         }
         return lambda tasks: {
-            prefix + key: rows for prefix, own in sources.items() for key, rows in own.draw(tasks).items()
+            prefix + key: rows for prefix in sources for key, rows in sources[prefix].draw(tasks).items()
         }
 
     def updates(self) -> tuple[Update, list[Update]]:
@@ -53,17 +53,15 @@ class WindowContext:
         return 1.0
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the squared errors of reward and next state, given z, on the plan's steps and the probe's.
+        """Return (R(s, a, z) - r)² + ‖P(s, a, z) - s'‖², on the plan's steps and the probe's.
 
         An expert's state often gives the reward away with no help from z. The probe is a transition
         from the demonstrations, which may be of any quality, and there z has to carry the task.
         """
         context = self.of_batch(batch)
         errors = [self._head_errors(batch, prefix, context) for prefix in ("", _PROBE)]
-        reward_terms, state_terms = torch.stack(errors).mean(0)
-        return Loss.mean(
-            reward_terms + state_terms, reward_error=reward_terms.mean(), dynamics_error=state_terms.mean()
-        )
+        reward, dynamics = torch.stack(errors).mean(0)
+        return Loss.mean(reward + dynamics, reward_error=reward.mean(), dynamics_error=dynamics.mean())
 
     def of_batch(self, batch: Batch) -> Tensor:
         """Return z [B, Z] for a training batch."""
@@ -72,8 +70,8 @@ class WindowContext:
     def of_demonstrations(self, store: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]) -> Tensor:
         """Return z [N, Z] from one window of each task's demonstrations, which its seed chooses."""
         ids = torch.tensor(tasks, device=self._policy.device)
-        tickets = torch.tensor([derive_seed(seed, "context") for seed in seeds], device=ids.device)
-        return self._encode(self._windows(store).draw(ids, tickets), "")
+        draw_seeds = torch.tensor([derive_seed(seed, "context") for seed in seeds], device=ids.device)
+        return self._encode(self._windows(store).draw(ids, draw_seeds), "")
 
     def actor(self, briefing: Briefing, plan: Plan) -> Actor:
         """Infer each environment's task once, then plan with a receding horizon."""

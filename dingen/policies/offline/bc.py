@@ -36,10 +36,8 @@ class BehaviourCloning(Policy):
 
     def loss(self, batch: Batch) -> Loss:
         """Return the squared error, or the cross-entropy of discrete actions."""
-        outputs, actions = (
-            self.network(self.states(batch["observations"])),
-            self.action_scaler(batch["actions"]),
-        )
+        outputs = self.network(self.states(batch["observations"]))
+        actions = self.action_scaler(batch["actions"])
         if self.spec.discrete:
             return Loss.mean(functional.cross_entropy(outputs, actions, reduction="none"))
         return Loss.mean((outputs.tanh() - actions).square())

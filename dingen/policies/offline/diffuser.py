@@ -27,7 +27,7 @@ class ValueGuideConfig(GuideSteps):
     """The guide, which raises a plan's value in each denoising step."""
 
     weight: float = Field(0.1, ge=0)
-    """The weight of the value, in standard units. With 0 it only ranks the candidates."""
+    """Guidance scale α of the value, in standard deviations. With 0 it only ranks the candidates."""
 
 
 @POLICY_REGISTRY.register("diffuser")
@@ -42,11 +42,11 @@ class Diffuser(DiffusionPlanner):
         guide: ValueGuideConfig = Field(default_factory=ValueGuideConfig)
         """The value guide."""
         discount: float = Field(0.99, ge=0, lt=1)
-        """The discount of the return that a plan is worth."""
+        """Discount γ of the return that the value learns. Higher looks further past the plan."""
         termination_value: float = 0.0
         """What follows a true terminal. A negative value makes a fall cost more than the rewards it loses."""
         value_noise: float = Field(0.1, ge=0)
-        """The spread of the noise on the scaled plans that the value learns from. It smooths the gradient."""
+        """The standard deviation of the noise on the value's training plans. Higher smooths its gradient."""
 
     config: Config
 
@@ -64,10 +64,8 @@ class Diffuser(DiffusionPlanner):
         )
         for episodes, rows in store.chunks():
             offsets = torch.from_numpy(store.offsets[episodes.start : episodes.stop + 1] - rows.start)
-            rewards = torch.tensor(store.rewards[rows])
-            returns[rows] = discounted_returns(
-                rewards, offsets, discount, torch.from_numpy(ends[episodes])
-            ).numpy()
+            rewards, end_values = torch.tensor(store.rewards[rows]), torch.from_numpy(ends[episodes])
+            returns[rows] = discounted_returns(rewards, offsets, discount, end_values).numpy()
         return returns
 
     def fit_statistics(self, data: TrainingData) -> None:
@@ -91,7 +89,7 @@ class Diffuser(DiffusionPlanner):
         return self.plan_loss(self.scaled(batch), torch.zeros_like(batch["rewards"][:, :1]))
 
     def value_loss(self, batch: Batch) -> Loss:
-        """Regress a plan's value on the return from its first step."""
+        """Return the squared error of a plan's value J to the discounted return Σ γ^t r_t."""
         plans = self.scaled(batch).plans()
         values = self.value(plans + self.config.value_noise * torch.randn_like(plans))
         return Loss.mean((values - self.value_scaler(batch["returns_to_go"][:, 0])).square())
@@ -104,13 +102,10 @@ class Diffuser(DiffusionPlanner):
         """Return what `best_plans` does, starting from raw observations [N, ...]."""
         settings, fixed = self.config.guide, self.first_states(observations)
         guide = Guide(lambda plans: settings.weight * self.value(plans), settings.steps, settings.clip)
-        request = Request(
-            noise.new_zeros(len(fixed.values), 1), None, fixed, guide if settings.weight else None
-        )
+        no_condition = noise.new_zeros(len(fixed.values), 1)
+        request = Request(no_condition, None, fixed, guide if settings.weight else None)
         return self.best_plans(noise, request, self.value)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Plan with a receding horizon."""
-        return self.planning_actor(
-            lambda observations, _, noise: self.plan(observations, noise), briefing.seeds
-        )
+        return self.planning_actor(lambda seen, _, noise: self.plan(seen, noise), briefing.seeds)

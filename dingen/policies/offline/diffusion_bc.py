@@ -17,9 +17,9 @@ class AveragedLearnConfig(LearnConfig):
     """How the learner optimises a policy whose averaged weights act."""
 
     ema_decay: float | None = Field(0.995, gt=0, lt=1)
-    """A moving average of the weights with this decay is what is evaluated and saved for acting."""
+    """An exponential moving average (EMA) of the weights with this decay is evaluated and acts."""
     ema_warmup_iter: int = Field(500, ge=0)
-    """Iterations in which that average is a plain copy, so that it keeps nothing of the random start."""
+    """Iterations in which the EMA is a plain copy, so that it keeps nothing of the random start."""
 
 
 @POLICY_REGISTRY.register("diffusion_bc")
@@ -38,9 +38,8 @@ class DiffusionBC(Policy):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.diffusion, self.denoiser = Diffusion(config.diffusion), chunk_denoiser(config, spec)
-        self.chunks = ChunkSampler(
-            self, config, self.diffusion, [self.denoiser] * self.diffusion.sampling_steps
-        )
+        denoisers = [self.denoiser] * self.diffusion.sampling_steps
+        self.chunks = ChunkSampler(self, config, self.diffusion, denoisers)
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw an observation with the chunk that follows it, which never crosses an episode's end."""
@@ -48,9 +47,8 @@ class DiffusionBC(Policy):
 
         def draw(size: int) -> Batch:
             window = windows.draw(windows.even_tasks(size))
-            return {"observations": window["observations"][:, 0]} | {
-                key: window[key] for key in ("actions", "mask")
-            }
+            first = window["observations"][:, 0]
+            return {"observations": first, "actions": window["actions"], "mask": window["mask"]}
 
         return draw
 

@@ -18,7 +18,7 @@ from dingen.errors import UserError
 from dingen.models.heads import CategoricalHead, MixtureHead, MixtureMeanHead, SquaredErrorHead
 from dingen.models.observations import shown_columns
 from dingen.models.sequence.prompt_transformer import PromptKind, PromptMemory, PromptTransformer, Segment
-from dingen.policies.actor import Actor, Briefing, Portable
+from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -36,7 +36,7 @@ class DecisionTransformer(Policy):
         model: ComponentConfig = part(MODEL_REGISTRY, "prompt_transformer", PromptTransformer)
         """The network."""
         context_length: int = Field(5, ge=1)
-        """Steps of history that it sees, the present one included (K)."""
+        """Context length K: steps of history that it sees, the present one included."""
         use_returns: bool = True
         """False hides the history's returns-to-go, which gives behaviour cloning."""
         head: Head = "squared_error"
@@ -45,7 +45,7 @@ class DecisionTransformer(Policy):
         mixture_components: int = Field(8, ge=1)
         """Gaussians in the mixture head."""
         mixture_min_std: float = Field(0.02, gt=0)
-        """The least spread of a Gaussian in the mixture head, with actions in [-1, 1]."""
+        """The least standard deviation of a Gaussian in the mixture head, with actions in [-1, 1]."""
         lookahead: int = Field(0, ge=0)
         """Later observations that each state token also learns to predict. It helps when data is scarce."""
         lookahead_weight: float = Field(2.0, gt=0)
@@ -60,8 +60,8 @@ class DecisionTransformer(Policy):
         return_scale: float | None = Field(None, gt=0)
         """Returns are divided by this. By default, the largest absolute return in the training data."""
         return_noise: float = Field(0.0, ge=0)
-        """The spread of a random offset to each training window's scaled returns. Exact returns give away
-        the task and the time, and then mislead a policy that has fallen behind its target."""
+        """The standard deviation of a random offset to each training window's scaled returns. Exact returns
+        give away the task and the time, and then mislead a policy that has fallen behind its target."""
         target_return: float | None = None
         """The return that it is asked for when acting. By default, the best in the training data."""
 
@@ -98,9 +98,8 @@ class DecisionTransformer(Policy):
 
     def history_windows(self, data: TrainingData) -> Windows:
         """Return the windows that it trains on."""
-        return Windows(
-            data.episodes, self.config.context_length, self.device, lookahead=self.config.lookahead
-        )
+        config = self.config
+        return Windows(data.episodes, config.context_length, self.device, lookahead=config.lookahead)
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting both pass through here, once. A prefix names other steps."""
@@ -124,7 +123,7 @@ class DecisionTransformer(Policy):
         return self.model(windows, self.prompt(batch)).reshape(*history.mask.shape, -1)
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the head's loss, and any lookahead's, over the real steps of the history."""
+        """Return the action loss, plus any lookahead loss, over the real steps of the history."""
         actions = torch.where(batch["mask"][..., None], self.action_scaler(batch["actions"]), 0.0)
         if self.config.return_noise:
             returns = batch["returns_to_go"].unflatten(1, (-1, self.config.context_length))
@@ -133,11 +132,15 @@ class DecisionTransformer(Policy):
         features = self.features(batch)
         terms = self.head.loss(features, actions)
         if self.future_head is not None:
-            real = batch["future_mask"][..., None]
-            future = torch.where(real, self._shown(batch["future_observations"]), 0.0)
-            errors = (self.future_head(features).view(future.shape) - future).square() * real
-            terms = terms + self.config.lookahead_weight * errors.mean((-2, -1))
+            errors = self.lookahead_loss(self.future_head(features), batch)
+            terms = terms + self.config.lookahead_weight * errors
         return Loss.mean(terms, batch["mask"])
+
+    def lookahead_loss(self, predicted: Tensor, batch: Batch) -> Tensor:
+        """Return each step's mean squared error [B, K] on the observations that follow it."""
+        real = batch["future_mask"][..., None]
+        future = torch.where(real, self._shown(batch["future_observations"]), 0.0)
+        return ((predicted.view(future.shape) - future).square() * real).mean((-2, -1))
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that asks every environment for the target return."""
@@ -173,15 +176,9 @@ class DecisionTransformer(Policy):
             history["actions"] = torch.cat([history["actions"][:, :-1], action[:, None]], 1)
             return action, torch.cat([rows[..., None].flatten(2).float() for rows in history.values()], -1)
 
-        inputs = {
-            "observations": torch.zeros(2, *spec.observation_shape),
-            "rewards": torch.zeros(2),
-            "target_returns": torch.zeros(2),
-            "memory": torch.zeros(2, self.config.context_length, sum(sizes)),
-        }
-        return Portable(
-            step, inputs | prompt_inputs, ("actions", "next_memory"), {"target_return": self.default_target()}
-        )
+        memory_shape = self.config.context_length, sum(sizes)
+        inputs = example_inputs(spec, rewards=(), target_returns=(), memory=memory_shape) | prompt_inputs
+        return Portable(step, inputs, ("actions", "next_memory"), {"target_return": self.default_target()})
 
     def default_target(self) -> float:
         """Return the return that it is asked for when nothing tells it more."""
@@ -203,6 +200,17 @@ def _head(
     return mixture(width, spec.action_size, config.mixture_components, config.mixture_min_std)
 
 
+def blank_steps(spec: Spec, shape: tuple[int, int], device: torch.device | None = None) -> Batch:
+    """Return raw steps [*shape, ...] that are all padding."""
+    return {
+        "observations": torch.zeros(*shape, *spec.observation_shape, device=device),
+        "actions": torch.zeros(*shape, *spec.action_shape, device=device),
+        "returns_to_go": torch.zeros(shape, device=device),
+        "timesteps": torch.zeros(shape, dtype=torch.int64, device=device),
+        "mask": torch.zeros(shape, dtype=torch.bool, device=device),
+    }
+
+
 def extended(history: Batch, observations: Tensor, rewards: Tensor, targets: Tensor) -> Batch:
     """Drop the oldest step, and append the present one with its action still open."""
     begun = history["mask"][:, -1]
@@ -222,14 +230,8 @@ class HistoryActor(Actor):
     def __init__(self, policy: DecisionTransformer, target_returns: Sequence[float]) -> None:
         super().__init__(policy.device)
         self._policy = policy
-        spec, shape = policy.spec, (len(target_returns), policy.config.context_length)
-        self.history = {
-            "observations": torch.zeros(*shape, *spec.observation_shape, device=self.device),
-            "actions": torch.zeros(*shape, *spec.action_shape, device=self.device),
-            "returns_to_go": torch.zeros(shape, device=self.device),
-            "timesteps": torch.zeros(shape, dtype=torch.int64, device=self.device),
-            "mask": torch.zeros(shape, dtype=torch.bool, device=self.device),
-        }
+        shape = len(target_returns), policy.config.context_length
+        self.history = blank_steps(policy.spec, shape, self.device)
         self.memory: PromptMemory | None = None
         """An encoded prompt for each environment, which a reset leaves alone."""
         self._targets = torch.tensor(target_returns, dtype=torch.float32, device=self.device)

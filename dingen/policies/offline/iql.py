@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
-from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor, example_inputs
 from dingen.policies.offline.offline_q import OfflineActorCritic
 from dingen.policies.updates import Loss, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -20,25 +20,24 @@ _LOG_STD_RANGE = -5.0, 2.0
 
 
 def expectile_error(differences: Tensor, expectile: float) -> Tensor:
-    """Return squares, weighted by `expectile` where the difference is positive and by the rest elsewhere."""
+    """Return the asymmetric squared error L₂^τ(u) = |τ - 1(u < 0)| u²."""
     return torch.where(differences > 0, expectile, 1 - expectile) * differences.square()
 
 
 @POLICY_REGISTRY.register("iql")
 class IQL(OfflineActorCritic):
-    """Implicit Q-Learning: clones the logged actions, weighted by how much better than usual they are."""
+    """Implicit Q-Learning: expectile regression of V, then advantage-weighted behaviour cloning."""
 
     class Config(OfflineActorCritic.Config):
         """Settings of `iql`."""
 
         expectile: float = Field(0.7, gt=0, lt=1)
-        """Which expectile of Q a state is worth. At 0.5 it is the data's value, and near 1 the best
-        action's."""
+        """Expectile τ of the value loss (eq. 5). 0.5 is the mean of Q, and near 1 approaches its maximum."""
         inverse_temperature: float = Field(3.0, ge=0)
-        """How sharply cloning favours high advantages, in units of scaled reward. At 0 it is plain
-        cloning."""
+        """Inverse temperature β of the actor loss (eq. 7), per unit of scaled reward. 0 is behaviour
+        cloning, and higher favours actions with a high advantage."""
         max_weight: float = Field(100.0, ge=1)
-        """The most that one sample may weigh."""
+        """The cap on an action's weight exp(β A)."""
 
     config: Config
 
@@ -54,25 +53,36 @@ class IQL(OfflineActorCritic):
         return [Update("policy", self.loss, trained, targets=[target])]
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the sum of the value's expectile loss, the critics' errors and the weighted cloning loss."""
-        config = self.config
+        """Return L_V + L_Q + L_π."""
         states, actions = self.states(batch["observations"]), self.action_scaler(batch["actions"])
         with torch.no_grad():
             action_values = self.target_critics(states, actions).amin(0)
-            next_values = self.value_network(self.states(batch["next_observations"])).squeeze(1)
         advantages = action_values - self.value_network(states).squeeze(1)
-        exponents = (config.inverse_temperature * advantages.detach()).clamp(max=math.log(config.max_weight))
-        log_std = self.log_std.clamp(*_LOG_STD_RANGE)
-        distances = (actions - self.actor_network(states).tanh()) / log_std.exp()
-        errors = self.critics(states, actions) - self.critic_targets(batch, next_values)
         terms = {
-            "value_loss": expectile_error(advantages, config.expectile),
-            "critic_loss": errors.square().sum(0),
-            "actor_loss": -exponents.exp() * gaussian_log_density(distances, log_std).sum(1),
+            "value_loss": self.value_loss(advantages),
+            "critic_loss": self.critic_loss(states, actions, batch),
+            "actor_loss": self.actor_loss(states, actions, advantages.detach()),
         }
         stacked = torch.stack(list(terms.values()))
         means = dict(zip(terms, stacked.detach().mean(1), strict=True))
         return Loss.mean(stacked.sum(0), value=action_values.mean(), **means)
+
+    def value_loss(self, advantages: Tensor) -> Tensor:
+        """Return L_V [B] (eq. 5): L₂^τ(A), where A = min Q'(s, a) - V(s)."""
+        return expectile_error(advantages, self.config.expectile)
+
+    def critic_loss(self, states: Tensor, actions: Tensor, batch: Batch) -> Tensor:
+        """Return L_Q [B] (eq. 6): (r + γ V(s') - Q(s, a))², summed over both critics."""
+        with torch.no_grad():
+            next_values = self.value_network(self.states(batch["next_observations"])).squeeze(1)
+        return (self.critic_targets(batch, next_values) - self.critics(states, actions)).square().sum(0)
+
+    def actor_loss(self, states: Tensor, actions: Tensor, advantages: Tensor) -> Tensor:
+        """Return -L_π [B] (eq. 7): -exp(β A) log π(a|s)."""
+        config, log_std = self.config, self.log_std.clamp(*_LOG_STD_RANGE)
+        weights = (config.inverse_temperature * advantages).clamp(max=math.log(config.max_weight)).exp()
+        z_scores = (actions - self.actor_network(states).tanh()) / log_std.exp()
+        return -weights * gaussian_log_density(z_scores, log_std).sum(1)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Act by the mean, or when exploring by a draw from the Gaussian that was fitted."""
@@ -81,7 +91,7 @@ class IQL(OfflineActorCritic):
         generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
 
         def sample(observations: Tensor) -> Tensor:
-            noise = np.stack([own.standard_normal(self.spec.action_size, np.float32) for own in generators])
+            noise = np.stack([rng.standard_normal(self.spec.action_size, np.float32) for rng in generators])
             offsets = self.log_std.clamp(*_LOG_STD_RANGE).exp() * torch.from_numpy(noise).to(self.device)
             return self.action_scaler.restore(self.action_scaler(self.decide(observations)) + offsets)
 
@@ -91,4 +101,4 @@ class IQL(OfflineActorCritic):
         """Act by the mean, unless a subclass has an actor of its own."""
         if type(self).actor is not IQL.actor:
             return super().portable()
-        return Portable(self.decide, {"observations": torch.zeros(2, *self.spec.observation_shape)})
+        return Portable(self.decide, example_inputs(self.spec))

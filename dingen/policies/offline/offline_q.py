@@ -24,9 +24,9 @@ class OfflineActorCritic(Policy):
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network of the actor and of each critic."""
         discount: float = Field(0.99, ge=0, le=1)
-        """How much a reward one step later is worth."""
+        """Discount γ. Higher looks further ahead."""
         target_rate: float = Field(0.005, gt=0, le=1)
-        """How far a target network moves toward its source each time."""
+        """Polyak rate τ of the target networks. Higher follows their sources sooner, and less stably."""
         reward_scale: float = Field(1.0, gt=0)
         """Multiplies the rewards. Values of the order of 10 to 100 are learned soonest."""
         reward_shift: float = 0.0
@@ -46,7 +46,7 @@ class OfflineActorCritic(Policy):
         return Transitions(data.episodes, self.device)
 
     def critic_targets(self, batch: Batch, next_values: Tensor) -> Tensor:
-        """Return the scaled reward plus the discounted next value [B], unless the episode terminated."""
+        """Return the TD target r + γ V(s') [B], with the reward scaled and shifted."""
         rewards = batch["rewards"] * self.config.reward_scale + self.config.reward_shift
         return td_target(rewards, next_values, batch["terminated"], self.config.discount)
 

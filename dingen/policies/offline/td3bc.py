@@ -21,13 +21,13 @@ class TD3BC(OfflineActorCritic):
         """Settings of `td3bc`."""
 
         alpha: float = Field(2.5, ge=0)
-        """The weight of value beside cloning. At 0 this is behaviour cloning."""
+        """α in the actor's weight λ = α / mean |Q|. 0 is behaviour cloning, and higher trusts Q more."""
         target_noise: float = Field(0.2, ge=0)
-        """The spread of the noise on the target actor's action, with actions in [-1, 1]."""
+        """The standard deviation σ of target policy smoothing, with actions in [-1, 1]."""
         target_noise_clip: float = Field(0.5, ge=0)
-        """The most that this noise may be."""
+        """The bound c that this noise is clipped to."""
         actor_every: int = Field(2, ge=1)
-        """Updates of the critics for each one of the actor and of the target networks."""
+        """Policy delay d: updates of the critics for each one of the actor and of the target networks."""
 
     config: Config
     run_defaults: ClassVar = {"collector.action_noise": 0.1}
@@ -47,20 +47,20 @@ class TD3BC(OfflineActorCritic):
         ]
 
     def critic_loss(self, batch: Batch) -> Loss:
-        """Regress both critics on r + discount * min Q'(s', a'), with the target actor's noised a'."""
+        """Return both critics' squared error to r + γ min Q'(s', π'(s') + clip(noise, -c, c))."""
         with torch.no_grad():
-            following, limit = self.states(batch["next_observations"]), self.config.target_noise_clip
+            next_states, limit = self.states(batch["next_observations"]), self.config.target_noise_clip
             noise = (torch.randn_like(batch["actions"]) * self.config.target_noise).clamp(-limit, limit)
-            actions = (self.target_actor(following).tanh() + noise).clamp(-1, 1)
-            targets = self.critic_targets(batch, self.target_critics(following, actions).amin(0))
+            actions = (self.target_actor(next_states).tanh() + noise).clamp(-1, 1)
+            targets = self.critic_targets(batch, self.target_critics(next_states, actions).amin(0))
         values = self.critics(self.states(batch["observations"]), self.action_scaler(batch["actions"]))
         return Loss.mean((values - targets).square().sum(0), value=values.detach().mean())
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """Return the squared error to the logged action, less alpha * Q / mean |Q|."""
+        """Return -λ Q(s, π(s)) + (π(s) - a)², where λ = α / mean |Q|."""
         states = self.states(batch["observations"])
         actions = self.actor_network(states).tanh()
         values = self.critics.first(states, actions)
         weight = self.config.alpha / values.detach().abs().mean().clamp(min=1e-6)
         errors = (actions - self.action_scaler(batch["actions"])).square().mean(1)
-        return Loss.mean(errors - weight * values, cloning_error=errors.detach().mean())
+        return Loss.mean(-weight * values + errors, cloning_error=errors.detach().mean())

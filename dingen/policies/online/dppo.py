@@ -46,15 +46,16 @@ class DPPO(ActorCritic):
         """chain_sum draws decisions and sums over all their tuned steps. pairs draws pairs of a decision and
         a step, and learn.batch_size then counts pairs."""
         sampling_std_floor: float = Field(0.1, gt=0)
-        """The least spread of a denoising step in a rollout. It is the exploration; evaluation has none."""
+        """The least standard deviation of a denoising step in a rollout. Higher explores more. Evaluation
+        has no floor."""
         log_prob_std_floor: float = Field(0.1, gt=0)
-        """The least spread with which a step's log-probability is computed."""
+        """The least standard deviation with which a step's log-probability is computed."""
         denoising_discount: float = Field(0.99, gt=0, le=1)
-        """Each earlier denoising step gets this share of the next one's advantage."""
+        """Denoising discount γ_denoise: each earlier step gets this share of the next one's advantage."""
         clip: float = Field(0.01, gt=0)
-        """The clip range of the last step. It is small because the ratio is a mean over coordinates."""
+        """Clip range ε of the last step. It is small because the ratio is a mean over coordinates."""
         first_clip: float | None = Field(None, gt=0)
-        """The clip range of the noisiest tuned step. By default, `clip`."""
+        """Clip range ε of the noisiest tuned step. By default, `clip`."""
         clip_growth: float = Field(3.0, gt=0, le=100)
         """The exponent with which the range grows between the two. Higher keeps it tight for longer."""
 
@@ -146,16 +147,12 @@ class DPPO(ActorCritic):
         steps = batch["steps"]
         # Only the network sees flat rows, in which row b * J + j is step j of decision b.
         states = self.states(batch["observations"]).repeat_interleave(steps.shape[1], dim=0)
-        transition = self.exploration.transition(
-            self.tuned_denoiser,
-            batch["before"].flatten(0, 1),
-            self.frozen_steps + steps.flatten(),
-            Request(states),
-        )
+        before, indices = batch["before"].flatten(0, 1), self.frozen_steps + steps.flatten()
+        transition = self.exploration.transition(self.tuned_denoiser, before, indices, Request(states))
         return self.step_log_probs(transition, batch["after"].flatten(0, 1)).view_as(steps)
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """Return the clipped surrogate, summed over each row's denoising steps and averaged over rows."""
+        """Return PPO's -min(r A, clip(r, 1 ± ε_j) A) with A = γ_denoise^(F - 1 - j) A_t, summed over j."""
         steps = batch["steps"]
         advantages = self.step_discounts[steps] * batch["advantages"][:, None]
         surrogate = self.surrogate(batch, self.log_probs(batch), advantages, self.step_clips[steps])

@@ -24,11 +24,11 @@ class PPO(ActorCritic):
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The actor's network."""
         clip: float = Field(0.2, gt=0)
-        """How far the ratio of probabilities may leave 1 before a sample stops counting."""
+        """Clip range ε: how far the probability ratio may leave 1. Higher allows larger policy steps."""
         entropy_weight: float = Field(0.0, ge=0)
-        """The bonus for entropy. Higher explores for longer."""
+        """The entropy coefficient. Higher explores for longer."""
         initial_std: float = Field(0.5, gt=0)
-        """The spread of continuous actions at the start, where their bounds are 1. It is then learned."""
+        """The initial standard deviation of continuous actions, whose bounds are 1. It is then learned."""
 
     config: Config
     takes_discrete_actions = takes_agents = True
@@ -57,7 +57,7 @@ class PPO(ActorCritic):
         return self.distribution.log_prob(self.outputs(batch["observations"]), batch["drawn"])
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """Return the clipped surrogate, less the entropy bonus."""
+        """Return -L_CLIP (eq. 7), less the entropy bonus of eq. 9."""
         outputs = self.outputs(batch["observations"])
         log_probs = self.distribution.log_prob(outputs, batch["drawn"])
         surrogate = self.surrogate(batch, log_probs, batch["advantages"], self.config.clip)

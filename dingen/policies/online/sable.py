@@ -29,7 +29,7 @@ class SableLearnConfig(PolicyGradientLearnConfig):
     """How the learner optimises Sable, whose one network gives both actions and values."""
 
     max_grad_norm: float | None = Field(0.5, gt=0)
-    """Longer gradients are scaled down to this norm."""
+    """Gradient clipping: longer gradients are scaled down to this norm."""
 
 
 @POLICY_REGISTRY.register("sable")
@@ -51,13 +51,13 @@ class Sable(OnPolicy):
         """The order in which agents choose. rollout draws one for each environment and rollout, to act and
         train in. minibatch acts in a fixed order and shuffles it in training, as the authors' code does."""
         clip: float = Field(0.2, gt=0)
-        """How far an agent's ratio of probabilities may leave 1 before it stops counting."""
+        """Clip range ε: how far an agent's probability ratio may leave 1. Higher allows larger steps."""
         value_clip: float | None = Field(0.2, gt=0)
-        """If set, a value gains nothing by moving further than this from where it was in the rollout."""
+        """If set, the clip range of the value loss: how far a value gains by leaving the rollout's."""
         value_weight: float = Field(0.5, ge=0)
-        """The weight of the values' loss."""
+        """The coefficient of the value loss."""
         entropy_weight: float = Field(0.01, ge=0)
-        """The bonus for entropy. Higher explores for longer."""
+        """The entropy coefficient. Higher explores for longer."""
         learn: SableLearnConfig = Field(default_factory=SableLearnConfig)
         """How it is optimised."""
 
@@ -93,13 +93,15 @@ class Sable(OnPolicy):
         order, legal = (keys + ramp).argsort(dim=1), self.team.legal(observations)
         encoded, legal = _in_order(encoded, order), None if legal is None else _in_order(legal, order)
         previous = functional.pad(torch.zeros_like(noise[:, :1, 1:]), (1, 0), value=1.0)
+        # All agents of a step have the same position.
+        position = None if positions is None else positions[:, :1]
         outputs, draws = [], []
         for place in (slice(index, index + 1) for index in range(self.team.size)):
-            own = self.network.decode(previous, encoded[:, place], _first(positions), retain)
-            outputs.append(masked(own, None if legal is None else legal[:, place]))
+            decoded = self.network.decode(previous, encoded[:, place], position, retain)
+            outputs.append(masked(decoded, None if legal is None else legal[:, place]))
             draws.append(self.distribution.draw(outputs[-1], noise[:, place, :-1]))
             previous = functional.pad(self._action(draws[-1]), (1, 0))
-        output, drawn = (_in_order(torch.cat(own, dim=1), order.argsort(dim=1)) for own in (outputs, draws))
+        output, drawn = (_in_order(torch.cat(rows, dim=1), order.argsort(dim=1)) for rows in (outputs, draws))
         kept = {"drawn": drawn, "log_probs": self.distribution.log_prob(output, drawn), "order": order}
         actions = self.action_scaler.restore(self._action(drawn)).view(-1, 1, *self.spec.action_shape)
         if self.memory_size:
@@ -123,12 +125,10 @@ class Sable(OnPolicy):
         encoded = _in_order(encoded.unflatten(1, order.shape[1:]), order).flatten(1, 2)
         earlier = functional.pad(_in_order(self._action(drawn), order)[:, :, :-1], (1, 0, 1, 0))
         earlier[:, :, 0, 0] = 1.0
-        outputs = self.network.decode(
-            earlier.flatten(1, 2), encoded, positions, self.chunkwise_form(batch, causal=True)
-        )
-        outputs = masked(
-            _in_order(outputs.view_as(drawn), order.argsort(dim=-1)), self.team.legal(observations)
-        )
+        causal = self.chunkwise_form(batch, causal=True)
+        outputs = self.network.decode(earlier.flatten(1, 2), encoded, positions, causal)
+        outputs = _in_order(outputs.view_as(drawn), order.argsort(dim=-1))
+        outputs = masked(outputs, self.team.legal(observations))
         return outputs.view_as(batch["drawn"]), values.view_as(batch["values"])
 
     def minibatch(self, rollout: Batch, samples: Tensor) -> Batch:
@@ -144,7 +144,7 @@ class Sable(OnPolicy):
         return {"log_probs": self.distribution.log_prob(outputs, batch["drawn"]), "values": values}
 
     def loss(self, batch: Batch) -> Loss:
-        """Return PPO's loss, with a ratio, an advantage and a value for each agent."""
+        """Return PPO's combined loss (its eq. 9), with a ratio, an advantage and a value for each agent."""
         config, (outputs, values) = self.config, self.replay(batch)
         log_probs = self.distribution.log_prob(outputs, batch["drawn"])
         surrogate = self.surrogate(batch, log_probs, batch["advantages"], config.clip)
@@ -197,8 +197,3 @@ class Sable(OnPolicy):
 def _in_order(rows: Tensor, order: Tensor) -> Tensor:
     """Rearrange the agents of [..., N, X] by `order` [..., N]."""
     return rows.gather(-2, order[..., None].expand_as(rows))
-
-
-def _first(positions: Tensor | None) -> Tensor | None:
-    """All agents of a step have the same position."""
-    return None if positions is None else positions[:, :1]

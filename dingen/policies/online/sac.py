@@ -1,4 +1,4 @@
-"""Soft Actor-Critic (Haarnoja et al., 2018), conditioned on the task's parameters."""
+"""Soft Actor-Critic (Haarnoja et al., 2018, arXiv 1812.05905), conditioned on the task's parameters."""
 
 import math
 
@@ -16,7 +16,7 @@ from dingen.models.critics import TwinCritics, frozen_copy
 from dingen.models.heads import squashed_gaussian
 from dingen.models.observations import ObservationEncoder, shown_columns
 from dingen.models.scalers import Standardizer
-from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor
+from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -57,16 +57,16 @@ class SAC(Policy):
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network of the actor and of each critic."""
         discount: float = Field(0.98, ge=0, le=1)
-        """How much a reward one step later is worth."""
+        """Discount γ. Higher looks further ahead."""
         target_rate: float = Field(0.02, gt=0, le=1)
-        """How far the target critics move toward the critics after each update."""
+        """Polyak rate τ of the target critics. Higher follows the critics sooner, and less stably."""
         initial_temperature: float = Field(0.2, gt=0)
-        """The weight of entropy at the start. It is then learned."""
+        """The initial temperature α, which weighs the entropy. It is then learned."""
         entropy_per_action: float = -1.0
-        """The entropy to aim for, for each entry of the action. Higher explores more."""
+        """The target entropy, for each entry of the action. Higher explores more."""
         task_scale: float = Field(1.0, gt=0)
-        """The spread that the task's parameters are scaled to, beside 1 for observations. Many parameters
-        at full scale drown the observation, and the tasks then share little of what is learned."""
+        """The standard deviation that the task's parameters are scaled to, beside 1 for observations. Many
+        parameters at full scale drown the observation, and the tasks then share little of what is learned."""
         ignore_columns: list[NonNegativeInt] = Field(default_factory=list)
         """Columns of the observation to hide, such as a position that grows without bound."""
 
@@ -101,11 +101,11 @@ class SAC(Policy):
         ]
 
     def critic_loss(self, batch: Batch) -> Loss:
-        """Regress both critics on r + discount * (min Q'(s', a') - temperature * log p(a'))."""
+        """Return J_Q (eq. 5): both critics' squared error to r + γ (min Q'(s', a') - α log π(a'|s'))."""
         with torch.no_grad():
-            following = self.actor_network.inputs(batch["next_observations"], batch["task_parameters"])
-            actions, log_density = self.actor_network(following, torch.randn_like(batch["actions"]))
-            values = self.target_critics(following, actions).amin(0)
+            next_inputs = self.actor_network.inputs(batch["next_observations"], batch["task_parameters"])
+            actions, log_density = self.actor_network(next_inputs, torch.randn_like(batch["actions"]))
+            values = self.target_critics(next_inputs, actions).amin(0)
             soft_values = values - self.log_temperature.exp() * log_density
             targets = td_target(batch["rewards"], soft_values, batch["terminated"], self.config.discount)
         inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
@@ -113,14 +113,20 @@ class SAC(Policy):
         return Loss.mean((values - targets).square().mean(0), value=values.mean())
 
     def actor_loss(self, batch: Batch) -> Loss:
-        """Raise value and entropy, and move the temperature so that the entropy meets its aim."""
+        """Return J_π + J(α), which share one draw of actions and no parameter."""
         inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
         actions, log_density = self.actor_network(inputs, torch.randn_like(batch["actions"]))
-        temperature = self.log_temperature.exp().detach()
-        actor_terms = temperature * log_density - self.critics(inputs, actions).amin(0)
-        entropy_excess = -log_density.detach() - self.config.entropy_per_action * self.spec.action_size
-        terms = actor_terms + self.log_temperature * entropy_excess
-        return Loss.mean(terms, entropy=-log_density.mean(), temperature=temperature)
+        terms = self.policy_loss(inputs, actions, log_density) + self.temperature_loss(log_density)
+        return Loss.mean(terms, entropy=-log_density.mean(), temperature=self.log_temperature.detach().exp())
+
+    def policy_loss(self, inputs: Tensor, actions: Tensor, log_density: Tensor) -> Tensor:
+        """Return J_π [B] (eq. 7): α log π(a|s) - min Q(s, a)."""
+        return self.log_temperature.detach().exp() * log_density - self.critics(inputs, actions).amin(0)
+
+    def temperature_loss(self, log_density: Tensor) -> Tensor:
+        """Return J(α) [B] (eq. 18), in log α: -log α (log π(a|s) + the target entropy)."""
+        target_entropy = self.config.entropy_per_action * self.spec.action_size
+        return -self.log_temperature * (log_density.detach() + target_entropy)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Act by the mean, or by sampling when exploring."""
@@ -129,14 +135,12 @@ class SAC(Policy):
 
     def portable(self) -> Portable:
         """Act by the mean. The task's parameters are an input, if there are any."""
-        inputs = {"observations": torch.zeros(2, *self.spec.observation_shape)}
         if not self.spec.task_size:
-            return Portable(lambda seen: self._act(seen, seen.flatten(1)[:, :0]), inputs)
-        return Portable(self._act, inputs | {"task_parameters": torch.zeros(2, self.spec.task_size)})
+            return Portable(lambda seen: self._act(seen, seen.flatten(1)[:, :0]), example_inputs(self.spec))
+        return Portable(self._act, example_inputs(self.spec, task_parameters=(self.spec.task_size,)))
 
     def _act(self, observations: Tensor, parameters: Tensor, explore: bool = False) -> Tensor:
         noise = observations.new_zeros(observations.shape[0], self.spec.action_size)
         inputs = self.actor_network.inputs(observations, parameters)
-        return self.action_scaler.restore(
-            self.actor_network(inputs, noise.normal_() if explore else noise)[0]
-        )
+        actions, _ = self.actor_network(inputs, noise.normal_() if explore else noise)
+        return self.action_scaler.restore(actions)
