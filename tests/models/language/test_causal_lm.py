@@ -63,7 +63,7 @@ def test_the_adapters_in_a_folder_are_trained_from_and_exported(beside, adapter,
     disturb(policy, 0.05)
     trained = policy.model.model(IDS).logits
     assert (trained - expected).abs().max() > 0.01
-    export_folder(policy, Path("export"))
+    export_folder(policy.save_folder, Path("export"))
     torch.testing.assert_close(loaded("export")(IDS).logits, trained, rtol=1e-4, atol=1e-4)
     assert not list(Path("export").glob("adapter*"))
 
@@ -110,7 +110,7 @@ def test_generate_gives_the_scored_answers_from_an_export(architecture, settings
     scored = [ids[mask].tolist() for ids, mask in zip(kept["ids"], kept["mask"], strict=True)]
     assert any(len(row) < 6 and row[-1] in (5, 6, 9) for row in scored)
     assert max(map(len, scored)) == 6
-    export_folder(policy, Path("export"))
+    export_folder(policy.save_folder, Path("export"))
     model, tokenizer = loaded("export"), transformers.AutoTokenizer.from_pretrained("export")
     assert (bool(tokenizer.chat_template), tokenizer.padding_side) == (template is None, "left")
     for text, expected in zip(texts, scored, strict=True):
@@ -122,7 +122,7 @@ def test_an_update_that_is_too_small_for_bfloat16_is_exported_whole(tiny_model):
     policy = group_collector(tiny_model, model={"dtype": "bfloat16", "lora": {}}).policy
     disturb(policy, 1e-4)
     layer = policy.model.plain.model.layers[0].mlp.up_proj
-    export_folder(policy, Path("export"))
+    export_folder(policy.save_folder, Path("export"))
     found = loaded("export").model.layers[0].mlp.up_proj.weight - layer.base_layer.weight
     update = 2 * layer.lora_B["default"].weight @ layer.lora_A["default"].weight
     assert (found - update).norm() < 1e-3 * update.norm()

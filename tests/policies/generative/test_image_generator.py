@@ -105,7 +105,7 @@ def test_latents_are_the_patches_tokens_without_the_last_norms_scale(class_name)
 
 def test_latents_are_standardised_and_noised_only_in_training():
     policy, source = image_feed(autoencoder=tiny_rae())
-    rae, latents = policy.autoencoder, torch.tensor(np.array(source._latents)).float()
+    rae, latents = policy.autoencoder, torch.tensor(np.array(source.logged._latents)).float()
     variance, mean = torch.var_mean(rae.normalised(latents), 0, correction=0)
     assert (mean.abs().max() < 1e-3, variance.median().item()) == (True, pytest.approx(1, abs=0.02))
     torch.testing.assert_close(rae.raw(rae.normalised(latents)), latents)

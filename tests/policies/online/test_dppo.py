@@ -151,7 +151,7 @@ def test_the_last_step_is_noisy_in_a_rollout_alone():
     chunks = policy.explore(torch.zeros(4000, 2), torch.zeros(4000, 0), noise).kept["latents"][:, -1]
     assert chunks.std(0).mean().item() == pytest.approx(0.04, rel=0.03)
     assert (chunks[1] - chunks[0]).mean().item() == pytest.approx(3 * 0.04, abs=1e-5)
-    assert policy.generate(torch.zeros(4000, 2), noise).std(0).max() < 1e-5
+    assert policy.chunks.generate(torch.zeros(4000, 2), noise).std(0).max() < 1e-5
 
 
 @pytest.mark.parametrize("sampler", ["ddpm", "ddim", "flow"])
@@ -164,7 +164,7 @@ def test_an_exploring_actor_executes_the_chunks_of_a_rollout(sampler):
     noise = torch.from_numpy(generator.standard_normal((1, *policy.noise_shape), np.float32))
     seen = torch.zeros(1, 2)
     torch.testing.assert_close(actions[True], policy.explore(seen, torch.zeros(1, 0), noise).actions[0])
-    torch.testing.assert_close(actions[False], policy.generate(seen, noise)[0])
+    torch.testing.assert_close(actions[False], policy.chunks.generate(seen, noise)[0])
     assert not torch.allclose(actions[True], actions[False])
 
 
@@ -209,7 +209,7 @@ def test_the_average_is_a_copy_in_its_warm_up_and_then_decays():
 
 def test_a_chunk_is_executed_in_order_and_then_replaced():
     policy, chunks = build_policy("diffusion_bc", **SMALL_DIFFUSION, replan_every=3), []
-    policy.generate = lambda seen, _: chunks.append(seen) or (seen[:, :1] + torch.arange(3))[..., None]
+    policy.chunks.generate = lambda seen, _: chunks.append(seen) or (seen[:, :1] + torch.arange(3))[..., None]
     assert [policy.act([10.0 * step, 0]).item() for step in range(5)] == [0, 1, 2, 30, 31]
     assert len(chunks) == 2
 
