@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dingen.data.finding.parts import without_part
+from dingen.data.flat.cells import exact_numbers, whole_number
 from dingen.data.flat.roles import NoStepsError
+from dingen.data.formats.base import unpacked
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
 from dingen.errors import UserError
 from dingen.utils.text import listed
@@ -41,7 +43,7 @@ def members_of(folder: Path) -> list[Path]:
 def qualities(path: Path) -> set[str]:
     """Return the qualities that files named as Prompt-DT's give."""
     files = members_of(path) if path.is_dir() else [path]
-    return {match["quality"].lower() for file in files if (match := _PROMPT_DT_NAME.fullmatch(file.stem))}
+    return {match["quality"].lower() for file in files if (match := _prompt_dt_name(file))}
 
 
 def read_members(
@@ -69,7 +71,8 @@ def read_members(
                 f"{path} has observations and actions of the shapes {now}, but {first.name} has {before}. "
                 "Keep each environment's data apart."
             )
-        store = replace(store, is_prompt=store.is_prompt | _is_prompt_file(path))
+        if (match := _prompt_dt_name(path)) and match["prompt"]:
+            store = replace(store, is_prompt=np.ones_like(store.is_prompt))
         members.append(_Member(path, store.provenance, store.task_ids))
         if len(paths) > 1:
             builder.add_store(store)
@@ -85,15 +88,15 @@ def read_members(
     )
 
 
-def _is_prompt_file(path: Path) -> bool:
-    return bool((match := _PROMPT_DT_NAME.fullmatch(path.stem)) and match["prompt"])
+def _prompt_dt_name(path: Path) -> re.Match[str] | None:
+    return _PROMPT_DT_NAME.fullmatch(unpacked(path).stem)
 
 
 def _as_prompt_dt(
     origin: Path, paths: Sequence[Path], wanted: str | None, warnings: list[str]
 ) -> tuple[Sequence[Path], str | None]:
     """Where files are named <family>-<task>[-prompt]-<quality>, keep those of one quality."""
-    named = {path: match for path in paths if (match := _PROMPT_DT_NAME.fullmatch(path.stem))}
+    named = {path: match for path in paths if (match := _prompt_dt_name(path))}
     if not named:
         return paths, None
     if others := [path.name for path in paths if path not in named]:
@@ -112,25 +115,38 @@ def _as_prompt_dt(
 def _tasks(members: Sequence[_Member], warnings: list[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Keep the tasks that files give themselves. Otherwise take each file's from its name, or its place."""
     if any(member.provenance.task_names for member in members):
-        labels = [
-            np.array(m.provenance.task_names or range(m.task_ids.max() + 1), str)[m.task_ids] for m in members
-        ]
-        names, ids = np.unique(np.concatenate(labels), return_inverse=True)
-        return ids, tuple(names.tolist())
+        return _named_tasks(members)
     if any(member.task_ids.any() for member in members):
         return np.concatenate([member.task_ids for member in members]), ()
-    stems = [without_part(member.path.stem) for member in members]
+    stems = [without_part(unpacked(member.path).stem) for member in members]
     counts = [len(member.task_ids) for member in members]
     numbers = next((found for found in _numberings(stems) if None not in found), None)
     if numbers is not None:
         return np.repeat(np.array(numbers, dtype=np.int64), counts), ()
-    files = [without_part(member.path.name) for member in members]
+    files = [without_part(unpacked(member.path).name) for member in members]
+    files = stems if len(set(stems)) == len(set(files)) and all(stems) else files
     places = {name: number for number, name in enumerate(dict.fromkeys(files))}
     if len(places) == 1:
         return np.zeros(sum(counts), dtype=np.int64), ()
     numbering = listed([f"{name} is {number}" for name, number in places.items()])
     warnings.append(f"The names give no task numbers, so the tasks are numbered in order: {numbering}.")
     return np.repeat([places[name] for name in files], counts), tuple(places)
+
+
+def _named_tasks(members: Sequence[_Member]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Number the files' task names in sorted order. One file's 1 is another's 01 or 1.0."""
+    labels, spellings = [], dict[str, str]()
+    for member in members:
+        given = member.provenance.task_names
+        names = [given[task] if given else str(task) for task in member.task_ids.tolist()]
+        labels += [spellings.get(whole_number(name), name) for name in names]
+        spellings = {whole_number(name): name for name in names} | spellings
+    names = sorted(set(labels))
+    if numbers := exact_numbers(names):
+        # Stored runs know tasks by their rank in this order.
+        names = [name for _, name in sorted(zip((str(float(n)) for n in numbers), names, strict=True))]
+    ids = {name: task for task, name in enumerate(names)}
+    return np.array([ids[name] for name in labels]), tuple(names)
 
 
 def _numberings(stems: Sequence[str]) -> Iterator[list[int | None]]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from dingen.data.flat.columns import Column, as_array
-from dingen.data.flat.roles import FLAGS, VECTORS, ColumnMap, find_keys, plain_name
+from dingen.data.flat.roles import FLAGS, PART_KEY, VECTORS, ColumnMap, find_keys, plain_name
 from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.nested import is_nested, leaves
@@ -31,7 +32,12 @@ def store_from_arrays(
     place = provenance.origin
     keys = find_keys(arrays, columns, place)
     others = {plain_name(key): key for key in arrays}
-    used = {key: arrays[key] for own in keys.values() for key in own}
+    time, keys = keys.pop("time", None), keys | ({"part": [PART_KEY]} if PART_KEY in arrays else {})
+    used = {key: arrays[key] for role_keys in keys.values() for key in role_keys}
+    # Times that cannot be read, such as pickled dates, are no reason to refuse the steps.
+    with suppress(UserError):
+        if time:
+            used[time[0]], keys["time"] = arrays[time[0]], time
     lengths = next((arrays[others[name]] for name in _LENGTHS if name in others), None)
     rewards = as_array(used[keys["rewards"][0]], "rewards", place)
     warnings: list[str] = []
@@ -74,6 +80,7 @@ def store_from_parts(
         ):
             return None
     joined = {name: np.concatenate([piece[:] for piece in own]) for name, own in pieces.items()}
+    joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in rewards])
     return store_from_arrays(joined, provenance, columns, horizon)
 
 

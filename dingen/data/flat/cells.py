@@ -28,6 +28,7 @@ _GROUPED = {
     for mark, other in _OTHER_MARK.items()
 }
 _DECIMAL = {mark: re.compile(rf"[-+]?\d*\{mark}\d+([eE][-+]?\d+)?") for mark in _OTHER_MARK}
+_WHOLE = re.compile(r"\+?(-?)0*(\d+)(?:[.,]0{0,2}|\.0+)?")
 _LIST = re.compile(r"(?:\w+\()?[\[({](.*)[\])}](?:, *dtype=[\w.]+)?\)?", re.DOTALL)
 _WRAPPED = re.compile(r"(?:np\.\w+|tensor)\(([^()\[\]]*)\)")
 
@@ -148,11 +149,8 @@ def exact_numbers(texts: Sequence[str]) -> list[Decimal] | None:
     return numbers if is_sound and len(numbers) == len(cells) else None
 
 
-def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
-    """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10.
-
-    Numbers that no array could keep apart stay text.
-    """
+def as_numbers(cells: np.ndarray) -> np.ndarray:
+    """Return a column of text as numbers, if all are and an array can keep them apart, or else as it is."""
     values, which = np.unique(cells, return_inverse=True)
     if (numbers := exact_numbers(values.tolist())) is not None:
         if all(number == int(number) and abs(number) < 2**63 for number in numbers):
@@ -160,6 +158,34 @@ def as_labels(cells: np.ndarray, name: str, place: str) -> np.ndarray:
         rounded = [float(number) for number in numbers]
         if len(set(rounded)) == len(set(numbers)) and max(map(abs, rounded)) < 2**53:
             return np.array(rounded)[which]
+    return cells
+
+
+def whole_number(label: str) -> str:
+    """Return 1 for 01, +1 and 1.0. Any other label stays as it is."""
+    return match[1] + match[2] if (match := _WHOLE.fullmatch(_tidied(label))) else label
+
+
+def as_labels(cells: np.ndarray, name: str, place: str, warnings: list[str]) -> np.ndarray:
+    """Return a column of labels as numbers if all are, so that 1 and 1.0 agree, and 2 sorts before 10.
+
+    If that would merge labels such as 1.1 and 1.10, they stay text.
+    """
+    values, which = np.unique(cells, return_inverse=True)
+    if (numbers := as_numbers(values)) is not values:
+        firsts: dict[float, str] = {}
+        pairs = [
+            (firsts.setdefault(n, text), text)
+            for n, text in zip(numbers.tolist(), values.tolist(), strict=True)
+        ]
+        twins = [pair for pair in pairs if pair[0] != pair[1]]
+        apart = [pair for pair in twins if whole_number(pair[0]) != whole_number(pair[1])]
+        for first, second in (apart or twins)[:1]:
+            count = "two labels. Spell them alike if they are one" if apart else "one label"
+            warnings.append(f"{name} has both {first} and {second}, which count as {count}.")
+        if not apart:
+            return numbers[which]
+        values = np.array([whole_number(text) for text in values.tolist()])
     # Composed accents, full-width letters and no-break spaces are other encodings of one name.
     names = [unicodedata.normalize("NFKC", value) for value in values.tolist()]
     spellings: dict[str, str] = {}

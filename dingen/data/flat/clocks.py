@@ -29,12 +29,13 @@ _DATE_AND_TIME = re.compile(
 
 def clock_readings(labels: np.ndarray, name: str, place: str) -> np.ndarray | None:
     """Return numbers [N] that rise as the labels do, or None for text whose order is not known."""
-    if labels.dtype.kind in "mM":
-        if np.isnat(labels).any():
-            raise UserError(f"{place}: {name} has an empty cell. Fill it in.")
+    kind = labels.dtype.kind
+    if (kind in "mM" and np.isnat(labels).any()) or (kind == "U" and (labels == "").any()):
+        raise UserError(f"{place}: {name} has an empty cell. Fill it in.")
+    if kind in "mM":
         return (labels - labels.min()) / np.timedelta64(1, "s")
-    if labels.dtype.kind != "U":
-        return labels.astype(np.float64 if labels.dtype.kind == "f" else np.int64)
+    if kind != "U":
+        return labels.astype(np.float64 if kind == "f" else np.int64)
     values, which = np.unique(labels, return_inverse=True)
     texts = values.tolist()
     numbers = exact_numbers(texts) or _iso_seconds(texts) or _seconds(texts, name, place) or _counts(texts)

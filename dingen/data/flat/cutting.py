@@ -71,7 +71,7 @@ def find_episodes(log: Log, horizon: int | None) -> Cuts:
         cuts.rules += sources
         if cuts.successors:
             closed, stream_ends = _follow_next_observations(log, flagged, cuts)
-        else:
+        elif not horizon or (log.clock and log.clock.is_trusted):
             closed = _with_restarts(log, flagged, cuts)
         if horizon:
             closed = _with_horizon(closed, stream_ends, horizon, cuts, log.place)
@@ -96,6 +96,9 @@ def _with_restarts(log: Log, closed: np.ndarray, cuts: Cuts) -> np.ndarray:
     if log.clock is None:
         return closed
     restarts = np.append(np.diff(log.clock.readings) < 0, False)
+    # A time also goes back when it wraps or is set, so it must have restarted at every known end.
+    if cuts.rules and not log.clock.is_trusted and set(restarts[:-1][closed[:-1]].tolist()) != {True}:
+        return closed
     if not (count := int((restarts & ~closed & ~log.group_ends).sum())):
         return closed | restarts
     if cuts.rules:

@@ -1,11 +1,18 @@
 """Columns that label rows by task, environment, episode or step."""
 
+import re
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from dingen.data.flat.cells import exact_numbers
 from dingen.errors import UserError
 from dingen.utils.system.memory import check_fits
+
+_SUFFIXES = re.compile(
+    r"(\.(csv|tsv|tab|txt|jsonl|ndjson|parquet|h5|hdf5?|pkl|pickle|np[yz]|gz|bz2|xz))+$", re.I
+)
 
 
 def read_label(value: Any, rows: int, name: str, place: object) -> np.ndarray | None:
@@ -39,3 +46,17 @@ def task_ids(labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     ):
         return labels.astype(np.int64), ()
     return numbers, tuple(map(str, values.tolist()))
+
+
+def match_names(names: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Pair task names with known ones: as they are written, or else but for file suffixes, or as numbers."""
+
+    def stem(name: str) -> str:
+        return _SUFFIXES.sub("", name)
+
+    matches: dict[str, str] = {}
+    keys: list[Callable[[str], object]] = [str, stem, lambda name: (exact_numbers([stem(name)]) or [name])[0]]
+    for key in keys:
+        free = {key(name): name for name in sorted(set(known) - set(matches.values()))}
+        matches |= {name: free.pop(key(name)) for name in names if name not in matches and key(name) in free}
+    return matches

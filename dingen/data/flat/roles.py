@@ -21,14 +21,17 @@ _NAMES = {
     "episode": ("episode_id", "episode_index", "ep", "eps_id", "trajectory", "trajectory_id", "traj_id"),
     "task": ("task_id", "task_index", "task_name"),
     "env": ("env_id", "env_index", "worker", "worker_id"),
-    "step": ("timestep", "time_step", "step_index", "t", "timestamp", "time_stamp", "datetime", "time"),
+    "step": ("timestep", "time_step", "step_index", "t"),
+    "time": ("timestamp", "time_stamp", "datetime"),
     "is_prompt": (),
 }
 ROLES = tuple(_NAMES)
 REQUIRED = ("observations", "actions", "rewards")
 VECTORS = ("observations", "actions", "next_observations")
 FLAGS = ("terminated", "truncated", "done", "episode_ends", "episode_starts", "is_prompt")
-LABELS = ("episode", "task", "env", "step")
+LABELS = ("episode", "task", "env", "step", "time", "part")
+# The key of the label "part", which numbers the files of one log.
+PART_KEY = "the file's number"
 
 # Role -> the names that the user gave it. No name means that the role is to be left unread.
 ColumnMap = Mapping[str, Sequence[str]]
@@ -77,17 +80,16 @@ def find_keys(keys: Iterable[Any], columns: ColumnMap, place: object) -> dict[st
                 f"{place} has no '{absent[0]}', which is to be its {role}. {suggest(absent[0], by_name)}"
             )
         found[role] = [by_name[plain_name(name)] for name in names]
-    taken = [key for own in found.values() for key in own]
+    taken = [key for role_keys in found.values() for key in role_keys]
     for role in ROLES:
         if role not in columns:
             found[role] = [by_name[n] for n in names_of(role) if n in by_name and by_name[n] not in taken][:1]
-    found = {role: own for role, own in found.items() if own}
-    require_steps(found, keys, place)
-    return found
+    return filled_roles(found, keys, place)
 
 
-def require_steps(found: Mapping[str, Any], present: Sequence[Any], place: object) -> None:
-    """Raise UserError unless observations, actions and rewards were all found among the names `present`."""
+def filled_roles(found: Mapping[str, list[Any]], present: Sequence[Any], place: object) -> dict[str, Any]:
+    """Return the roles to read. Raises UserError if a required one is not among the names `present`."""
+    found = {role: keys for role, keys in found.items() if keys and not (role == "time" and found["step"])}
     if missing := [role for role in REQUIRED if role not in found]:
         listed = ", ".join(map(str, present[:20])) + (", ..." if len(present) > 20 else "")
         others = f" Do the same for {' and '.join(missing[1:])}." if missing[1:] else ""
@@ -95,6 +97,7 @@ def require_steps(found: Mapping[str, Any], present: Sequence[Any], place: objec
             f"{place} has no '{missing[0]}', only {listed or 'nothing'}. Add it, or say which holds it with "
             f"{how_to_map(missing[0], 'NAME,NAME' if missing[0] in VECTORS else 'NAME')}.{others}"
         )
+    return found
 
 
 def how_to_map(role: str, names: str = "NAME") -> str:

@@ -11,8 +11,8 @@ from dingen.data.flat.clocks import clock_readings
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
 from dingen.data.flat.labels import read_label, task_ids
-from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings
-from dingen.data.flat.roles import FLAGS, LABELS, VECTORS
+from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings, episode_numberings
+from dingen.data.flat.roles import FLAGS, VECTORS, plain_name
 from dingen.data.store import EpisodeStore, Provenance, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.errors import UserError
@@ -35,18 +35,26 @@ def store_from_steps(
     flags = {role: columns[role].flags() for role in FLAGS if role in columns}
     labels = {
         role: label
-        for role in LABELS
+        for role in ("episode", "task", "env", "part")
         if role in keys
         and (label := read_label(arrays[keys[role][0]], rows, keys[role][0], place)) is not None
     }
     names = {role: "+".join(map(str, keys[role])) for role in (*columns, *labels)}
-    clock, warnings = _clock(labels.pop("step", None), names, place)
+    (clock, warnings), parts = _clock(arrays, keys, rows, place), labels.pop("part", None)
     observations, following = _observations(columns, flags, labels, rows, place)
     steps = {"actions": columns["actions"].read(), "rewards": columns["rewards"].read().reshape(rows)}
     if "is_prompt" in flags:
         labels["is_prompt"] = flags.pop("is_prompt")
     are_equal = partial(_are_equal, [observations, *steps.values()])
     marks = Rows(place, labels, names, _flagged_ends(flags, rows), are_equal, following is not None)
+    if parts is not None and "episode" in labels:
+        labels["part"] = episode_numberings(marks, clock, parts)
+        if labels["part"].any():
+            warnings.append(
+                f"The files use the same values of {names['episode']} again. They count as other episodes."
+            )
+        else:
+            del labels["part"]
     arranged = arrange(marks, clock)
     if len(order := arranged.order) < rows or (np.diff(order) != 1).any():
         observations = take_rows(observations, order)
@@ -75,15 +83,27 @@ def store_from_steps(
     return _cut_store(log, steps, labels, find_episodes(log, horizon), provenance)
 
 
-def _clock(labels: np.ndarray | None, names: Mapping[str, str], place: str) -> tuple[Clock | None, list[str]]:
-    if labels is None:
+def _clock(
+    arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], rows: int, place: str
+) -> tuple[Clock | None, list[str]]:
+    """Read `step`, or else `time`, which is only a hint and so is never the cause of a refusal."""
+    if not (key := (keys.get("step") or keys.get("time") or [None])[0]):
         return None, []
-    if (readings := clock_readings(labels, names["step"], place)) is not None:
-        return Clock(names["step"], readings, labels), []
-    return None, [
-        f"The order of values such as '{labels[0]}' in {names['step']} is not known, so the file's order is "
-        "kept. To sort by them, write numbers, or times such as 2024-05-31T14:00:00."
-    ]
+    try:
+        if (labels := read_label(arrays[key], rows, key, place)) is None:
+            return None, []
+        readings = clock_readings(labels, key, place)
+    except UserError as error:
+        if "step" in keys:
+            raise
+        return None, [f"The rows are not ordered by {key}. {error}"]
+    if readings is None:
+        return None, [
+            f"The order of values such as '{labels[0]}' in {key} is not known, so the file's order is "
+            "kept. To sort by them, write numbers, or times such as 2024-05-31T14:00:00."
+        ]
+    is_time = "time" in keys or (plain_name(key) in ("t", "ts") and labels.dtype.kind not in "iuf")
+    return Clock(str(key), readings, labels, not is_time), []
 
 
 def _are_equal(columns: Sequence[np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dingen.data.flat.cells import as_labels
+from dingen.data.flat.cells import as_labels, as_numbers
 from dingen.data.flat.columns import Column
 from dingen.data.flat.roles import (
     FLAGS,
@@ -18,10 +18,10 @@ from dingen.data.flat.roles import (
     ROLES,
     VECTORS,
     ColumnMap,
+    filled_roles,
     how_to_map,
     names_of,
     plain_name,
-    require_steps,
 )
 from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance, name_of_bad_value
@@ -77,11 +77,10 @@ def find_columns(
             found[role] = _vector_columns(role, free, header, place, warnings)
         else:
             found[role] = [index for own in names_of(role) for index in free if free[index] == own][:1]
-    found = {role: own for role, own in found.items() if own}
-    require_steps(found, [name for name in header if name], place)
+    found = filled_roles(found, [name for name in header if name], place)
     used = {index for own in found.values() for index in own}
     counts = Counter(names)
-    if twice := [index for index in used if counts[names[index]] > 1]:
+    if twice := [index for index in used if counts[names[index]] > 1 and [index] != found.get("time")]:
         raise UserError(f"{place} has two columns named '{header[twice[0]]}'. Rename or remove one.")
     if unused := [header[i] for i, name in enumerate(names) if i not in used and not _INDEX.fullmatch(name)]:
         warnings.append(f"These columns are not used: {listed(unused, _MOST_LISTED)}.")
@@ -132,17 +131,24 @@ def _vector_columns(
 def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
     """Find the episodes in a table."""
     place, arrays, found, locate = table.place, dict(table.arrays), table.names, table.locate
-    provenance = Provenance(place, warnings=tuple(table.warnings))
+    warnings = list(table.warnings)
     if not len(arrays["rewards"]):
         raise UserError(f"{place} holds no steps: it has a header and no rows. Use a file with an episode.")
-    for role in set(LABELS) & set(arrays):
-        if arrays[role].dtype.kind == "U":
-            if len(blank := np.flatnonzero(arrays[role] == "")):
-                raise UserError(f"{locate(blank[0])}: {found[role][0]} is empty. Fill it in.")
-            arrays[role] = as_labels(arrays[role], found[role][0], place)
+    for role in (role for role in LABELS if role in arrays and arrays[role].dtype.kind == "U"):
+        cells, name = arrays[role], found[role][0]
+        if role != "time" and len(blank := np.flatnonzero(cells == "")):
+            raise UserError(f"{locate(blank[0])}: {name} is empty. Fill it in.")
+        arrays[role] = (
+            as_numbers(cells) if role in ("step", "time") else as_labels(cells, name, place, warnings)
+        )
+    as_typed = {}
+    if "task" in arrays and table.arrays["task"].dtype.kind == "U":
+        numbers, firsts = np.unique(arrays["task"], return_index=True)
+        as_typed = dict(zip(map(str, numbers.tolist()), table.arrays["task"][firsts].tolist(), strict=True))
+    provenance = Provenance(place, warnings=tuple(warnings))
     is_final = _final_rows(arrays)
     for role, values in arrays.items():
-        if not is_nested(values) and values.dtype.kind == "f" and role not in FLAGS:
+        if not is_nested(values) and values.dtype.kind == "f" and role not in (*FLAGS, "time"):
             cells = values.reshape(len(values), -1)
             bad = ~np.isfinite(cells) | (np.abs(cells) > np.finfo(np.float32).max)
             bad[is_final & (role != "observations")] = False
@@ -175,9 +181,8 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
         is_bare = not any(character.isdigit() for character in found["actions"][0])
         provenance = replace(provenance, discrete=is_bare and bool((actions == actions.round()).all()))
     keys = {role: [name] for role, name in names.items()}
-    return store_from_steps(
-        {names[role]: values for role, values in arrays.items()}, keys, provenance, horizon
-    )
+    store = store_from_steps({names[role]: arrays[role] for role in arrays}, keys, provenance, horizon)
+    return store.described(task_names=tuple(as_typed.get(name, name) for name in store.provenance.task_names))
 
 
 def _final_rows(arrays: Mapping[str, Any]) -> np.ndarray:

@@ -48,6 +48,11 @@ class Format:
         return {}
 
 
+def unpacked(path: Path) -> Path:
+    """Return the path that a compressed file would have once unpacked."""
+    return path.with_suffix("") if path.suffix.lower() in (".gz", ".bz2", ".xz") else path
+
+
 def first_bytes(path: Path, count: int = 8) -> bytes:
     """Return how a file begins. A folder gives nothing."""
     if not path.is_file():

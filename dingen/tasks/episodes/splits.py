@@ -44,8 +44,14 @@ class NamedTasks(Task):
     def task_named(self, name: str) -> int | None:
         """Return the id that a name stands for: a task's own name, its id, or a form such as task_3."""
         ids = {str(own): task for task, own in (*enumerate(self.task_names), *self.names().items())}
+        return ids.get(name, self._number_in(name))
+
+    def _takes_ids(self) -> bool:
+        return True
+
+    def _number_in(self, name: str) -> int | None:
         numbered = re.fullmatch(_NUMBERED.format(re.escape(self.config.type or "task")), name, re.IGNORECASE)
-        return ids.get(name, int(numbered[1]) if numbered else None)
+        return int(numbered[1]) if numbered else None
 
     def split(self, name: SplitName) -> Split:
         """Return the tasks to train on and those to score on."""
@@ -84,7 +90,12 @@ class NamedTasks(Task):
             choice = f"from 0 to {len(known) - 1}" if isinstance(known, range) else f"of {list(known)}"
             if names := list(self.names().values()):
                 choice += f", or the names {listed(names, _MOST_LISTED)}"
-            raise UserError(f"env.{key} is {given or ids}. Give one or more ids {choice}.")
+            choice = (
+                f"ids {choice}"
+                if self._takes_ids()
+                else f"of the names {listed(list(self.ids_by_name()), _MOST_LISTED)}"
+            )
+            raise UserError(f"env.{key} is {given or ids}. Give one or more {choice}.")
         return tuple(sorted({task for task in ids if task is not None}))
 
 

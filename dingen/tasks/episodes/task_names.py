@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from dingen.data.flat.labels import match_names
 from dingen.data.store import EpisodeStore
 from dingen.errors import UserError
 from dingen.tasks.episodes.splits import NamedTasks
@@ -28,11 +29,26 @@ def renumbered(store: EpisodeStore, ids: Mapping[int, int]) -> EpisodeStore:
 
 def ids_as_before(store: EpisodeStore, earlier: Mapping[str, int]) -> dict[int, int]:
     """Map the store's ids to those that an earlier run had. A new task keeps its own, if that is free."""
-    ids = {task: earlier[name] for task in store.tasks if (name := store.name_of(task)) in earlier}
+    names = {store.name_of(task): task for task in store.tasks}
+    matches = match_names(names, earlier)
+    # A folder's goal3.csv is task 3 while all files are named so, and task goal3 beside any other.
+    unmatched = [name for name in earlier if name not in matches.values()]
+    by_number = {(_file_number(name), name.isdecimal()): name for name in unmatched if _file_number(name)}
+    for name in names:
+        if name not in matches and (match := by_number.pop((_file_number(name), not name.isdecimal()), None)):
+            matches[name] = match
+    ids = {names[name]: earlier[match] for name, match in matches.items()}
     taken = set(earlier.values())
     ids |= {task: task for task in store.tasks if task not in ids and task not in taken}
     free = count(max([*taken, *ids.values()]) + 1)
     return {task: ids[task] if task in ids else next(free) for task in store.tasks}
+
+
+def _file_number(name: str) -> str | None:
+    match = re.search(r"task[_-]?0*(\d+)", name, re.I) or re.fullmatch(
+        r"(?:.*[a-z][-_ ]?)?0*(\d+)\D*", name, re.I
+    )
+    return match[1] if match else None
 
 
 def with_family_ids(store: EpisodeStore, family: NamedTasks, given: TaskIds) -> EpisodeStore:
@@ -44,7 +60,8 @@ def with_family_ids(store: EpisodeStore, family: NamedTasks, given: TaskIds) -> 
         _log.info("The tasks are numbered in the order of their names: %s.", listed(list(names.values())))
         ids = {task: task for task in names}
     else:
-        found = {task: (given or {}).get(name, family_id(name, family)) for task, name in names.items()}
+        mapped = {name: (given or {})[key] for name, key in match_names(names.values(), given or {}).items()}
+        found = {task: mapped.get(name, family_id(name, family)) for task, name in names.items()}
         ids = {task: own for task, own in found.items() if own is not None}
     if unknown := [name for task, name in names.items() if task not in ids]:
         own = f" Its names are {listed(list(family.task_names))}." if family.task_names else ""

@@ -1,11 +1,16 @@
 """The `logs` env: tasks that are known only from their logged episodes."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from dingen.data.actions import MOST_CHOICES, are_choices, are_whole
+from dingen.data.finding.folders import members_of
+from dingen.data.flat.cells import whole_number
+from dingen.data.flat.labels import match_names
 from dingen.data.store import EpisodeStore
 from dingen.data.training import TrainingData, check_shapes, is_same_data
 from dingen.envs.family import Quality, simulator_of
@@ -19,6 +24,8 @@ from dingen.tasks.episodes.task import EpisodeTask, require_episodes
 from dingen.tasks.episodes.task_names import ids_as_before, renumbered
 
 _TASKS_PER_TEST_TASK = 5
+
+_log = logging.getLogger(__name__)
 
 
 @ENV_REGISTRY.register("logs")
@@ -42,6 +49,7 @@ class LoggedTasks(EpisodeTask):
     holds_out_episodes = False
     """Whether the tasks are only parts of one task's episodes."""
     _ids: Sequence[int] = ()
+    _goes_by_rank = False
 
     def prepare_run(self, request: RunRequest) -> Spec:
         """Load the episodes, which give the tasks and the spec."""
@@ -63,9 +71,11 @@ class LoggedTasks(EpisodeTask):
         Returns the store, in which a task that the checkpoint knows by name has the id that it had there.
         """
         earlier = request.earlier
+        self._goes_by_rank = getattr(request.config.dataset, "task_ids", None) == "sorted"
         if len(store.tasks) == 1 and (request.source or not earlier.ids):
             store, earlier = self._dealt(store), EarlierTasks()
         else:
+            store = _named_by_its_file(store, earlier)
             ids = ids_as_before(store, earlier.ids)
             names = {own: store.name_of(task) for task, own in ids.items()}
             names |= {task: name for name, task in earlier.ids.items()}
@@ -94,6 +104,29 @@ class LoggedTasks(EpisodeTask):
     def task_ids(self) -> Sequence[int]:
         """The ids that the dataset has. They may have gaps."""
         return self._ids
+
+    def task_named(self, name: str) -> int | None:
+        """Return the task of that name or number. A plain number that names none may be an id."""
+        ids, number = self.ids_by_name(), self._number_in(name)
+        if not self.logged_names or (self._goes_by_rank and name.isdecimal() and int(name) in self.task_ids):
+            return number
+        matches = list(match_names([name], ids).values())
+        matches = matches or [
+            known for known in ids if number is not None and self._number_in(known) == number
+        ]
+        if len(matches) != 1:
+            return number if name.isdecimal() and not matches and self._takes_ids() else None
+        if name.isdecimal() and number in self.task_ids and number != ids[matches[0]] and name != matches[0]:
+            _log.warning(
+                "Task %s is taken to be %s. To count by rank, set dataset.task_ids=sorted.", name, matches[0]
+            )
+        return ids[matches[0]]
+
+    def _takes_ids(self) -> bool:
+        """Among names that are small whole numbers, an id would pass for a name."""
+        names = [whole_number(name).removeprefix("-") for name in self.ids_by_name()]
+        numbered = sum(number is not None and number < 10**5 for number in map(self._number_in, names))
+        return self._goes_by_rank or not self.logged_names or 2 * numbered <= len(names)
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes of further demonstrations."""
@@ -183,6 +216,18 @@ class LoggedTasks(EpisodeTask):
                 "Give one number, or one for each."
             )
         return tuple(np.broadcast_to(logged if given is None else given, logged.shape).tolist())
+
+
+def _named_by_its_file(store: EpisodeStore, earlier: EarlierTasks) -> EpisodeStore:
+    """A lone file gives no task name, but it may be one of the folder that a checkpoint learned from."""
+    if store.tasks != [0] or store.provenance.task_names or "0" in earlier.ids:
+        return store
+    origin = Path(store.provenance.origin)
+    for path in [origin, *(members_of(origin) if origin.is_dir() else ())]:
+        named = store.described(task_names=(path.name,))
+        if ids_as_before(named, earlier.ids)[0] in earlier.ids.values():
+            return named
+    return store
 
 
 def _held_out(tasks: Sequence[int], earlier: EarlierTasks, request: RunRequest) -> list[int]:

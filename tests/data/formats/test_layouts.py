@@ -168,7 +168,7 @@ def test_files_without_numbers_are_numbered_aloud_and_other_files_are_named():
     Path("data/notes.txt").write_text("Collected on Monday.")
     store = dingen.load_dataset("data")
     assert (store.tasks, store.provenance.format) == ([0, 1], "csv, d4rl")
-    assert warns(store, "left.csv is 0, right.hdf5 is 1")
+    assert warns(store, "left is 0, right is 1")
     assert warns(store, "hold no steps: goals.pkl, notes.txt")
     Path("data/up.csv").write_text("")
     with pytest.raises(dingen.UserError, match=r"up\.csv is empty"):

@@ -1,5 +1,6 @@
 """A task is known by its name, and never by its place among the names."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -111,3 +112,68 @@ def test_where_only_ranks_are_known_changed_logs_are_not_called_held_out(cli):
     lines = Path("log.csv").read_text().splitlines(keepends=True)
     Path("cut.csv").write_text("".join([lines[0], *lines[5:], *lines[1:5]]))
     assert evaluated(cli, "cut.csv")[1] == "episodes of other data, which may have been seen"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "new"),
+    [
+        (["01", "02", "03", "04", "05"], None, "new"),
+        ([1, 2, 3, 4, 5], None, 0.5),
+        ([1, 2, 3, 4, 5.5], [1.0, 2.0, 3.0, 4.0, "5.50"], "new"),
+        (["1.10", "1.2", "1.3", "1.4", "1.5"], None, "1.1"),
+    ],
+)
+def test_a_task_keeps_its_name_beside_other_labels(before, after, new, cli):
+    dingen.serial_pipeline(on_logs(write_log("first.csv", dict(enumerate(before)))), run_dir="run")
+    names, scored_on = evaluated(cli, write_log("more.csv", dict(enumerate([*(after or before), new]))))
+    assert (len(names), str(new) in map(str, names), scored_on) == (2, True, "held-out tasks")
+
+
+def write_folder(name, stems, suffix=""):
+    Path(name).mkdir()
+    for stem in stems:
+        text = Path(write_log("one.csv", {0: 0})).read_bytes()
+        Path(name, f"{stem}.csv{suffix}").write_bytes(gzip.compress(text) if suffix else text)
+    return name
+
+
+@pytest.mark.parametrize("stems", ["bcdef", [f"goal{number}" for number in range(1, 6)]])
+def test_a_files_task_keeps_its_name_when_packed_or_beside_other_files(stems, cli):
+    dingen.serial_pipeline(on_logs(write_folder("plain", stems)), run_dir="run")
+    names, scored_on = evaluated(cli, write_folder("packed", [*stems, "a"], ".gz"))
+    assert (len(names), "a" in names, scored_on) == (2, True, "held-out tasks")
+    assert evaluated(cli, f"plain/{stems[0]}.csv")[1] == "seen tasks"
+
+
+@pytest.mark.parametrize("name", ["b", "b.csv"])
+def test_a_file_is_held_out_by_its_name(name):
+    config = on_logs(write_folder("logs", "abcde"), test_tasks=[name])
+    assert dingen.serial_pipeline(config).table[0]["name"] == "b"
+
+
+NUMBERED = [f"task_{number}" for number in (1, 2, 3, 10, 11)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "task_ids", "meant"),
+    [
+        (NUMBERED, 2, None, "task_2"),
+        (NUMBERED, "task_10", None, "task_10"),
+        (NUMBERED, 2, "sorted", "task_11"),
+        (NUMBERED, 4, None, None),
+        (NUMBERED, "task_4", None, None),
+        (range(-2, 3), 3, None, None),
+        (range(-2, 3), 1, None, "1"),
+        ("abcde", 1, None, "b"),
+        ("abcde", "task_1", None, None),
+        ([0.1, 0.2, 0.3, 0.4, 1.5], 1, None, "0.2"),
+    ],
+)
+def test_a_number_means_the_task_of_that_name_before_a_rank(labels, given, task_ids, meant):
+    config = on_logs(write_log("log.csv", dict(enumerate(labels))), test_tasks=[given])
+    config["dataset"]["task_ids"] = task_ids
+    if meant is None:
+        with pytest.raises(dingen.UserError, match=r"env\.test_tasks is .* the names "):
+            dingen.serial_pipeline(config)
+    else:
+        assert dingen.serial_pipeline(config).table[0]["name"] == meant

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dingen.data.flat.roles import PART_KEY
 from dingen.data.flat.table import Table, store_from_table
 from dingen.data.formats.base import Format, ReadOptions, first_bytes
 from dingen.data.store import EpisodeStore, offsets_of
@@ -19,7 +20,6 @@ from dingen.utils.files import as_text, encoding_of
 from dingen.utils.system.memory import check_fits, memory_limit
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
 _SAMPLE_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 24
 # The bytes, their text and the arrays are all held at one point.
@@ -53,19 +53,15 @@ def joined_tables(tables: Sequence[Table], place: str) -> Table:
         return tables[index].locate(row - starts[index])
 
     arrays = {role: _stacked([table.arrays[role] for table in tables]) for role in first.arrays}
+    arrays["part"] = np.repeat(np.arange(len(tables)), np.diff(starts))
     warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
-    return Table(place, arrays, first.names, locate, tuple(warnings))
+    return Table(place, arrays, first.names | {"part": [PART_KEY]}, locate, tuple(warnings))
 
 
 def _stacked(pieces: Sequence[Any]) -> Any:
     if is_nested(pieces[0]):
         return {key: _stacked([piece[key] for piece in pieces]) for key in pieces[0]}
     return np.concatenate(pieces)
-
-
-def unpacked_suffix(path: Path) -> str:
-    """Return the suffix that a file has, or would have once unpacked."""
-    return (path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()
 
 
 def _opened(path: Path) -> Any:

@@ -12,8 +12,8 @@ import numpy as np
 from dingen.data.flat.cells import CellReader
 from dingen.data.flat.roles import FLAGS, LABELS, ColumnMap
 from dingen.data.flat.table import Table, find_columns, recognised_count
-from dingen.data.formats.base import ReadOptions
-from dingen.data.formats.tables.base import TableFormat, text_sample, unpacked_suffix, whole_text
+from dingen.data.formats.base import ReadOptions, unpacked
+from dingen.data.formats.tables.base import TableFormat, text_sample, whole_text
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 
@@ -39,7 +39,7 @@ class Csv(TableFormat):
         text = text_sample(path)
         if not text or text.lstrip().startswith(("{", "[", "<")):
             return False
-        if unpacked_suffix(path) in _SUFFIXES:
+        if unpacked(path).suffix.lower() in _SUFFIXES:
             return True
         header = _find_header(text, {})
         rows = [cells for _, cells in islice(_rows(text, header, str(path), strict=False), 3)]

@@ -12,9 +12,9 @@ from dingen.data.flat.cells import CellReader
 from dingen.data.flat.columns import Column
 from dingen.data.flat.roles import FLAGS, LABELS, NoStepsError, names_of, plain_name
 from dingen.data.flat.table import Table, find_columns, store_from_table
-from dingen.data.formats.base import ReadOptions
+from dingen.data.formats.base import ReadOptions, unpacked
 from dingen.data.formats.episode_lists import store_from_entries
-from dingen.data.formats.tables.base import TableFormat, text_sample, unpacked_suffix, whole_text
+from dingen.data.formats.tables.base import TableFormat, text_sample, whole_text
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -31,7 +31,7 @@ class JsonLines(TableFormat):
     def recognises(self, path: Path) -> bool:
         """Tell whether it is text whose first two lines are objects, or that has the usual suffix."""
         text = (text_sample(path) or "").lstrip()
-        has_suffix = unpacked_suffix(path) in _SUFFIXES
+        has_suffix = unpacked(path).suffix.lower() in _SUFFIXES
         return bool(text) and (has_suffix or bool(re.match(r"\{.*\}\s*\n\{", text)))
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:

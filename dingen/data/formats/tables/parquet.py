@@ -51,6 +51,8 @@ def _column(table: Any, name: str, role: str, path: Path) -> Any:
     # A decimal would pass through a float, which merges long labels.
     is_decimal = role in LABELS and str(table[name].type).startswith("decimal")
     values = to_numpy(table[name].cast("string") if is_decimal else table[name], name, path)
+    if isinstance(values, dict) and role == "time":
+        values = np.array(table[name].to_pylist())
     if isinstance(values, dict):
         if role in (*FLAGS, *LABELS, "rewards"):
             raise UserError(f"{path}: {name} is a struct. Give it one value a step.")
@@ -60,7 +62,9 @@ def _column(table: Any, name: str, role: str, path: Path) -> Any:
         return CellReader(str(path), [cells], ",").read(cells, role, name, _locate)
     if role in FLAGS:
         return Column(np.nan_to_num(values), name, path).flags()
-    return values.view(np.int64) if values.dtype.kind in "mM" and role in set(LABELS) - {"step"} else values
+    return (
+        values.view(np.int64) if values.dtype.kind in "mM" and role in ("episode", "task", "env") else values
+    )
 
 
 def _side_by_side(columns: list[Any], role: str, path: Path) -> Any:
