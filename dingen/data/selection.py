@@ -64,16 +64,22 @@ def task_marks(store: EpisodeStore) -> list[int]:
     ]
     observations, tasks = np.concatenate(rows), best.task_ids[chosen]
     std = observations.std(0)
-    travel = np.median([np.subtract(*np.percentile(own, (98, 2), axis=0)) for own in rows], axis=0)
-    places = np.array([np.median(own, axis=0) for own in rows])
+    travel = np.median(
+        [np.subtract(*np.percentile(task_rows, (98, 2), axis=0)) for task_rows in rows], axis=0
+    )
+    places = np.array([np.median(task_rows, axis=0) for task_rows in rows])
     scatter = np.median([np.ptp(places[tasks == task], axis=0) for task in np.unique(tasks)], axis=0)
     is_mark = np.maximum(travel, scatter) < _AT_REST * std
     if is_mark.all() or not is_mark.any():
         return []
     actions = np.concatenate([e.actions[::stride] for e, stride in zip(episodes, strides, strict=True)])
-    folds = np.repeat(np.unique(tasks, return_inverse=True)[1] % _FOLDS, [len(own) for own in rows])
+    folds = np.repeat(
+        np.unique(tasks, return_inverse=True)[1] % _FOLDS, [len(task_rows) for task_rows in rows]
+    )
     states = (observations - observations.mean(0)) / np.where(std > 0, std, 1.0)
-    with_marks, without = (_held_out_error(own, actions, folds) for own in (states, states[:, ~is_mark]))
+    with_marks, without = (
+        _held_out_error(inputs, actions, folds) for inputs in (states, states[:, ~is_mark])
+    )
     if with_marks < _USEFUL_ERROR_RATIO * without:
         return []
     marks = np.flatnonzero(is_mark).tolist()

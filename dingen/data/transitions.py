@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from dingen.data.store import EpisodeStore
-from dingen.data.windows import Batch, evenly, tickets_for
+from dingen.data.windows import Batch, evenly, random_integers
 from dingen.errors import UserError
 from dingen.utils.system.devices import as_tensor
 
@@ -75,7 +75,7 @@ class Transitions(Steps):
         """
         slots = torch.searchsorted(self.tasks, tasks)
         low, high = self._task_bounds[slots], self._task_bounds[slots + 1]
-        starts = low + tickets_for(tasks) % (high - low - (length or 1) + 1).clamp(min=1)
+        starts = low + random_integers(tasks) % (high - low - (length or 1) + 1).clamp(min=1)
         if length is None:
             return self._numbered(starts)
         numbers = starts[:, None] + torch.arange(length, device=starts.device)

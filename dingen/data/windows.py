@@ -17,7 +17,7 @@ Batch: TypeAlias = dict[str, Tensor]
 Sampler: TypeAlias = Callable[[int], Batch]
 Starts: TypeAlias = Literal["any", "whole", "tail", "best"]
 
-_TICKETS = 1 << 62
+_RANDOM_RANGE = 1 << 62
 _BEST_STARTS = 0.05
 
 
@@ -27,9 +27,9 @@ def evenly(tasks: Tensor, count: int) -> Tensor:
     return shuffled[torch.arange(count, device=tasks.device) % len(shuffled)]
 
 
-def tickets_for(tasks: Tensor) -> Tensor:
+def random_integers(tasks: Tensor) -> Tensor:
     """Return a large random whole number for each id."""
-    return torch.randint(_TICKETS, tasks.shape, device=tasks.device)
+    return torch.randint(_RANDOM_RANGE, tasks.shape, device=tasks.device)
 
 
 class Windows:
@@ -69,7 +69,7 @@ class Windows:
             ranked = [
                 _best_starts(store.rewards[store.offsets[e] : store.offsets[e + 1]], length) for e in order
             ]
-            counts = np.array([len(own) for own in ranked])
+            counts = np.array([len(ranking) for ranking in ranked])
             self._best_starts = torch.as_tensor(np.concatenate(ranked), device=device)
         bounds = np.concatenate([[0], np.cumsum(counts)])
         tasks, first_episodes = np.unique(store.task_ids[order], return_index=True)
@@ -94,7 +94,7 @@ class Windows:
         also has `future_observations` [B, K, F, ...] and `future_mask` [B, K, F].
         """
         if tickets is None:
-            tickets = tickets_for(tasks)
+            tickets = random_integers(tasks)
         slots = torch.searchsorted(self.tasks, tasks)
         low, high = self._task_bounds[slots], self._task_bounds[slots + 1]
         numbers = low + tickets % (high - low)

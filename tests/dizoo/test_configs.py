@@ -101,7 +101,7 @@ def test_prompt_dt_runs_at_unseen_speeds_because_of_its_prompt():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="It scores about -27, since it stalls on the slowest goal.")
+@pytest.mark.xfail(reason="It scores -25.6 ± 1.0.")
 def test_the_default_prompt_dt_comes_near_its_demonstrations():
     assert mean_score("cheetah_vel_prompt_dt") >= -25
 
@@ -149,14 +149,7 @@ def test_prompt_dt_closes_nine_tenths_of_the_gap_to_the_behaviour_policy(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("policy", "least"),
-    [
-        ("belief", -64),
-        ("metadiffuser", -45),
-        pytest.param("prompt_dt", -80, marks=pytest.mark.xfail(reason="It scores about -110.")),
-    ],
-)
+@pytest.mark.parametrize(("policy", "least"), [("belief", -64), ("metadiffuser", -45), ("prompt_dt", -80)])
 def test_it_adapts_on_mixed_cheetah_logs_with_no_demonstration(policy, least):
     overrides = {"dataset.quality": "mixed", "evaluator.type": "adaptation"}
     assert mean_score(f"cheetah_vel_{policy}", overrides) >= least

@@ -168,14 +168,14 @@ def _merged(members: Sequence[_Member], warnings: list[str]) -> Provenance:
         return list({repr(value): value for value in found}.values())
 
     counts = Counter(warning for member in members for warning in member.provenance.warnings)
-    own = [
+    by_file = [
         text if count == len(members) else f"{_files_with(text, members)}: {text}"
         for text, count in counts.items()
     ]
-    warnings += own[:_MOST_WARNINGS]
-    if len(own) > _MOST_WARNINGS:
+    warnings += by_file[:_MOST_WARNINGS]
+    if len(by_file) > _MOST_WARNINGS:
         warnings.append(
-            f"{len(own) - _MOST_WARNINGS} more warnings are shown if you name one file at a time."
+            f"{len(by_file) - _MOST_WARNINGS} more warnings are shown if you name one file at a time."
         )
     shared = "family", "discrete", "observation_parts", "end_flags"
     of_env = "env_id", "env_options", "time_limit", "reference_scores"

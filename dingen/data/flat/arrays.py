@@ -63,23 +63,23 @@ def store_from_parts(
 ) -> EpisodeStore | None:
     """Find the episodes in dicts of flat arrays laid end to end. Returns None if they cannot be joined."""
     keys = find_keys(parts[0], columns, provenance.origin)
-    names = [key for own in keys.values() for key in own]
+    names = [key for role_keys in keys.values() for key in role_keys]
     if any(set(part) != set(parts[0]) for part in parts) or {*_LENGTHS, "masks"} & set(
         map(plain_name, parts[0])
     ):
         return None
     pieces, size = {name: [part[name] for part in parts] for name in names}, 0
     rewards = pieces[keys["rewards"][0]]
-    for own in pieces.values():
-        shapes = [getattr(piece, "shape", ()) for piece in own]
+    for chunks in pieces.values():
+        shapes = [getattr(piece, "shape", ()) for piece in chunks]
         if [shape[:1] for shape in shapes] != [np.shape(piece)[:1] for piece in rewards]:
             return None
         if (
             len({shape[1:] for shape in shapes}) > 1
-            or (size := size + sum(p.nbytes for p in own)) > memory_limit()
+            or (size := size + sum(p.nbytes for p in chunks)) > memory_limit()
         ):
             return None
-    joined = {name: np.concatenate([piece[:] for piece in own]) for name, own in pieces.items()}
+    joined = {name: np.concatenate([piece[:] for piece in chunks]) for name, chunks in pieces.items()}
     joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in rewards])
     return store_from_arrays(joined, provenance, columns, horizon)
 
@@ -119,9 +119,11 @@ def _flattened(
 ) -> tuple[dict[Any, Any], dict[str, list[Any]], list[str]]:
     """Lay [E, T, ...] arrays end to end without their padding."""
     labels = {role: keys[role] for role in ("task", "is_prompt") if role in keys}
-    keys = {role: own for role, own in keys.items() if role in (*VECTORS, "rewards", *FLAGS)}
+    keys = {role: role_keys for role, role_keys in keys.items() if role in (*VECTORS, "rewards", *FLAGS)}
     keys.pop("is_prompt", None)
-    grids = {key: _grid(arrays[key], str(key), shape, place) for own in keys.values() for key in own}
+    grids = {
+        key: _grid(arrays[key], str(key), shape, place) for role_keys in keys.values() for key in role_keys
+    }
     seen = keys["observations"][0]
     if next(leaves(grids[seen]))[1].shape[1] > shape[1]:
         keys["next_observations"] = ["the following observation"]
@@ -177,7 +179,7 @@ def _mapped(value: Any, change: Any) -> Any:
 
 def _is_time_major(grids: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> bool:
     """Take the surest sign that there is: next observations, flags that fill a line, or smooth motion."""
-    first = {role: next(leaves(grids[own[0]]))[1] for role, own in keys.items()}
+    first = {role: next(leaves(grids[role_keys[0]]))[1] for role, role_keys in keys.items()}
     now = first["observations"]
     if "next_observations" in first and now.shape == (then := first["next_observations"]).shape:
         return bool((then[:-1] == now[1:]).sum() > (then[:, :-1] == now[:, 1:]).sum())

@@ -71,12 +71,12 @@ def _seconds(texts: Sequence[str], name: str, place: str) -> list[Decimal] | Non
         with suppress(ValueError):
             days = [_day(match["date"] or "", layout) for match in matches]
             readings.append([_DAY * day + time for day, time in zip(days, times, strict=True)])
-    if len({tuple(sorted(range(len(own)), key=own.__getitem__)) for own in readings}) > 1:
+    if len({tuple(sorted(range(len(reading)), key=reading.__getitem__)) for reading in readings}) > 1:
         raise UserError(
             f"{place}: {name} has dates such as '{texts[-1]}', whose order depends on whether the day or "
             "the month comes first. Write them as 2024-05-31."
         )
-    return min(readings, key=lambda own: max(own) - min(own), default=None)
+    return min(readings, key=lambda reading: max(reading) - min(reading), default=None)
 
 
 def _with_month_number(text: str) -> str:
@@ -106,6 +106,6 @@ def _time_of_day(match: re.Match[str]) -> Decimal:
 def _counts(texts: Sequence[str]) -> list[Decimal] | None:
     """Read labels that differ in one number, such as step_9 and step_10, or 0.5 s and 1 s."""
     pieces = [re.split(r"(\d+(?:\.\d+)?)", text) for text in texts]
-    if len({tuple(own[::2]) for own in pieces}) > 1 or len(pieces[0]) != 3:
+    if len({tuple(parts[::2]) for parts in pieces}) > 1 or len(pieces[0]) != 3:
         return None
-    return [Decimal(own[1]) for own in pieces]
+    return [Decimal(parts[1]) for parts in pieces]

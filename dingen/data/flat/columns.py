@@ -34,8 +34,8 @@ class Column:
             )
         self.parts: Parts = as_parts((key, array.shape[1:]) for key, array in named if key)
         width = sum(math.prod(array.shape[1:]) for array in self._arrays)
-        own = self._arrays[0].shape[1:]
-        self.shape: tuple[int, ...] = (rows.pop(), *(own if own and not self.parts else (width,)))
+        row_shape = self._arrays[0].shape[1:]
+        self.shape: tuple[int, ...] = (rows.pop(), *(row_shape if row_shape and not self.parts else (width,)))
         self.is_whole_number = width == 1 and self._arrays[0].dtype.kind in "biu"
         if self.shape[0] and not width:
             raise UserError(f"{place}: {name} has the shape {self.shape}. Give each row a number or more.")
@@ -72,7 +72,9 @@ class Column:
         for rows in row_chunks(self.shape):
             array.append(self.finite(rows))
         values = array.finish()
-        if len(values) and any(own.dtype.itemsize >= 4 and own.dtype != np.float32 for own in self._arrays):
+        if len(values) and any(
+            array.dtype.itemsize >= 4 and array.dtype != np.float32 for array in self._arrays
+        ):
             self.warnings = self._lost_detail(values)
         return values
 
@@ -81,16 +83,16 @@ class Column:
         is_narrow = values.max(0) - values.min(0) < _FEWEST_LEVELS * np.spacing(size)
         if not (is_narrow := is_narrow & (size > 0)).any():
             return []
-        first, spread, error = self.exact(slice(1)).astype(np.float64)[:, is_narrow], 0.0, 0.0
+        first, value_range, error = self.exact(slice(1)).astype(np.float64)[:, is_narrow], 0.0, 0.0
         for rows in row_chunks(self.shape):
             exact = self.exact(rows)[:, is_narrow]
-            spread = np.maximum(spread, np.abs(exact - first).max(0))
+            value_range = np.maximum(value_range, np.abs(exact - first).max(0))
             error = np.maximum(error, np.abs(exact - values[rows][:, is_narrow].astype(np.float64)).max(0))
-        is_lost = (spread > _FLOAT64_NOISE * size[is_narrow]) & (error > 0)
+        is_lost = (value_range > _FLOAT64_NOISE * size[is_narrow]) & (error > 0)
         return [
             f"Column {np.flatnonzero(is_narrow)[index]} of {self.name} varies by "
-            f"{np.ravel(spread)[index]:.3g} around {first[0, index]:.9g}, and float32 loses most of that. "
-            "Subtract that offset from it, in the data and when acting."
+            f"{np.ravel(value_range)[index]:.3g} around {first[0, index]:.9g}, and float32 loses most "
+            "of that. Subtract that offset from it, in the data and when acting."
             for index in np.flatnonzero(is_lost)[:1]
         ]
 

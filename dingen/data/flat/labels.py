@@ -54,8 +54,12 @@ def match_names(names: Collection[str], known: Collection[str]) -> dict[str, str
     def stem(name: str) -> str:
         return _SUFFIXES.sub("", name)
 
+    def number(name: str) -> object:
+        numbers = exact_numbers([stem(name)])
+        return numbers[0] if numbers else name
+
     matches: dict[str, str] = {}
-    keys: list[Callable[[str], object]] = [str, stem, lambda name: (exact_numbers([stem(name)]) or [name])[0]]
+    keys: list[Callable[[str], object]] = [str, stem, number]
     for key in keys:
         free = {key(name): name for name in sorted(set(known) - set(matches.values()))}
         matches |= {name: free.pop(key(name)) for name in names if name not in matches and key(name) in free}

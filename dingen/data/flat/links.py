@@ -19,10 +19,10 @@ def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, second = (side.reshape(len(side), math.prod(side.shape[1:])) for side in (first, second))
     is_same = (first == second).all(1)
     if not is_same.all():
-        spread = np.maximum(first.max(0), second.max(0)) - np.minimum(first.min(0), second.min(0))
+        value_range = np.maximum(first.max(0), second.max(0)) - np.minimum(first.min(0), second.min(0))
         first, second = first[~is_same], second[~is_same]
         rounding = _ABSOLUTE_ROUNDING + _RELATIVE_ROUNDING * np.abs(second)
-        allowed = np.minimum(rounding, _SHARE_OF_RANGE * spread) + np.spacing(np.abs(second))
+        allowed = np.minimum(rounding, _SHARE_OF_RANGE * value_range) + np.spacing(np.abs(second))
         is_same[~is_same] = (np.abs(first - second) <= allowed).all(1)
     return is_same
 

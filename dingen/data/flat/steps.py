@@ -59,7 +59,9 @@ def store_from_steps(
     if len(order := arranged.order) < rows or (np.diff(order) != 1).any():
         observations = take_rows(observations, order)
         following = following and Column(take_rows(following.read(), order), following.name, place)
-        flags, labels = ({role: column[order] for role, column in own.items()} for own in (flags, labels))
+        flags, labels = (
+            {role: column[order] for role, column in by_role.items()} for by_role in (flags, labels)
+        )
         steps = {name: take_rows(column, order) for name, column in steps.items()}
     names.setdefault("next_observations", names["observations"])
     log = Log(
@@ -112,8 +114,8 @@ def _are_equal(columns: Sequence[np.ndarray], first: np.ndarray, second: np.ndar
     for column in reversed(columns):
         pairs = np.flatnonzero(is_equal)
         for chunk in row_chunks((len(pairs), *column.shape[1:])):
-            own = pairs[chunk]
-            is_equal[own] = (column[first[own]] == column[second[own]]).reshape(len(own), -1).all(1)
+            block = pairs[chunk]
+            is_equal[block] = (column[first[block]] == column[second[block]]).reshape(len(block), -1).all(1)
     return is_equal
 
 
@@ -152,10 +154,10 @@ def _observations(
     ends = _flagged_ends(flags, rows)
     if "episode" in labels:
         ends[:-1] |= labels["episode"][1:] != labels["episode"][:-1]
-    own = np.arange(rows) + np.cumsum(ends) - ends
-    if len(column) == own[-1] + 2:
+    step_rows = np.arange(rows) + np.cumsum(ends) - ends
+    if len(column) == step_rows[-1] + 2:
         every = column.read()
-        return take_rows(every, own), Column(take_rows(every, own + 1), column.name, place)
+        return take_rows(every, step_rows), Column(take_rows(every, step_rows + 1), column.name, place)
     if len(column) != rows + 1:
         raise _unequal(columns, place)
     # Only the last episode's final observation is there, which says nothing of the others.

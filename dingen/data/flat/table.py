@@ -54,7 +54,9 @@ def recognised_count(header: Sequence[str], columns: ColumnMap) -> int:
     """Count the roles that these names seem to fill, to tell a header from a title."""
     names = [plain_name(name) for name in header]
     roles = {_SCALARS.get(name) or _vector_name(name)[0] for name in names}
-    roles |= {role for role, own in columns.items() if any(_matching(pattern, names) for pattern in own)}
+    roles |= {
+        role for role, patterns in columns.items() if any(_matching(pattern, names) for pattern in patterns)
+    }
     return len(roles - {None})
 
 
@@ -70,15 +72,15 @@ def find_columns(
                 choice = suggest(pattern, filter(None, header))
                 raise UserError(f"{place} has no column '{pattern}', which is to be its {role}. {choice}")
             found[role] += matches
-    taken = {index for own in found.values() for index in own}
+    taken = {index for indices in found.values() for index in indices}
     free = {index: name for index, name in enumerate(names) if index not in taken}
     for role in (role for role in ROLES if role not in columns):
         if role in VECTORS:
             found[role] = _vector_columns(role, free, header, place, warnings)
         else:
-            found[role] = [index for own in names_of(role) for index in free if free[index] == own][:1]
+            found[role] = [index for alias in names_of(role) for index in free if free[index] == alias][:1]
     found = filled_roles(found, [name for name in header if name], place)
-    used = {index for own in found.values() for index in own}
+    used = {index for indices in found.values() for index in indices}
     counts = Counter(names)
     if twice := [index for index in used if counts[names[index]] > 1 and [index] != found.get("time")]:
         raise UserError(f"{place} has two columns named '{header[twice[0]]}'. Rename or remove one.")
@@ -106,7 +108,7 @@ def _vector_columns(
 ) -> list[int]:
     parsed = {index: _vector_name(name) for index, name in names.items()}
     families = [
-        {index: rest for index, (_, own, rest) in parsed.items() if own == prefix}
+        {index: rest for index, (_, stem, rest) in parsed.items() if stem == prefix}
         for prefix in names_of(role)
     ]
     for family in families:
@@ -164,7 +166,7 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
                     else "empty, NaN or infinite. Fill it in"
                 )
                 raise UserError(f"{locate(row)}: {name} is {problem}, or remove that episode.")
-    names = {role: own[0] if role not in VECTORS else role for role, own in found.items()}
+    names = {role: indices[0] if role not in VECTORS else role for role, indices in found.items()}
     if is_final.any():
         seen = Column(arrays["observations"], "observations", place)
         provenance = replace(provenance, observation_parts=seen.parts)

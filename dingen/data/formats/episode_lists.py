@@ -29,7 +29,7 @@ def store_from_entries(
     if not reader.tasks:
         raise UserError(f"{provenance.origin} holds no episodes. Use a dataset with at least one.")
     store = EpisodeStore(**reader.builder.columns(), provenance=provenance)
-    flags = {role: np.concatenate([own[role] for own in reader.flags]) for role in reader.roles}
+    flags = {role: np.concatenate([by_role[role] for by_role in reader.flags]) for role in reader.roles}
     terminated, end_flags, warnings = terminated_by(flags, store.lengths, exact)
     if reader.flagged_early:
         warnings.append(
@@ -94,11 +94,13 @@ class _EntryReader:
             if len(run) == 1:
                 return joined(run[0], keys[role], place)
             return joined(
-                {key: np.concatenate([own[key] for own in run]) for key in keys[role]}, keys[role], place
+                {key: np.concatenate([episode[key] for episode in run]) for key in keys[role]},
+                keys[role],
+                place,
             )
 
         seen, actions, rewards = map(column, REQUIRED)
-        lengths = [len(own[keys["rewards"][0]]) for own in run] if len(run) > 1 else [len(rewards)]
+        lengths = [len(episode[keys["rewards"][0]]) for episode in run] if len(run) > 1 else [len(rewards)]
         offsets, observations, finals, disordered = offsets_of(lengths), seen.read(), None, 0
         if len(observations) == len(rewards) + len(run):
             extra = offsets[1:] + np.arange(len(run))
@@ -115,7 +117,9 @@ class _EntryReader:
         flags = {
             role: _flags(run, keys[role][0], role, offsets, place) for role in _END_FLAGS if role in keys
         }
-        labels = {role: [_one_label(own, keys.get(role)) for own in run] for role in ("task", "is_prompt")}
+        labels = {
+            role: [_one_label(episode, keys.get(role)) for episode in run] for role in ("task", "is_prompt")
+        }
         unset = np.zeros(len(run), dtype=np.int64)
         is_prompt = np.array(list(map(bool, labels["is_prompt"])))
         self.builder.add_store(
@@ -140,13 +144,17 @@ class _EntryReader:
 def _layout(entry: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> list[Any] | None:
     """Describe a small entry of plain arrays, apart from its length. Any other is read alone."""
     values = [entry[key] for role in (*VECTORS, "rewards") for key in keys.get(role, ())]
-    if not all(type(own) is np.ndarray and own.ndim and 0 < own.size <= _SMALL_ARRAY for own in values):
+    if not all(
+        type(array) is np.ndarray and array.ndim and 0 < array.size <= _SMALL_ARRAY for array in values
+    ):
         return None
     flags = [entry[keys[role][0]] for role in _END_FLAGS if role in keys]
-    if not all(type(own) is np.ndarray or _is_one(own) for own in flags):
+    if not all(type(flag) is np.ndarray or _is_one(flag) for flag in flags):
         return None
     steps = len(values[-1])
-    return [_is_one(own) or (own.dtype, own.shape[1:], len(own) - steps) for own in (*values, *flags)]
+    return [
+        _is_one(array) or (array.dtype, array.shape[1:], len(array) - steps) for array in (*values, *flags)
+    ]
 
 
 def _is_one(value: Any) -> bool:
@@ -179,7 +187,7 @@ def _one_label(entry: Mapping[Any, Any], keys: list[Any] | None) -> Any:
     label = entry[keys[0]] if keys else None
     if isinstance(label, int | float | str | bytes):
         return label
-    if isinstance(label, list) and not all(isinstance(own, int | float | str | bytes) for own in label):
+    if isinstance(label, list) and not all(isinstance(part, int | float | str | bytes) for part in label):
         return 0
     values = np.unique(label).tolist() if isinstance(label, list | np.ndarray | np.generic) else []
     return values[0] if len(values) == 1 else 0

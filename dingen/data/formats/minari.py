@@ -158,20 +158,20 @@ def _hdf5_episodes(folder: Path) -> Iterator[dict[str, Any]]:
 
 def _arrow_episodes(folder: Path, metadata: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     arrow = import_extra("pyarrow", "parquet", f"Reading {folder}")
-    for own in sorted(
-        (own for own in folder.iterdir() if own.name.isdecimal()), key=lambda own: int(own.name)
+    for episode_folder in sorted(
+        (child for child in folder.iterdir() if child.name.isdecimal()), key=lambda child: int(child.name)
     ):
         tables = []
-        for file in sorted(own.glob("part-*"), key=lambda file: (len(file.name), file.name)):
+        for file in sorted(episode_folder.glob("part-*"), key=lambda file: (len(file.name), file.name)):
             check_fits(file, file.stat().st_size)
             is_parquet = metadata.get("data_format") == "parquet"
             tables.append(open_parquet(file).read() if is_parquet else arrow.ipc.open_file(file).read_all())
         if not tables:
-            raise UserError(f"{own} has no table of steps. Download the dataset again.")
+            raise UserError(f"{episode_folder} has no table of steps. Download the dataset again.")
         table = arrow.concat_tables(tables)
         # Every column has a row for the final observation, which in the others is padding.
         yield {
-            name: to_numpy(table[name] if name == "observations" else table[name][:-1], name, own)
+            name: to_numpy(table[name] if name == "observations" else table[name][:-1], name, episode_folder)
             for name in ("observations", "actions", "rewards", *_FLAGS)
             if name in table.column_names
         }
@@ -194,7 +194,9 @@ def _decoded(value: Any, space: Mapping[str, Any], place: str) -> Any:
         inner = space.get("subspaces", {})
         if space.get("type") == "Tuple":
             keys = [f"_index_{i}" if f"_index_{i}" in value else str(i) for i in range(len(inner))]
-            return tuple(_decoded(value[key], own, place) for key, own in zip(keys, inner, strict=True))
+            return tuple(
+                _decoded(value[key], subspace, place) for key, subspace in zip(keys, inner, strict=True)
+            )
         return {key: _decoded(value[key], inner.get(key, {}), place) for key in value}
     shape = _shape(space)
     if len(shape) < 2 or value.shape[1:] == shape:

@@ -81,7 +81,7 @@ def context_charts(policy: Policy, family: Any, store: EpisodeStore, split: Spli
     groups["seen tasks" if set(split.train) & set(split.evaluation) else "held-out tasks"] = [
         task for task in split.evaluation if task in store.tasks
     ]
-    tasks = np.repeat([task for own in groups.values() for task in own], _CONTEXTS_PER_TASK)
+    tasks = np.repeat([task for group in groups.values() for task in group], _CONTEXTS_PER_TASK)
     vectors = policy.task_vectors(store.demonstrations(*tasks), tasks.tolist(), range(len(tasks)))
     if vectors is None:
         return []
@@ -89,7 +89,7 @@ def context_charts(policy: Policy, family: Any, store: EpisodeStore, split: Spli
     first, second = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].T).T.numpy()
 
     def points(x: np.ndarray, y: np.ndarray) -> list[Series]:
-        members = {label: np.isin(tasks, own) for label, own in groups.items() if own}
+        members = {label: np.isin(tasks, group) for label, group in groups.items() if group}
         return [
             Series(label, x[rows].tolist(), y[rows].tolist(), "points") for label, rows in members.items()
         ]

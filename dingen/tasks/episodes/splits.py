@@ -33,17 +33,19 @@ class NamedTasks(Task):
 
     def names(self) -> dict[int, str]:
         """Return the name of each task that has one. Tasks that are text are their own names."""
-        own = self.task_names or [task for task in getattr(self, "tasks", ()) if isinstance(task, str)]
-        if self.task_names and len(set(own)) != len(self.task_ids):
+        declared = self.task_names or [task for task in getattr(self, "tasks", ()) if isinstance(task, str)]
+        if self.task_names and len(set(declared)) != len(self.task_ids):
             raise UserError(
-                f"The env '{self.config.type}' has {len(self.task_ids)} tasks, but {len(set(own))} different "
-                "task_names. Give each task one."
+                f"The env '{self.config.type}' has {len(self.task_ids)} tasks, but {len(set(declared))} "
+                "different task_names. Give each task one."
             )
-        return dict(enumerate(own if len(own) == len(self.task_ids) else ())) | dict(self.logged_names)
+        return dict(enumerate(declared if len(declared) == len(self.task_ids) else ())) | dict(
+            self.logged_names
+        )
 
     def task_named(self, name: str) -> int | None:
         """Return the id that a name stands for: a task's own name, its id, or a form such as task_3."""
-        ids = {str(own): task for task, own in (*enumerate(self.task_names), *self.names().items())}
+        ids = {str(label): task for task, label in (*enumerate(self.task_names), *self.names().items())}
         return ids.get(name, self._number_in(name))
 
     def _takes_ids(self) -> bool:

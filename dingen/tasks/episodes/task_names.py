@@ -62,16 +62,16 @@ def with_family_ids(store: EpisodeStore, family: NamedTasks, given: TaskIds) -> 
     else:
         mapped = {name: (given or {})[key] for name, key in match_names(names.values(), given or {}).items()}
         found = {task: mapped.get(name, family_id(name, family)) for task, name in names.items()}
-        ids = {task: own for task, own in found.items() if own is not None}
+        ids = {task: task_id for task, task_id in found.items() if task_id is not None}
     if unknown := [name for task, name in names.items() if task not in ids]:
-        own = f" Its names are {listed(list(family.task_names))}." if family.task_names else ""
+        known_names = f" Its names are {listed(list(family.task_names))}." if family.task_names else ""
         raise UserError(
             f"{origin} names its tasks {listed(unknown)}, and the env '{family.config.type}' has no such "
-            f"tasks.{own} Say which each is, as in -o 'dataset.task_ids={{{unknown[0]}: 0}}', or set "
+            f"tasks.{known_names} Say which each is, as in -o 'dataset.task_ids={{{unknown[0]}: 0}}', or set "
             "dataset.task_ids=sorted to number them in the order of their names."
         )
     if not given and len(set(ids.values())) < len(ids):
-        twins = [names[task] for task, own in ids.items() if list(ids.values()).count(own) > 1]
+        twins = [names[task] for task, task_id in ids.items() if list(ids.values()).count(task_id) > 1]
         raise UserError(
             f"{origin} has the tasks {listed(twins)}, whose numbers are not all different. Say which is "
             "which with dataset.task_ids."

@@ -54,7 +54,9 @@ class ActionErrorEvaluator(Evaluator):
         shares = self.world.share_out(
             self.tasks, lambda tasks: [self._errors(policy, task, seed) for task in tasks]
         )
-        steps, errors, references = map(list, zip(*(own for share in shares for own in share), strict=True))
+        steps, errors, references = map(
+            list, zip(*(measured for share in shares for measured in share), strict=True)
+        )
         rows: list[dict[str, float | int | str]] = [
             {"task": task, "steps": count, _ERROR: error, f"error of the {usual_name} action": reference}
             for task, count, error, reference in zip(self.tasks, steps, errors, references, strict=True)

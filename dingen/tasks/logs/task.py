@@ -77,7 +77,7 @@ class LoggedTasks(EpisodeTask):
         else:
             store = _named_by_its_file(store, earlier)
             ids = ids_as_before(store, earlier.ids)
-            names = {own: store.name_of(task) for task, own in ids.items()}
+            names = {task_id: store.name_of(task) for task, task_id in ids.items()}
             names |= {task: name for name, task in earlier.ids.items()}
             self.logged_names = {task: name for task, name in sorted(names.items()) if name != str(task)}
             store = renumbered(store, ids)

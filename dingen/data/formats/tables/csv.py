@@ -57,23 +57,28 @@ class Csv(TableFormat):
         while chunk := list(islice(rows, max(_LEAST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(header.names)))):
             lines.append(np.array([line for line, _ in chunk]))
             cells = list(zip(*(row for _, row in chunk), strict=True))
-            numeric = [cells[i] for role, own in found.items() if role not in (*FLAGS, *LABELS) for i in own]
+            numeric = [
+                cells[i] for role, indices in found.items() if role not in (*FLAGS, *LABELS) for i in indices
+            ]
             reader = reader or CellReader(place, numeric, header.separator)
-            for role, own in found.items():
+            for role, indices in found.items():
                 read = [
                     reader.read(cells[i], role, header.names[i], lambda r: f"line {lines[-1][r]}")
-                    for i in own
+                    for i in indices
                 ]
                 pieces[role].append(np.concatenate(read, axis=-1))
-        names = {role: [header.names[index] for index in own] for role, own in found.items()}
+        names = {role: [header.names[index] for index in indices] for role, indices in found.items()}
         if reader is None:
             return Table(place, {"rewards": np.zeros(0)}, names, str)
         if (
             not text.endswith("\n")
-            and max(index for own in found.values() for index in own) == len(cells) - 1
+            and max(index for indices in found.values() for index in indices) == len(cells) - 1
         ):
             warnings += _cut_off_warning(cells[-1])
-        arrays, line_of = {role: np.concatenate(own) for role, own in pieces.items()}, np.concatenate(lines)
+        arrays, line_of = (
+            {role: np.concatenate(blocks) for role, blocks in pieces.items()},
+            np.concatenate(lines),
+        )
         return Table(place, arrays, names, lambda row: f"{place}, line {line_of[row]}", warnings)
 
 
@@ -132,7 +137,7 @@ def _find_header(text: str, columns: ColumnMap) -> _Header:
         ):
             continue
         line = line.lstrip("#\ufeff")
-        below = next((own for own in lines[number:] if re.search(r"\w", own)), "")
+        below = next((later for later in lines[number:] if re.search(r"\w", later)), "")
         others = sorted(set(re.findall(r"""[^\w"'.\[\]()\n+-]""", line)) - set(_USUAL_SEPARATORS))
         for separator in (*_USUAL_SEPARATORS, *others):
             if separator in line:

@@ -71,7 +71,9 @@ def _are_episodes(records: Mapping[int, dict[str, Any]], options: ReadOptions) -
     names = list(map(plain_name, options.columns.get("rewards", names_of("rewards"))))
     keys = [key for key in next(iter(records.values())) if plain_name(key) in names][:1]
     return any(
-        isinstance(own.get(key), list) and len(own[key]) > 1 for key in keys for own in records.values()
+        isinstance(record.get(key), list) and len(record[key]) > 1
+        for key in keys
+        for record in records.values()
     )
 
 
@@ -79,16 +81,16 @@ def _table(records: Mapping[int, dict[str, Any]], path: Path, options: ReadOptio
     place, lines = str(path), list(records)
     header = list(dict.fromkeys(key for record in records.values() for key in record))
     found, warnings = find_columns(header, options.columns, place)
-    names = {role: [header[index] for index in own] for role, own in found.items()}
+    names = {role: [header[index] for index in indices] for role, indices in found.items()}
 
     def column(name: str, role: str) -> Any:
         values = [record.get(name) for record in records.values()]
         return _column(values, role, name, place, lambda row: f"line {lines[row]}")
 
-    arrays = {role: [column(name, role) for name in own] for role, own in names.items()}
+    arrays = {role: [column(name, role) for name in fields] for role, fields in names.items()}
     joined = {
-        role: own[0] if len(own) == 1 else Column(tuple(own), role, place).exact(slice(None))
-        for role, own in arrays.items()
+        role: parts[0] if len(parts) == 1 else Column(tuple(parts), role, place).exact(slice(None))
+        for role, parts in arrays.items()
     }
     return Table(place, joined, names, lambda row: f"{place}, line {lines[row]}", warnings)
 
@@ -98,7 +100,7 @@ def _column(values: list[Any], role: str, name: str, place: str, locate: Callabl
     if isinstance(first := values[0], dict) and role not in (*FLAGS, *LABELS, "rewards"):
         inner = [value if isinstance(value, dict) else {} for value in values]
         return {
-            key: _column([own.get(key) for own in inner], role, f"{name}/{key}", place, locate)
+            key: _column([member.get(key) for member in inner], role, f"{name}/{key}", place, locate)
             for key in first
         }
     if role not in (*FLAGS, *LABELS):

@@ -32,13 +32,13 @@ class Parquet(TableFormat):
         with open_parquet(path) as file:
             header = file.schema_arrow.names
             found, warnings = find_columns(header, options.columns, str(path))
-            names = {role: [header[index] for index in own] for role, own in found.items()}
+            names = {role: [header[index] for index in indices] for role, indices in found.items()}
             if not file.metadata.num_rows:
                 return Table(str(path), {"rewards": np.zeros(0)}, names, str)
-            table = file.read([header[index] for own in found.values() for index in own])
+            table = file.read([header[index] for indices in found.values() for index in indices])
         arrays = {
-            role: _side_by_side([_column(table, header[index], role, path) for index in own], role, path)
-            for role, own in found.items()
+            role: _side_by_side([_column(table, header[index], role, path) for index in indices], role, path)
+            for role, indices in found.items()
         }
         return Table(str(path), arrays, names, lambda row: f"{path}, {_locate(row)}", warnings)
 
