@@ -2,25 +2,28 @@
 
 from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, REWARD_REGISTRY
 
-_METHODS = ("belief", "prompt_dt", "prompt_dt_paper", "metadiffuser", "metadiffuser_paper")
-_BASELINES = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune")
-_OFFLINE = ("bc", "td3bc", "iql", "dt", "sac")
-_FINE_TUNING = ("diffusion_bc", "dppo", "ppo")
-# Each family's suite, its module there, and the endings of its configs' names.
+RUNNERS = ("hopper", "halfcheetah", "walker2d")
+# The policies that each family has a config for that sets nothing.
+AT_DEFAULTS = {
+    **dict.fromkeys(("ant_dir", "cheetah_dir", "hopper_param", "point_robot", "walker_param"), ("belief",)),
+    **dict.fromkeys(("ml1_pick_place", "ml1_reach"), ("belief", "metadiffuser")),
+    "cheetah_vel": ("belief", "metadiffuser", "prompt_dt"),
+}
+
+_TUNED = ("prompt_dt", "metadiffuser")
+_SINGLE_TASK = ("bc", "td3bc", "iql", "dt", "diffusion_bc", "dppo", "ppo")
+# Each family's suite, its module there, and the endings of the configs that have a file in that suite.
 _FAMILIES = {
-    "cheetah_vel": ("mujoco", "cheetah", (*_METHODS, *_BASELINES, "prompt_dt_speeds", "sac")),
-    "cheetah_dir": ("mujoco", "cheetah", (*_METHODS, "sac")),
-    "ant_dir": ("mujoco", "ant", (*_METHODS, *_BASELINES, "sac")),
-    "hopper_param": ("mujoco", "varied_physics", (*_METHODS, "sac")),
-    "walker_param": ("mujoco", "varied_physics", (*_METHODS, "sac")),
-    "point_robot": ("point_robot", "family", (*_METHODS, *_BASELINES)),
-    "ml1_reach": ("metaworld", "ml1", _METHODS),
-    "ml1_pick_place": ("metaworld", "ml1", _METHODS),
-    "gym_pendulum": ("control", "envs", (*_OFFLINE, *_FINE_TUNING)),
-    **dict.fromkeys(
-        ("gym_hopper", "gym_halfcheetah", "gym_walker2d"),
-        ("control", "envs", (*_OFFLINE, *_FINE_TUNING, "diffuser", "diffusion_bc_paper", "dppo_paper")),
-    ),
+    "cheetah_vel": ("mujoco", "cheetah", ("prompt_dt_speeds", "sac")),
+    "cheetah_dir": ("mujoco", "cheetah", (*_TUNED, "sac")),
+    "ant_dir": ("mujoco", "ant", (*_TUNED, "sac")),
+    "hopper_param": ("mujoco", "varied_physics", (*_TUNED, "sac")),
+    "walker_param": ("mujoco", "varied_physics", (*_TUNED, "sac")),
+    "point_robot": ("point_robot", "family", _TUNED),
+    "ml1_reach": ("metaworld", "ml1", ("prompt_dt",)),
+    "ml1_pick_place": ("metaworld", "ml1", ("prompt_dt",)),
+    "gym_pendulum": ("control", "envs", (*_SINGLE_TASK, "sac")),
+    **{f"gym_{env}": ("control", "envs", ("sac",)) for env in RUNNERS},
 }
 _MULTI_AGENT = (
     "lbf_5x5_sable",
@@ -37,6 +40,16 @@ for family, (suite, module, recipes) in _FAMILIES.items():
     for recipe in recipes:
         name = f"{family.removeprefix('gym_')}_{recipe}"
         CONFIG_REGISTRY.declare(name, f"dizoo.{suite}.config.{name}")
+
+for family, policies in AT_DEFAULTS.items():
+    is_ablated = family in ("ant_dir", "cheetah_vel", "point_robot")
+    ablations = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune") if is_ablated else ()
+    for ending in (*policies, *ablations, "prompt_dt_paper", "metadiffuser_paper"):
+        CONFIG_REGISTRY.declare(f"{family}_{ending}", "dizoo.meta_configs")
+
+for env in RUNNERS:
+    for ending in (*_SINGLE_TASK, "diffuser", "diffusion_bc_paper", "dppo_paper"):
+        CONFIG_REGISTRY.declare(f"{env}_{ending}", "dizoo.control.runner_configs")
 
 for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")

@@ -61,11 +61,14 @@ def _not_found(name: str, path: Path) -> str:
 def _from_zoo(name: str) -> dict[str, Any]:
     module = CONFIG_REGISTRY.module_of(name)
     try:
-        return _from_module(importlib.import_module(module), module)
+        imported = importlib.import_module(module)
     except (ImportError, SyntaxError) as error:
         raise UserError(
             f"The config '{name}' is in {module}, which failed to import ({error}). Reinstall its package."
         ) from error
+    if name in (table := getattr(imported, "configs", {})):
+        return _from_mapping(table[name][1], module)
+    return _from_module(imported, module)
 
 
 def _from_file(path: Path) -> dict[str, Any]:

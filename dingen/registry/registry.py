@@ -64,6 +64,10 @@ class Registry:
         """Return the top-level package that holds one of `names`."""
         return self._modules[name].partition(".")[0]
 
+    def shares_module(self, name: str) -> bool:
+        """Tell whether the module that holds one of `names` holds others too."""
+        return list(self._modules.values()).count(self._modules[name]) > 1
+
     def module_of(self, name: str) -> str:
         """Return the module that holds `name`, without importing it."""
         load_plugins()

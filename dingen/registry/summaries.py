@@ -9,12 +9,14 @@ from dingen.registry.registry import Registry
 
 
 def summary(registry: Registry, name: str) -> str:
-    """Return the first line of the entry's docstring, or "" when its source cannot be read."""
+    """Return the first line of the entry's docstring, or a table's summary of a config, or else ""."""
     try:
+        if registry is CONFIG_REGISTRY and registry.shares_module(name):
+            return importlib.import_module(registry.module_of(name)).configs[name][0]
         spec = importlib.util.find_spec(registry.module_of(name))
         get_source = getattr(spec and spec.loader, "get_source", None)
         module = ast.parse(get_source(spec.name) or "") if spec and get_source else None
-    except (ImportError, SyntaxError, ValueError, UserError):
+    except (AttributeError, ImportError, KeyError, SyntaxError, ValueError, UserError):
         return ""
     node = module if registry is CONFIG_REGISTRY or module is None else _registered_class(module, name)
     return ((node and ast.get_docstring(node)) or "").partition("\n")[0]

@@ -38,6 +38,8 @@ def test_each_decorator_and_zoo_config_has_a_declaration():
                 imported = importlib.import_module(module.name)
                 if hasattr(imported, "main_config"):
                     assert dingen.CONFIG_REGISTRY.module_of(module.name.rpartition(".")[2]) == module.name
+                for name in getattr(imported, "configs", ()):
+                    assert dingen.CONFIG_REGISTRY.module_of(name) == module.name
     registered = {(kind, name) for kind, registry in REGISTRIES.items() for name in registry.names()}
     assert {
         entry for entry in registered if REGISTRIES[entry[0]].package_of(entry[1]) in ("dingen", "dizoo")

@@ -1,8 +1,0 @@
-"""TD3+BC on walker2d: the zoo's medium data, or a file or a D4RL id in dataset.path."""
-
-from easydict import EasyDict
-
-from dizoo.control.recipes import runner
-
-main_config = runner("td3bc")
-create_config = EasyDict(env=dict(type="gym_walker2d"), policy=dict(type="td3bc"))

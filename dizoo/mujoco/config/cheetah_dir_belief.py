@@ -1,6 +1,0 @@
-"""Belief on cheetah-dir, with every setting at its default."""
-
-from easydict import EasyDict
-
-main_config = EasyDict()
-create_config = EasyDict(env=dict(type="cheetah_dir"), policy=dict(type="belief"))

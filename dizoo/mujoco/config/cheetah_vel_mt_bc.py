@@ -1,7 +1,0 @@
-"""Multi-task behaviour cloning on cheetah-vel, with no prompt and no returns."""
-
-from dizoo.mujoco.config import cheetah_vel_prompt_dt_speeds as base
-from dizoo.recipes import changed
-
-main_config = changed(base.main_config, policy=dict(use_prompt=False, use_returns=False))
-create_config = base.create_config

@@ -1,7 +1,0 @@
-"""A multi-task Decision Transformer on point-robot: it has no prompt, only its own history."""
-
-from dizoo.point_robot.config import point_robot_prompt_dt as base
-from dizoo.recipes import multi_task_dt
-
-main_config = multi_task_dt(base.main_config)
-create_config = base.create_config
