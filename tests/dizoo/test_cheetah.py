@@ -6,7 +6,7 @@ import pytest
 
 import dingen
 from dingen.tasks.episodes.generate import Order, behaviour_data
-from tests.support.zoo import family
+from tests.dizoo.zoo import family
 
 
 def test_published_goals_and_splits():

@@ -7,8 +7,8 @@ import dingen
 from dingen.config.load import load_config
 from dingen.config.validate import validate_config
 from dingen.tasks.episodes.generate import Order, behaviour_data, behaviour_rollouts
+from tests.dizoo.zoo import CONFIGS, family
 from tests.support.files import metrics
-from tests.support.zoo import CONFIGS, family
 
 LITTLE_DATA = {
     "dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0},

@@ -8,8 +8,8 @@ import pytest
 
 import dingen
 from dingen.tasks.episodes.generate import behaviour_rollouts
+from tests.dizoo.zoo import family
 from tests.support.files import stored_result
-from tests.support.zoo import family
 
 
 @pytest.mark.parametrize(

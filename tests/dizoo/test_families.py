@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 
 import dingen
 from dingen.tasks.episodes.generate import behaviour_rollouts
-from tests.support.zoo import FAMILIES, family
+from tests.dizoo.zoo import FAMILIES, family
 
 
 def play(env, steps=15):

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from tests.support.zoo import family
+from tests.dizoo.zoo import family
 
 
 def test_the_ant_is_paid_for_its_speed_in_the_goals_direction():

@@ -6,7 +6,7 @@ import pytest
 
 from dingen.tasks.episodes.generate import behaviour_rollouts
 from tests.cli.test_bad_input import assert_refused
-from tests.support.zoo import family
+from tests.dizoo.zoo import family
 
 NAMES = ["ml1_reach", "ml1_pick_place"]
 

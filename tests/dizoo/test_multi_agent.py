@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dingen
-from tests.support.zoo import family
+from tests.dizoo.zoo import family
 
 
 @pytest.mark.parametrize(("name", "features", "actions", "limit"), [("lbf", 9, 6, 50), ("rware", 71, 5, 500)])

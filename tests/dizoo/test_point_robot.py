@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dingen.tasks.episodes.generate import behaviour_rollouts
-from tests.support.zoo import family
+from tests.dizoo.zoo import family
 
 
 def test_the_reward_by_hand():

@@ -144,7 +144,7 @@ def test_cells_run_on_a_ray_cluster(repository):
         pytest.skip("needs a network namespace of its own")
     words = grid("configs: [mine.py]\nseeds: [0, 1]\n")
     Path("crash").touch()
-    command = [*isolated, sys.executable, repository / "tests" / "support" / "with_ray.py", *words]
+    command = [*isolated, sys.executable, repository / "tests" / "modes" / "with_ray.py", *words]
     env = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     outcome = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240, check=False)
     assert "1 of 2 cells failed" in outcome.stderr, outcome.stderr

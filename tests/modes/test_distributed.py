@@ -206,7 +206,7 @@ def test_two_nodes_under_torchrun(script, repository):
         [*isolated, "ip", "link", "add", "type", "veth"], capture_output=True, check=False
     ).returncode:
         pytest.skip("needs network namespaces and iproute2")
-    command = [*isolated, "bash", repository / "tests" / "support" / "two_nodes.sh", *script("torchrun.sh")]
+    command = [*isolated, "bash", repository / "tests" / "modes" / "two_nodes.sh", *script("torchrun.sh")]
     outcome = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
     assert outcome.returncode == 0, outcome.stderr
     assert "2 processes" in outcome.stderr
