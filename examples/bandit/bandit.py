@@ -34,7 +34,12 @@ class Bandit(dingen.Task):
         path = Path(request.dataset.config.path or "")
         try:
             table: Any = np.genfromtxt(path, np.float32, delimiter=",", names=True, encoding="utf-8-sig")
+            # genfromtxt gives NaN for an empty cell and for a word.
+            if not all(np.isfinite(table[name]).all() for name in table.dtype.names or ()):
+                raise ValueError(f"{path} has a cell that is empty or not a number")
             arms, rewards = table["arm"].astype(int), table["reward"].copy()
+            if (arms != table["arm"]).any() or arms.min() < 0:
+                raise ValueError(f"{path} has an arm that is not one of 0, 1, 2 and so on")
             features = [table[name] for name in table.dtype.names or () if name not in ("arm", "reward")]
             columns = {"contexts": np.stack(features, 1), "arms": arms, "rewards": rewards}
         except (OSError, ValueError, IndexError) as error:

@@ -41,6 +41,13 @@ def test_two_processes_go_on_from_one_as_one_would(bandit, python):
     torch.testing.assert_close(*(dingen.load_policy(path).state_dict() for path in ("run", whole.run_dir)))
 
 
+@pytest.mark.parametrize("row", ["0,,0,0,1", "0,0,0,,1", "0,0,0,0,high", "0,0,0,-1,1", "0,0,0,0.5,1"])
+def test_a_bad_cell_is_refused(bandit, row):
+    Path("clicks.csv").write_text(Path("clicks.csv").read_text() + row + "\n")
+    with pytest.raises(dingen.UserError, match=r"clicks\.csv has (a cell|an arm) that is"):
+        dingen.serial_pipeline(bandit, overrides=LOGS, train_iter=2)
+
+
 def test_other_data_is_not_resumed_on(bandit):
     dingen.serial_pipeline(bandit, overrides=LOGS, train_iter=2, run_dir="run")
     Path("clicks.csv").write_text(Path("clicks.csv").read_text() + "0,0,0,0,1\n")
