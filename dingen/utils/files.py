@@ -42,6 +42,9 @@ def as_text(raw: bytes | bytearray, path: Path) -> str:
         text = io.TextIOWrapper(io.BytesIO(raw), encoding := encoding_of(raw) or "undefined").read()
     except UnicodeError as error:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.") from error
+    if "\0" in text:
+        # A crash can leave a block of zeros, which would join the rows on either side of it.
+        raise UserError(f"{path} holds zero bytes, so it is damaged or not a text file. Save it again.")
     if encoding.lower() not in _UNICODE:
         _log.warning("%s is read as %s. If its letters come out wrong, save it as UTF-8.", path, encoding)
     return text

@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import pytest
+
+import dingen
+from dingen.utils.files import read_text
+
+PROMPTS = "question,answer\n" + "".join(f"What is {number} at the café?,{number}\n" for number in range(200))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+def test_a_block_of_zeros_is_refused_and_joins_no_rows(encoding):
+    path = Path("prompts.csv")
+    path.write_text(PROMPTS, encoding)
+    assert read_text(path) == PROMPTS
+    path.write_text(PROMPTS[:1000] + "\0" * 32 + PROMPTS[1032:], encoding)
+    with pytest.raises(dingen.UserError, match="not a text file"):
+        read_text(path)
