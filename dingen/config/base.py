@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Self, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError, core_schema
 
+from dingen.config.mistakes import Kind
 from dingen.errors import UserError, nearest
 from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.registry import Registry
@@ -36,11 +37,9 @@ _USUAL_NAMES = {
 }
 
 
-def config_error(key: str, message: str, is_unknown: bool = False) -> PydanticCustomError:
+def config_error(key: str, message: str, kind: Kind = "rule") -> PydanticCustomError:
     """Return an error for a validator to raise about `key`, which is relative to its section."""
-    return PydanticCustomError(
-        "dingen", "{message}", {"key": key, "message": message, "is_unknown": is_unknown}
-    )
+    return PydanticCustomError("dingen", "{message}", {"key": key, "message": message, "kind": kind})
 
 
 class Section(BaseModel):
@@ -65,7 +64,7 @@ class Section(BaseModel):
                 annotation = cls.model_fields[key].annotation
                 # pydantic would take True for 1.
                 if isinstance(value, bool) and _is_numeric(annotation):
-                    raise config_error(key, f"should be a number, but it is {value}.")
+                    raise config_error(key, f"should be a number, but it is {value}.", "value")
         return values
 
     @model_validator(mode="after")
@@ -76,7 +75,7 @@ class Section(BaseModel):
                 max(value, default=0) if isinstance(value, list) and _is_built_in(type(self), key) else value
             )
             if isinstance(greatest, int) and greatest > limit and _is_built_in(type(self), key):
-                raise config_error(key, f"is {greatest:,}, and the limit is {limit:,}. Lower it.")
+                raise config_error(key, f"is {greatest:,}, and the limit is {limit:,}. Lower it.", "value")
         return self
 
     @classmethod
@@ -92,7 +91,7 @@ class Section(BaseModel):
             fix = (
                 f"Did you mean '{paths[match]}'?" if match else f"Valid keys: {', '.join(cls.model_fields)}."
             )
-            raise config_error(str(key), f"unknown key. {fix}", is_unknown=True)
+            raise config_error(key, f"unknown key. {fix}", "unknown_key")
 
     @classmethod
     def _paths(cls) -> Iterator[str]:
@@ -156,11 +155,12 @@ class Part:
         """Return the section's type name, checked against the registry with no import."""
         name = values.get("type") or self.default
         if name is None:
-            raise config_error("type", f"is missing. Set it to one of: {', '.join(self.registry.names())}.")
+            names = ", ".join(self.registry.names())
+            raise config_error("type", f"is missing. Set it to one of: {names}.", "unknown_type")
         try:
             self.registry.module_of(str(name))
         except UserError as error:
-            raise config_error("type", str(error)) from error
+            raise config_error("type", str(error), "unknown_type") from error
         return str(name)
 
     def component(self, name: str) -> type[Component]:
@@ -183,7 +183,8 @@ class Part:
         if isinstance(values, ComponentConfig):
             return values
         if not isinstance(values, Mapping):
-            raise config_error("", f"should be a section such as dict(type=...), but it is {values!r}.")
+            message = f"should be a section such as dict(type=...), but it is {values!r}."
+            raise config_error("", message, "value")
         name = self.name_in(values)
         return self.component(name).Config.model_validate({**values, "type": name})
 

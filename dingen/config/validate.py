@@ -1,12 +1,14 @@
 """Validating a whole config before any work, with the checks that need no import first."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import PydanticCustomError
 
 from dingen.config.base import ComponentConfig, Part, Section, part_of
+from dingen.config.mistakes import MOST_LISTED, ConfigError, Mistake
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
 from dingen.registry import (
@@ -20,72 +22,126 @@ from dingen.registry import (
 from dingen.registry.plugins import import_modules
 
 Settings = TypeVar("Settings", bound=Section)
+_Path: TypeAlias = tuple[Any, ...]
 
 NEEDS_CONFIG = "If it was defined in a config file or through import_names, give that config again"
 
 
-class UnknownKeyError(UserError):
-    """A section has a key that it does not take."""
+def validate_config(values: Mapping[str, Any], changed: Collection[str] | None = None) -> RunConfig:
+    """Return the config with every default filled in, or raise ConfigError naming every bad key.
 
-    key = ""
-
-
-class UnknownTypeError(UserError):
-    """A section's `type` is missing, or is in no registry."""
-
-
-def validate_config(values: Mapping[str, Any]) -> RunConfig:
-    """Return the config with every default filled in, or raise UserError naming the bad key."""
+    `changed` lists the only dotted keys that can be wrong, where the rest is known to be sound.
+    """
     # A YAML section with nothing under it reads as null.
     values = {key: value for key, value in values.items() if value is not None or key not in _SECTIONS}
     for key in _BY_NAME:
         if isinstance(values.get(key), Mapping):
             values[key] = {name: _named(name, section) for name, section in values[key].items()}
-    try:
-        RunConfig.refuse_unknown_keys(values)
-    except PydanticCustomError as error:
-        raise UserError(_explain_custom((), error)) from error
-    import_named_modules(values)
-    _check_type_names(values)
+    found = list(_unknown_sections(values))
+    values = {key: value for key, value in values.items() if key in RunConfig.model_fields}
+    failed_imports = list(_failed_imports(values))
+    found += failed_imports
+    bad_types = list(_bad_type_names(values))
+    # A module that did not import would have registered its names.
+    found += [] if failed_imports else bad_types
+    # Looking further imports torch, which one slip in a zoo config need not wait for.
+    known = tuple(f"{mistake.key}." for mistake in found)
+    if found and changed is not None and all(f"{key}.".startswith(known) for key in changed):
+        raise ConfigError.of(found)
+    unjudged = _leave_out_untyped(values, {mistake.path[0] for mistake in bad_types if len(mistake.path) < 3})
     for key in ("evaluator", "dataset"):
         _default_for_env(values, key)
-    _default_collector(values)
+    try:
+        _default_collector(values)
+    except UserError as error:
+        found.append(Mistake((), str(error)))
+        del values["collector"]
     _add_run_defaults(values)
-    return validate_settings(RunConfig, values)
+    known_already = [*bad_types, *failed_imports]
+    return _validated(
+        RunConfig.model_validate, values, found, [*unjudged, *(mistake.path for mistake in known_already)]
+    )
 
 
 def import_named_modules(values: Mapping[str, Any]) -> None:
     """Import what each section lists under `import_names`."""
-    for key, section in _sections(values):
-        names = section.get("import_names") or []
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise UserError(f"{key}.import_names: should be a list of module names, but it is {names!r}.")
-        import_modules(names, f"{key}.import_names")
+    if failed := list(_failed_imports(values)):
+        raise ConfigError.of(failed)
 
 
 def validate_section(key: str, values: Mapping[str, Any]) -> ComponentConfig:
     """Validate one top-level section alone. Its `import_names` are not imported."""
     part = part_of(RunConfig, key)
     assert part is not None
-    try:
-        return part.validate(values)
-    except PydanticCustomError as error:
-        raise UserError(_explain_custom((key,), error)) from error
-    except ValidationError as error:
-        raise UserError(_explain(error.errors()[0], key)) from error
+    return _validated(part.validate, values, prefix=(key,))
 
 
 def validate_settings(section: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """Validate settings that are not a run's, or raise UserError naming the bad key."""
-    try:
-        return section.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if not problem.get("ctx", {}).get("is_unknown"):
-            raise UserError(_explain(problem)) from error
-        unknown = UnknownKeyError(_explain(problem))
-        unknown.key = _dotted(*problem["loc"], problem["ctx"]["key"])
-        raise unknown from error
+    """Validate settings that are not a run's, or raise ConfigError naming every bad key."""
+    return _validated(section.model_validate, values)
+
+
+def _validated(
+    validate: Callable[[Any], Settings],
+    values: Mapping[str, Any],
+    earlier: Sequence[Mistake] = (),
+    unjudged: Sequence[_Path] = (),
+    prefix: tuple[str, ...] = (),
+) -> Settings:
+    """One mistake hides others in its section, so take out each bad key and look again.
+
+    `prefix` is where `values` lie in the config. Nothing is said of what lies in `unjudged`.
+    """
+    found, removed, problems = list(earlier), list(unjudged), []
+    while len(found) <= MOST_LISTED:
+        try:
+            settings = validate(values)
+        except PydanticCustomError as error:
+            problems = [Mistake.of_custom((), error)]
+        except ValidationError as error:
+            problems = [Mistake.of_pydantic(problem) for problem in error.errors()]
+        else:
+            if not found:
+                return settings
+            break
+        before, removed_earlier = values, list(removed)
+        for mistake in problems:
+            path = _culprit(before, mistake)
+            # Each member of a union complains of the same value, which is then among the removed.
+            is_repeat = any(mistake.path[: len(gone)] == gone for gone in removed)
+            if not (is_repeat or _may_follow_from(mistake, removed_earlier)):
+                found.append(mistake)
+            removed.append(path)
+            values = _without(values, path) if path else values
+        if values == before:
+            break
+    raise ConfigError.of(replace(mistake, path=(*prefix, *mistake.path)) for mistake in found or problems)
+
+
+def _may_follow_from(mistake: Mistake, removed: Sequence[_Path]) -> bool:
+    """A rule between keys may fail only because a default has taken the place of a bad key."""
+    section = mistake.path[:-1]
+    return mistake.kind == "rule" and any(gone[: len(section)] == section for gone in removed)
+
+
+def _culprit(values: Any, mistake: Mistake) -> _Path:
+    """Return the key to take out. pydantic's paths go on into lists and unions."""
+    # Without its type, a section would be judged as another component's.
+    is_type = mistake.path[-1:] == ("type",) and mistake.kind != "unknown_key"
+    path = mistake.path[:-1] if is_type else mistake.path
+    for depth, name in enumerate(path):
+        if not isinstance(values, Mapping):
+            return path[:depth]
+        values = values.get(name, {})
+    return path
+
+
+def _without(values: Mapping[Any, Any], path: _Path) -> dict[Any, Any]:
+    return {
+        key: _without(value, path[1:]) if key == path[0] else value
+        for key, value in values.items()
+        if (key,) != path
+    }
 
 
 def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,28 +161,62 @@ def _named(name: str, hook: Any) -> Any:
     return {"type": name, **(hook or {})} if hook is None or isinstance(hook, Mapping) else hook
 
 
-def _sections(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _sections(values: Mapping[str, Any], prefix: _Path = ()) -> Iterator[tuple[_Path, Mapping[str, Any]]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield f"{prefix}{key}", value
-            yield from _sections(value, f"{prefix}{key}.")
+            yield (*prefix, key), value
+            yield from _sections(value, (*prefix, key))
 
 
-def _check_type_names(values: Mapping[str, Any]) -> None:
+def _unknown_sections(values: Mapping[str, Any]) -> Iterator[Mistake]:
+    for key in values:
+        try:
+            RunConfig.refuse_unknown_keys({key: None})
+        except PydanticCustomError as error:
+            yield Mistake.of_custom((), error)
+
+
+def _failed_imports(values: Mapping[str, Any]) -> Iterator[Mistake]:
+    for location, section in _sections(values):
+        names, path = section.get("import_names") or [], (*location, "import_names")
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            yield Mistake(path, f"should be a list of module names, but it is {names!r}.")
+            continue
+        try:
+            import_modules(names, "import_names")
+        except UserError as error:
+            yield Mistake(path, str(error).removeprefix("import_names: "))
+
+
+def _bad_type_names(values: Mapping[str, Any]) -> Iterator[Mistake]:
     """Catch a misspelt type from the declarations alone, before any component imports torch."""
-    for key, section in _sections({"env": {}, "policy": {}, **values}):
-        parent, _, name = key.rpartition(".")
-        if key in _SECTIONS:
-            part = part_of(RunConfig, key)
-        elif parent in _BY_NAME:
-            part = Part(_BY_NAME[parent], None)
+    for path, section in _sections({"env": {}, "policy": {}, **values}):
+        name = path[-1]
+        if len(path) == 1 and name in _SECTIONS:
+            part = part_of(RunConfig, name)
+        elif len(path) == 2 and path[0] in _BY_NAME:
+            part = Part(_BY_NAME[path[0]], None)
         else:
             part = Part(REGISTRIES[name], None) if name in REGISTRIES and section.get("type") else None
         try:
             if part:
                 part.name_in(section)
         except PydanticCustomError as error:
-            raise UnknownTypeError(_explain_custom((key,), error)) from error
+            yield Mistake.of_custom(path, error)
+
+
+def _leave_out_untyped(values: dict[str, Any], untyped: set[str]) -> list[_Path]:
+    """Take out these sections, and those whose default type they would have decided."""
+    decided = {"env": ("dataset", "evaluator"), "policy": ("collector", "evaluator")}
+    untyped |= {
+        key
+        for owner in untyped
+        for key in decided.get(owner, ())
+        if isinstance(values.get(key), Mapping) and not values[key].get("type")
+    }
+    for key in untyped:
+        values.pop(key, None)
+    return [(key,) for key in untyped]
 
 
 def _default_for_env(values: dict[str, Any], key: str) -> None:
@@ -141,6 +231,7 @@ def _default_for_env(values: dict[str, Any], key: str) -> None:
 
 def _add_run_defaults(values: dict[str, Any]) -> None:
     """Fill in what the env, and after it the policy, suggests for keys that other sections leave out."""
+    has_policy = isinstance(values.get("policy"), Mapping)
     for owner, registry in (("env", ENV_REGISTRY), ("policy", POLICY_REGISTRY)):
         if not isinstance(values.get(owner), Mapping):
             continue
@@ -148,7 +239,7 @@ def _add_run_defaults(values: dict[str, Any]) -> None:
             key, _, name = dotted.partition(".")
             section, part = values.get(key, {}), part_of(RunConfig, key)
             if key == "collector" and key not in values:
-                section = {"type": _sources_of(values["policy"])[0]}
+                section = {"type": _sources_of(values["policy"])[0]} if has_policy else None
             if part and isinstance(section, Mapping) and name not in section:
                 settings = getattr(part.registry.get(part.name_in(section)), "Config", Section)
                 if name in settings.model_fields:
@@ -181,28 +272,3 @@ def _sources_of(policy: Mapping[str, Any]) -> tuple[str, ...]:
 def source_settings(config: RunConfig) -> Any:
     """Return the `collector` section, which where the config has none is the policy's default."""
     return config.collector or validate_section("collector", {"type": _sources_of(vars(config.policy))[0]})
-
-
-def _explain_custom(location: tuple[Any, ...], error: PydanticCustomError) -> str:
-    context = error.context or {}
-    return f"{_dotted(*location, context['key'])}: {context['message']}"
-
-
-def _explain(problem: ErrorDetails, *prefix: str) -> str:
-    key = _dotted(*prefix, *problem["loc"])
-    if problem["type"] == "dingen":
-        return f"{_dotted(key, problem['ctx']['key'])}: {problem['msg']}"
-    if problem["type"].startswith("bool_") and problem["loc"][-1] == "bool":
-        return f"{key.removesuffix('.bool')}: should be true, false or auto, but it is {problem['input']!r}."
-    if problem["type"] == "missing":
-        return f"{key}: is required. Give it a value."
-    if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}"
-    rule = problem["msg"].removeprefix("Input ").partition(", unable to")[0]
-    if problem["type"] in ("model_type", "dict_type"):
-        rule = "should be a section such as dict(key=value)"
-    return f"{key}: {rule}, but it is {problem['input']!r}."
-
-
-def _dotted(*parts: Any) -> str:
-    return ".".join(str(part) for part in parts if part != "")

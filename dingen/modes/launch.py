@@ -8,20 +8,14 @@ from typing import Any
 
 from dingen.config.base import absolute_path
 from dingen.config.load import ConfigSource, load_config
+from dingen.config.mistakes import ConfigError, Mistake
 from dingen.config.overrides import flatten, overridden
 from dingen.config.schema import RunConfig
 from dingen.config.stored import is_stored, keep_earlier_defaults
-from dingen.config.validate import (
-    NEEDS_CONFIG,
-    UnknownKeyError,
-    UnknownTypeError,
-    import_named_modules,
-    validate_config,
-    without_imports,
-)
+from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_config, without_imports
 from dingen.errors import UserError
 from dingen.modes.base import Job
-from dingen.registry import ENV_REGISTRY, PIPELINE_REGISTRY
+from dingen.registry import CONFIG_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.utils.limits import memory_explained
@@ -93,10 +87,15 @@ def plan(
             config = _stored_config(path, given)
             _warn_of_unused_settings(values, RunFolder(path), given)
         else:
-            config = resolve(values, run_overrides | given, path if resume or mode == "eval" else None)
+            continued = path if resume or mode == "eval" else None
+            config = resolve(values, run_overrides | given, continued, is_sound=_is_zoo_name(source))
         jobs.append(Job(config, path, resume, run_overrides))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
+
+
+def _is_zoo_name(source: ConfigSource | None) -> bool:
+    return isinstance(source, str) and source in CONFIG_REGISTRY.names() and not os.path.isfile(source)
 
 
 def _with_earlier(folder: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,8 +137,17 @@ def _places(run_dir: Path | None, seeds: Sequence[int]) -> list[tuple[int | None
     return [(seed, run_dir) for seed in seeds] or [(None, run_dir)]
 
 
-def resolve(values: dict[str, Any], changes: Mapping[str, Any], continued: Path | None = None) -> RunConfig:
-    """Return a loaded config with these overrides, validated. `continued` is a run that it goes on with."""
+def resolve(
+    values: dict[str, Any],
+    changes: Mapping[str, Any],
+    continued: Path | None = None,
+    *,
+    is_sound: bool = False,
+) -> RunConfig:
+    """Return a loaded config with these overrides, validated.
+
+    `continued` is a run that it goes on with. If the config `is_sound`, only an override can be wrong.
+    """
     changed = overridden(values, changes)
     changed |= _env_of_dataset(changed)
     if continued:
@@ -150,15 +158,23 @@ def resolve(values: dict[str, Any], changes: Mapping[str, Any], continued: Path 
         keep_earlier_defaults(changed, Path(policy["init_from"]).expanduser(), ("policy",))
         changed["policy"]["learn"] = learn
     try:
-        return validate_config(changed)
-    except UnknownKeyError as error:
-        key, section, before = error.key, error.key.rpartition(".")[0], flatten(values)
-        if key in before and section in _retyped(before, changes):
-            raise UserError(
-                f"{key} is a setting of '{before[f'{section}.type']}', which the new {section}.type lacks. "
-                f"Put -o {section}=null first, to start that section afresh."
-            ) from error
-        raise
+        suspects = flatten(changes).keys() - {"pipeline.type"} if is_sound else None
+        return validate_config(changed, suspects)
+    except ConfigError as error:
+        before = flatten(values)
+        raise ConfigError.of(_left_over(mistake, before, changes) for mistake in error.mistakes) from error
+
+
+def _left_over(mistake: Mistake, before: Mapping[str, Any], changes: Mapping[str, Any]) -> Mistake:
+    """Say so if a key is unknown only because an override has changed its section's type."""
+    key, section = mistake.key, mistake.key.rpartition(".")[0]
+    if not (mistake.kind == "unknown_key" and key in before and section in _retyped(before, changes)):
+        return mistake
+    return Mistake(
+        (),
+        f"{key} is a setting of '{before[f'{section}.type']}', which the new {section}.type lacks. "
+        f"Put -o {section}=null first, to start that section afresh.",
+    )
 
 
 def _retyped(before: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]:
@@ -195,7 +211,9 @@ def _stored_config(path: Path | None, changes: Mapping[str, Any]) -> RunConfig:
         raise UserError("No config was given. Add -c CONFIG, or --run-dir DIR to use that run's own.")
     try:
         return resolve(_for_new_types(without_imports(RunFolder(path).read_config()), changes), changes)
-    except UnknownTypeError as error:
+    except ConfigError as error:
+        if all(mistake.kind != "unknown_type" for mistake in error.mistakes):
+            raise
         raise UserError(f"{error} {NEEDS_CONFIG} with -c.") from error
 
 
