@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dingen.data.formats.base import Format
 from dingen.data.store import EpisodeStore
-from dingen.errors import UserError, cause_of, suggest
+from dingen.errors import UserError, suggest, writing
 from dingen.registry import FORMAT_REGISTRY
 
 
@@ -23,8 +23,6 @@ def save_dataset(store: EpisodeStore, path: str | os.PathLike[str], format: str 
     place = Path(os.path.abspath(os.path.expanduser(path)))
     check_destination(place, format)
     store.check_finite()
-    try:
+    with writing(path):
         place.parent.mkdir(parents=True, exist_ok=True)
         FORMAT_REGISTRY.get(format)().write(store, place)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from error

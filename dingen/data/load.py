@@ -211,13 +211,11 @@ def _contents(folder: Path, formats: Mapping[str, Format]) -> list[Path]:
         if found and (len(found) == len(members) or any(_format_of(path, formats) for path in found)):
             return found
         for inner in (path for path in sorted(folder.rglob("[!.]*")) if path not in members):
-            if inner.is_dir() and _format_of(inner, formats):
+            is_dataset = inner.is_dir() and _format_of(inner, formats)
+            if is_dataset or inner.suffix.lower() in _DATA_SUFFIXES:
+                example = inner if is_dataset else inner.parent
                 raise UserError(
-                    f"{folder} holds no episodes itself. Name a folder inside it, such as {inner}."
-                )
-            if inner.suffix.lower() in _DATA_SUFFIXES:
-                raise UserError(
-                    f"{folder} holds no episodes itself. Name a folder inside it, such as {inner.parent}."
+                    f"{folder} holds no episodes itself. Name a folder inside it, such as {example}."
                 )
     problem = "holds no data that dingen reads" if members else "is empty"
     raise UserError(f"The dataset {folder} {problem}. Put a file for each task in it, or name one file.")

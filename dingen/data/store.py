@@ -1,8 +1,9 @@
 """The columnar episode store that every format is read into."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -77,11 +78,9 @@ class EpisodeStore:
         """Lay episodes end to end, checking that they agree in shape and hold finite numbers."""
         provenance = provenance or Provenance()
         builder, first = StoreBuilder(), None
-        counts: dict[tuple[int, bool], int] = {}
+        numbers: dict[tuple[int, bool], Iterator[int]] = defaultdict(count)
         for episode in episodes:
-            number = counts[episode.task, episode.is_prompt] = (
-                counts.get((episode.task, episode.is_prompt), -1) + 1
-            )
+            number = next(numbers[episode.task, episode.is_prompt])
             place = _place(provenance.origin, episode.task, episode.is_prompt, number)
             episode = as_arrays(episode, place, like=first)
             first = first or episode
@@ -99,15 +98,14 @@ class EpisodeStore:
         index = range(len(self))[index]
         rows = slice(self.offsets[index], self.offsets[index + 1])
         finals, lacks = self.final_observations, self.lacks_final
+        is_known = lacks is None or not lacks[index]
         return Episode(
             self.observations[rows],
             self.actions[rows],
             self.rewards[rows],
             task=int(self.task_ids[index]),
             terminated=bool(self.terminated[index]),
-            final_observation=None
-            if finals is None or (lacks is not None and lacks[index])
-            else finals[index],
+            final_observation=finals[index] if finals is not None and is_known else None,
             is_prompt=bool(self.is_prompt[index]),
         )
 
@@ -309,10 +307,8 @@ def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Epis
                 f"{place}: {name} have shape {shape}, but earlier episodes have {expected}. "
                 "Keep each environment's data apart."
             )
-    if (
-        "final_observation" in arrays
-        and arrays["final_observation"].shape != arrays["observations"].shape[1:]
-    ):
+    final = arrays.get("final_observation")
+    if final is not None and final.shape != arrays["observations"].shape[1:]:
         raise UserError(f"{place}: the next observations differ in shape from the observations. Match them.")
     return replace(episode, **arrays)  # type: ignore[arg-type]
 

@@ -64,9 +64,8 @@ def store_from_parts(
     """Find the episodes in dicts of flat arrays laid end to end. Returns None if they cannot be joined."""
     keys = find_keys(parts[0], columns, provenance.origin)
     names = [key for role_keys in keys.values() for key in role_keys]
-    if any(set(part) != set(parts[0]) for part in parts) or {*_LENGTHS, "masks"} & set(
-        map(plain_name, parts[0])
-    ):
+    has_side_arrays = {*_LENGTHS, "masks"} & set(map(plain_name, parts[0]))
+    if has_side_arrays or any(set(part) != set(parts[0]) for part in parts):
         return None
     pieces, size = {name: [part[name] for part in parts] for name in names}, 0
     rewards = pieces[keys["rewards"][0]]
@@ -74,10 +73,9 @@ def store_from_parts(
         shapes = [getattr(piece, "shape", ()) for piece in chunks]
         if [shape[:1] for shape in shapes] != [np.shape(piece)[:1] for piece in rewards]:
             return None
-        if (
-            len({shape[1:] for shape in shapes}) > 1
-            or (size := size + sum(p.nbytes for p in chunks)) > memory_limit()
-        ):
+        if len({shape[1:] for shape in shapes}) > 1:
+            return None
+        if (size := size + sum(piece.nbytes for piece in chunks)) > memory_limit():
             return None
     joined = {name: np.concatenate([piece[:] for piece in chunks]) for name, chunks in pieces.items()}
     joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in rewards])
@@ -150,10 +148,8 @@ def _flattened(
     for role, (key,) in labels.items():
         label = np.asarray(arrays[key][...] if hasattr(arrays[key], "shape") else arrays[key])
         if label.shape[:2] == shape and label.size == real.size:
-            flat[key], keys[role] = (
-                (label.reshape(shape).T if is_turned else label.reshape(shape))[real],
-                [key],
-            )
+            grid = label.reshape(shape)
+            flat[key], keys[role] = (grid.T if is_turned else grid)[real], [key]
         elif label.size == len(real):
             flat[key], keys[role] = label.reshape(-1)[flat[_BLOCK]], [key]
     return flat, keys | {"env" if has_flags and not is_padded else "episode": [_BLOCK]}, warnings

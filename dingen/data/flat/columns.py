@@ -140,6 +140,11 @@ def _by_key(value: Any) -> Any:
     return value
 
 
+def side_by_side(columns: list[Any], name: str, place: object) -> Any:
+    """Return a table's columns as one array, with the precision that they have. One alone stays as it is."""
+    return columns[0] if len(columns) == 1 else Column(tuple(columns), name, place).exact(slice(None))
+
+
 def joined(arrays: Mapping[Any, Any], keys: list[Any], place: object) -> Column:
     """Return the column that these keys make together."""
     value = arrays[keys[0]] if len(keys) == 1 else tuple(_by_key(arrays[key]) for key in keys)

@@ -70,10 +70,8 @@ class Rows:
 def arrange(rows: Rows, clock: Clock | None) -> Arrangement:
     """Bring rows with equal labels together, as the groups first appear, and order each by the clock."""
     groups, warnings = _groups(rows), []
-    order, fix = (
-        np.argsort(groups, kind="stable"),
-        f"name the column that orders them with {how_to_map('step')}",
-    )
+    order = np.argsort(groups, kind="stable")
+    fix = f"name the column that orders them with {how_to_map('step')}"
     if (np.diff(order) != 1).any():
         kept = "" if clock else f" Within each, the file's order is kept: to change it, {fix}."
         names = " and ".join(rows.names[role] for role in rows.labels)
@@ -156,11 +154,8 @@ def _doubt(rows: Rows, clock: Clock, order: np.ndarray, groups: np.ndarray) -> s
     may_be_duration = (
         not is_sure and plain_name(clock.name) in ("time", "times") and clock.labels.dtype.kind != "U"
     )
-    if (
-        may_be_duration
-        and 3 * min(falls, rises) >= falls + rises
-        and not _sorting_mends(rows, clock, order, groups)
-    ):
+    wanders = 3 * min(falls, rises) >= falls + rises
+    if may_be_duration and wanders and not _sorting_mends(rows, clock, order, groups):
         return "rises and falls, as a duration does"
     return None
 

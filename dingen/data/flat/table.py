@@ -156,10 +156,8 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
             bad[is_final & (role != "observations")] = False
             if bad.any():
                 row, column = np.argwhere(bad)[0]
-                name, cell = (
-                    found[role][column if len(found[role]) == bad.shape[1] else 0],
-                    cells[row, column],
-                )
+                name = found[role][column if len(found[role]) == bad.shape[1] else 0]
+                cell = cells[row, column]
                 problem = (
                     f"{name_of_bad_value(cell)} so it cannot be stored. Correct it"
                     if np.isfinite(cell)

@@ -27,6 +27,7 @@ from dingen.utils.system.memory import check_fits
 from dingen.utils.text import listed
 
 _FLAGS = ("terminations", "truncations")
+_MARKS = ("task", "is_prompt", "padded")
 
 _log = logging.getLogger(__name__)
 
@@ -87,10 +88,8 @@ class Minari(Format):
         """Return the recorded environment, less whatever names code or a file."""
         metadata = _metadata(path)
         spec, noted = _env_spec(metadata), environment_in(metadata.get(NOTES, {}))
-        env_id, limit = (
-            spec.get("id") or noted["id"],
-            spec.get("max_episode_steps") or noted["episode_length"],
-        )
+        env_id = spec.get("id") or noted["id"]
+        limit = spec.get("max_episode_steps") or noted["episode_length"]
         worst, best = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
         has_scores = worst is not None and best is not None and worst < best
         return {
@@ -148,11 +147,7 @@ def _hdf5_episodes(folder: Path) -> Iterator[dict[str, Any]]:
         numbers = sorted(int(match[1]) for key in file if (match := re.fullmatch(r"episode_(\d+)", key)))
         for number in numbers:
             group: Group = file[f"episode_{number}"]
-            marks = {
-                key: group.attributes[key]
-                for key in ("task", "is_prompt", "padded")
-                if key in group.attributes
-            }
+            marks = {key: group.attributes[key] for key in _MARKS if key in group.attributes}
             yield {key: group[key] for key in group if key != "infos"} | marks
 
 

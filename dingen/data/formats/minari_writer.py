@@ -61,10 +61,8 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, store: Epis
     )
     group["rewards"] = episode.rewards
     is_last = np.arange(steps) == steps - 1
-    group["terminations"], group["truncations"] = (
-        is_last & episode.terminated,
-        is_last & (not episode.terminated),
-    )
+    group["terminations"] = is_last & episode.terminated
+    group["truncations"] = is_last & (not episode.terminated)
 
 
 def _metadata(store: EpisodeStore, dataset_id: str) -> dict[str, Any]:

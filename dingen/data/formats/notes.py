@@ -3,28 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from dingen.data.store import EpisodeStore
 from dingen.envs.nested import Parts
-
-
-class _Notes(BaseModel):
-    family: str | None = None
-    discrete: bool = False
-    observation_parts: Parts = ()
-    task_names: tuple[str, ...] = ()
-    env_id: str | None = None
-    reference_scores: tuple[float, float] | None = None
-    env_options: dict[str, Any] = Field(default_factory=dict)
-    time_limit: int | None = None
-
-    @field_validator("env_options")
-    @classmethod
-    def _only_plain(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return plain_options(options)
 
 
 def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,6 +22,17 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, str):
         return bool(re.fullmatch(r"[\w-]+", value))
     return value is None or (isinstance(value, int | float) and math.isfinite(value))
+
+
+class _Notes(BaseModel):
+    family: str | None = None
+    discrete: bool = False
+    observation_parts: Parts = ()
+    task_names: tuple[str, ...] = ()
+    env_id: str | None = None
+    reference_scores: tuple[float, float] | None = None
+    env_options: Annotated[dict[str, Any], AfterValidator(plain_options)] = Field(default_factory=dict)
+    time_limit: int | None = None
 
 
 def notes_of(store: EpisodeStore) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
 
 from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
@@ -33,15 +34,13 @@ class Npz(Format):
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
         """Load the arrays that are needed, once their headers show that they fit in memory."""
-        with zipfile.ZipFile(path) as archive:
-            return store_from_arrays(
-                _Arrays(archive, path), Provenance(str(path)), options.columns, options.horizon
-            )
+        with _Arrays(path) as arrays:
+            return store_from_arrays(arrays, Provenance(str(path)), options.columns, options.horizon)
 
     def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:
         """Join the archives' arrays."""
         with ExitStack() as stack:
-            parts = [_Arrays(stack.enter_context(zipfile.ZipFile(path)), path) for path in paths]
+            parts = [stack.enter_context(_Arrays(path)) for path in paths]
             return store_from_parts(parts, Provenance(name_of_parts(paths)), options.columns, options.horizon)
 
 
@@ -51,29 +50,20 @@ def array_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return read(file)
 
 
-class _Arrays(Mapping[str, np.ndarray]):
-    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
-        self._archive, self._path = archive, path
-        self._headers = {name.removesuffix(".npy"): self._header(name) for name in archive.namelist()}
-        check_fits(
-            path, sum(abs(math.prod(shape)) * dtype.itemsize for shape, _, dtype in self._headers.values())
-        )
-
-    def _header(self, name: str) -> Any:
-        with self._archive.open(name) as file:
-            return array_header(file)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._headers)
-
-    def __len__(self) -> int:
-        return len(self._headers)
+class _Arrays(NpzFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._path, self._dtypes, size = path, {}, 0
+        for key in self.files:
+            with self.zip.open(f"{key}.npy") as file:
+                shape, _, self._dtypes[key] = array_header(file)
+            size += abs(math.prod(shape)) * self._dtypes[key].itemsize
+        check_fits(path, size)
 
     def __getitem__(self, key: str) -> np.ndarray:
-        if self._headers[key][2].hasobject:
+        if self._dtypes[key].hasobject:
             raise UserError(
                 f"{self._path}: {key} holds pickled objects, which are not plain data, so it was refused and "
                 "nothing in it was run. Save it as one array of numbers."
             )
-        with self._archive.open(f"{key}.npy") as file:
-            return npy.read_array(file, allow_pickle=False)
+        return super().__getitem__(key)

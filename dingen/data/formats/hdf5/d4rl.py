@@ -67,10 +67,8 @@ def _columns(store: EpisodeStore, episodes: slice, rows: slice) -> Iterator[tupl
     offsets = store.offsets[episodes.start : episodes.stop + 1] - rows.start
     lengths, lasts = np.diff(offsets), offsets[1:] - 1
     yield "observations", store.observations[rows]
-    yield (
-        "actions",
-        store.actions[rows, 0].astype(np.int64) if store.provenance.discrete else store.actions[rows],
-    )
+    actions = store.actions[rows]
+    yield "actions", actions[:, 0].astype(np.int64) if store.provenance.discrete else actions
     yield "rewards", store.rewards[rows]
     for name, ended in (("terminals", store.terminated[episodes]), ("timeouts", ~store.terminated[episodes])):
         flags = np.zeros(offsets[-1], dtype=bool)

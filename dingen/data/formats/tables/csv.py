@@ -70,15 +70,13 @@ class Csv(TableFormat):
         names = {role: [header.names[index] for index in indices] for role, indices in found.items()}
         if reader is None:
             return Table(place, {"rewards": np.zeros(0)}, names, str)
-        if (
-            not text.endswith("\n")
-            and max(index for indices in found.values() for index in indices) == len(cells) - 1
-        ):
-            warnings += _cut_off_warning(cells[-1])
-        arrays, line_of = (
-            {role: np.concatenate(blocks) for role, blocks in pieces.items()},
-            np.concatenate(lines),
-        )
+        uses_last_column = any(len(cells) - 1 in indices for indices in found.values())
+        if uses_last_column and not text.endswith("\n") and _ends_short(cells[-1]):
+            warnings.append(
+                "The last line has no end and its last cell is short, so the file may be cut off."
+            )
+        arrays = {role: np.concatenate(blocks) for role, blocks in pieces.items()}
+        line_of = np.concatenate(lines)
         return Table(place, arrays, names, lambda row: f"{place}, line {line_of[row]}", warnings)
 
 
@@ -93,15 +91,10 @@ def _require_names(header: "_Header", columns: ColumnMap, place: str) -> None:
         )
 
 
-def _cut_off_warning(last_column: Sequence[str]) -> list[str]:
+def _ends_short(last_column: Sequence[str]) -> bool:
     """Many editors leave off the last line end, so only a number that is oddly short gives a cut away."""
     *others, last = (len(cell) for cell in last_column)
-    is_short = len(others) > 10 and last < min(others) - 2
-    return (
-        ["The last line has no end and its last cell is short, so the file may be cut off."]
-        if is_short
-        else []
-    )
+    return len(others) > 10 and last < min(others) - 2
 
 
 @dataclass(frozen=True)

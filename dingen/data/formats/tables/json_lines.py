@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dingen.data.flat.cells import CellReader
-from dingen.data.flat.columns import Column
+from dingen.data.flat.columns import side_by_side
 from dingen.data.flat.roles import FLAGS, LABELS, NoStepsError, names_of, plain_name
 from dingen.data.flat.table import Table, find_columns, store_from_table
 from dingen.data.formats.base import ReadOptions, unpacked
@@ -87,12 +87,11 @@ def _table(records: Mapping[int, dict[str, Any]], path: Path, options: ReadOptio
         values = [record.get(name) for record in records.values()]
         return _column(values, role, name, place, lambda row: f"line {lines[row]}")
 
-    arrays = {role: [column(name, role) for name in fields] for role, fields in names.items()}
-    joined = {
-        role: parts[0] if len(parts) == 1 else Column(tuple(parts), role, place).exact(slice(None))
-        for role, parts in arrays.items()
+    arrays = {
+        role: side_by_side([column(name, role) for name in fields], role, place)
+        for role, fields in names.items()
     }
-    return Table(place, joined, names, lambda row: f"{place}, line {lines[row]}", warnings)
+    return Table(place, arrays, names, lambda row: f"{place}, line {lines[row]}", warnings)
 
 
 def _column(values: list[Any], role: str, name: str, place: str, locate: Callable[[int], str]) -> Any:

@@ -1,13 +1,12 @@
 """Parquet logs with a row for each step."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dingen.data.flat.cells import CellReader
-from dingen.data.flat.columns import Column
+from dingen.data.flat.columns import Column, side_by_side
 from dingen.data.flat.roles import FLAGS, LABELS
 from dingen.data.flat.table import Table, find_columns
 from dingen.data.formats.base import ReadOptions, first_bytes
@@ -37,8 +36,8 @@ class Parquet(TableFormat):
                 return Table(str(path), {"rewards": np.zeros(0)}, names, str)
             table = file.read([header[index] for indices in found.values() for index in indices])
         arrays = {
-            role: _side_by_side([_column(table, header[index], role, path) for index in indices], role, path)
-            for role, indices in found.items()
+            role: side_by_side([_column(table, name, role, path) for name in fields], role, path)
+            for role, fields in names.items()
         }
         return Table(str(path), arrays, names, lambda row: f"{path}, {_locate(row)}", warnings)
 
@@ -65,10 +64,3 @@ def _column(table: Any, name: str, role: str, path: Path) -> Any:
     return (
         values.view(np.int64) if values.dtype.kind in "mM" and role in ("episode", "task", "env") else values
     )
-
-
-def _side_by_side(columns: list[Any], role: str, path: Path) -> Any:
-    if len(columns) == 1:
-        return columns[0]
-    flat = [Column(column, role, path).exact(slice(None)) for column in columns]
-    return np.concatenate([rows.reshape(len(rows), math.prod(rows.shape[1:])) for rows in flat], axis=1)
