@@ -5,6 +5,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -86,12 +87,9 @@ class _Trial:
     def batch(self) -> Batch:
         assembly = assemble(self.job.config, True, self.trained.spec)
         assembly.policy.load_state_dict(self.trained.state_dict())
-        source = assembly.feed(fit_statistics=False).source
-        try:
+        with closing(assembly.feed(fit_statistics=False).source) as source:
             # Where no group carries a signal, an iteration has no batch.
             return next(batch for done in range(_ITERATIONS) for batch in source.batches(done))
-        finally:
-            source.close()
 
     def policy(self) -> Algorithm:
         return copy.deepcopy(self.trained).train()

@@ -31,19 +31,9 @@ def run_ranks(command: Sequence[str], count: int) -> int:
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = distributed.TCPStore(
-        _LOOPBACK,
-        port,
-        None,
-        True,
-        wait_for_workers=False,
-        master_listen_fd=listener.detach(),
+        _LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    shared = {
-        "MASTER_ADDR": _LOOPBACK,
-        "MASTER_PORT": store.port,
-        "WORLD_SIZE": count,
-        "LOCAL_WORLD_SIZE": count,
-    }
+    shared = dict(MASTER_ADDR=_LOOPBACK, MASTER_PORT=store.port, WORLD_SIZE=count, LOCAL_WORLD_SIZE=count)
     ranks: list[subprocess.Popen[bytes]] = []
     with StopSignals() as signals:
         try:

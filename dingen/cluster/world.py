@@ -65,6 +65,11 @@ class World:
                 distributed.all_gather_object(outcomes, outcomes[0], self.host_group)
         return [outcome for found in outcomes for outcome in found]
 
+    def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+        """Return `work` of each item, in order and on every rank. Each rank computes its share."""
+        shares = self.share_out(items, lambda share: [work(item) for item in share])
+        return [outcome for share in shares for outcome in share]
+
     @contextmanager
     def _watched(self) -> Iterator[None]:
         assert self.watchdog is not None

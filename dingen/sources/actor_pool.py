@@ -84,10 +84,8 @@ class ActorPool(Source):
         self._order_ahead(done)
         began = time.perf_counter()
         delivery = self._receive(done)
-        waits = [
-            ("policy_lag", done - delivery.version),
-            ("seconds/learner_wait", time.perf_counter() - began),
-        ]
+        waited = time.perf_counter() - began
+        waits = [("policy_lag", done - delivery.version), ("seconds/learner_wait", waited)]
         columns = self._slot(done).read(delivery.columns)
         self._collector.played = Played(columns, [*delivery.metrics, *waits], delivery.version < done)
 
@@ -129,10 +127,8 @@ class ActorPool(Source):
 
     def _start(self, index: int) -> Child:
         world, collector = self._collector.world, copy.copy(self._collector)
-        collector.policy, collector.world = (
-            copy.deepcopy(collector.policy).cpu(),
-            World(world.rank, world.size),
-        )
+        collector.policy = copy.deepcopy(collector.policy).cpu()
+        collector.world = World(world.rank, world.size)
         name = f"Actor {index}" + (f" of learner {world.rank}" if world.size > 1 else "")
         descriptors = [slot.descriptor for slot in self._slots]
         return Child(name, _act, collector, self._devices[index], descriptors, descriptors=descriptors)

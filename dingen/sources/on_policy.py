@@ -70,16 +70,11 @@ class OnPolicyCollector(RolloutCollector):
         """Each environment has seeds and noise of its own, so no step depends on how they are divided."""
         config, env_ids = self.config, range(self.config.env_num)[self.world.share(self.config.env_num)]
         if self._player is None:
-            episodes = (
-                self.family,
-                self.tasks,
-                [derive_seed(self.seed, "env", done, index) for index in env_ids],
-            )
-            self._envs = (
-                WorkerEnvs(*episodes, config.workers, config.worker_timeout)
-                if config.workers
-                else EndlessEnvs(*episodes)
-            )
+            seeds = [derive_seed(self.seed, "env", done, index) for index in env_ids]
+            if config.workers:
+                self._envs = WorkerEnvs(self.family, self.tasks, seeds, config.workers, config.worker_timeout)
+            else:
+                self._envs = EndlessEnvs(self.family, self.tasks, seeds)
             self._player = Player(self._envs, self.policy)
         generators = (
             np.random.default_rng(derive_seed(self.seed, "noise", done, index)) for index in env_ids

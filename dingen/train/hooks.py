@@ -2,9 +2,10 @@
 
 import base64
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from operator import methodcaller
 from typing import Any
 
 from tqdm import tqdm
@@ -79,14 +80,9 @@ class LogHook(Hook):
 
     def after_step(self, training: Training) -> None:
         """Write the means since the last line. An evaluation and the end of a stage get a line too."""
-        ends = training.progress.stage_ends
-        if not (
-            training.due(training.config.pipeline.log_freq)
-            or training.evaluation
-            or training.train_iter in ends
-        ):
-            return
-        self._write_line(training)
+        ends_stage = training.train_iter in training.progress.stage_ends
+        if training.due(training.config.pipeline.log_freq) or training.evaluation or ends_stage:
+            self._write_line(training)
 
     def on_end(self, training: Training) -> None:
         """Write the last line of a run that crashed in its last evaluation, and was then resumed."""
@@ -94,9 +90,8 @@ class LogHook(Hook):
             self._write_line(training)
 
     def _write_line(self, training: Training) -> None:
-        ends = training.progress.stage_ends
         line: dict[str, Any] = {"train_iter": training.train_iter, **training.meter.take_means()}
-        if len(ends) > 1:
+        if len(training.progress.stage_ends) > 1:
             line["stage"] = training.stage
         if training.source.env_step:
             (steps, seconds), self._mark = self._mark, (training.source.env_step, training.wall_seconds)
@@ -105,39 +100,30 @@ class LogHook(Hook):
         if training.evaluation:
             line["score"] = training.evaluation.score
             line |= {f"evaluation/{name}": value for name, value in training.evaluation.measures.items()}
-        for name, logger in list(self._loggers.items()):
-            with self._survived(name):
-                logger.write(dict(line))
+        self._tell_each(lambda logger: logger.write(dict(line)))
         self._write_pictures(training)
 
     def _write_pictures(self, training: Training) -> None:
         for picture in training.evaluation.pictures if training.evaluation else ():
-            for name, logger in list(self._loggers.items()):
-                with self._survived(name):
-                    logger.write_picture(picture.title, base64.b64decode(picture.png), training.train_iter)
+            png = base64.b64decode(picture.png)
+            self._tell_each(methodcaller("write_picture", picture.title, png, training.train_iter))
 
     def close(self) -> None:
         """Close the logs."""
-        for name, logger in list(self._loggers.items()):
-            with self._survived(name):
-                logger.close()
+        self._tell_each(lambda logger: logger.close())
 
-    @contextmanager
-    def _survived(self, name: str) -> Iterator[None]:
+    def _tell_each(self, tell: Callable[[Logger], object]) -> None:
         """A tracker whose server is down is not worth a run."""
-        try:
-            yield
-        except Exception as error:
-            if name == _ESSENTIAL_LOGGER:
-                raise
-            _log.warning(
-                "The logger '%s' failed (%s: %s). The run goes on without it.",
-                name,
-                type(error).__name__,
-                error,
-            )
-            with suppress(Exception):
-                self._loggers.pop(name).close()
+        for name, logger in list(self._loggers.items()):
+            try:
+                tell(logger)
+            except Exception as error:
+                if name == _ESSENTIAL_LOGGER:
+                    raise
+                cause = f"{type(error).__name__}: {error}"
+                _log.warning("The logger '%s' failed (%s). The run goes on without it.", name, cause)
+                with suppress(Exception):
+                    self._loggers.pop(name).close()
 
 
 @HOOK_REGISTRY.register("save")

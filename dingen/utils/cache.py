@@ -12,6 +12,7 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 from safetensors import SafetensorError
+from tqdm import tqdm
 
 from dingen.errors import UserError, cause_of
 from dingen.utils.files import new_file, to_json
@@ -80,23 +81,17 @@ def cached_rows(
 
     def write(path: Path) -> None:
         starts = range(0, count, step)
-        bar = progress_bar(f"Caching {kind}", count) if len(starts) >= _LEAST_PIECES_FOR_A_BAR else None
-        try:
-            # A full disk fails a write with an error, where it would kill a process that wrote to a map.
-            with path.open("wb") as file:
-                for start in starts:
-                    rows = np.ascontiguousarray(compute(slice(start, min(start + step, count))))
-                    if not start:
-                        header = np.lib.format.header_data_from_array_1_0(rows)
-                        np.lib.format.write_array_header_1_0(
-                            file, header | {"shape": (count, *rows.shape[1:])}
-                        )
-                    file.write(rows.tobytes())
-                    if bar is not None:
-                        bar.update(len(rows))
-        finally:
-            if bar is not None:
-                bar.close()
+        is_long = len(starts) >= _LEAST_PIECES_FOR_A_BAR
+        bar = progress_bar(f"Caching {kind}", count) if is_long else tqdm(disable=True)
+        # A full disk fails a write with an error, where it would kill a process that wrote to a map.
+        with path.open("wb") as file, bar:
+            for start in starts:
+                rows = np.ascontiguousarray(compute(slice(start, min(start + step, count))))
+                if not start:
+                    header = np.lib.format.header_data_from_array_1_0(rows)
+                    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *rows.shape[1:])})
+                file.write(rows.tobytes())
+                bar.update(len(rows))
 
     return cached(kind, key, write, lambda path: np.load(path, mmap_mode="r"))
 

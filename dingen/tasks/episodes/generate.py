@@ -17,7 +17,7 @@ from dingen.envs.family import Behaviour, DataQuality, EnvFamily, Quality, simul
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
-from dingen.tasks.base import Task
+from dingen.tasks.base import SplitSettings, Task
 from dingen.utils.cache import cache_folder, cached_at
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
@@ -133,14 +133,7 @@ def _behaviour_controllers(family: EnvFamily, quality: DataQuality, seed: int) -
 
 
 def _cache_key(family: EnvFamily, quality: DataQuality, order: Order) -> str:
-    splits = {
-        "train_tasks",
-        "test_tasks",
-        "validation_tasks",
-        "out_of_range",
-        "import_names",
-        "reference_scores",
-    }
+    splits = {*SplitSettings.model_fields, "reference_scores"} - {"type"}
     identity = [
         native.FORMAT_VERSION,
         family.config.model_dump(mode="json", exclude=splits),

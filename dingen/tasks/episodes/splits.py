@@ -89,14 +89,13 @@ class NamedTasks(Task):
         ids = list(default) if given is None else [self.task_named(str(task)) for task in given]
         known = self.task_ids
         if not ids or not set(ids) <= set(known):
-            choice = f"from 0 to {len(known) - 1}" if isinstance(known, range) else f"of {list(known)}"
+            choice = (
+                f"ids from 0 to {len(known) - 1}" if isinstance(known, range) else f"ids of {list(known)}"
+            )
             if names := list(self.names().values()):
                 choice += f", or the names {listed(names, _MOST_LISTED)}"
-            choice = (
-                f"ids {choice}"
-                if self._takes_ids()
-                else f"of the names {listed(list(self.ids_by_name()), _MOST_LISTED)}"
-            )
+            if not self._takes_ids():
+                choice = f"of the names {listed(list(self.ids_by_name()), _MOST_LISTED)}"
             raise UserError(f"env.{key} is {given or ids}. Give one or more {choice}.")
         return tuple(sorted({task for task in ids if task is not None}))
 

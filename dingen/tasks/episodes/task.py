@@ -171,16 +171,13 @@ def _say_which_are_demonstrations(store: EpisodeStore) -> None:
     without = sorted(set(store.tasks) - set(store.task_ids[store.is_prompt].tolist()))
     best = store.best_episodes
     if without and not (isinstance(best, float) and best == 1):
+        counted = "episode" if best == 1 else f"{best} episodes"
         _log.info(
             "%d of %d tasks have no prompt set, so their demonstrations are their best %s by return "
             "(dataset.best_episodes).",
             len(without),
             len(store.tasks),
-            f"{best:.0%} of episodes"
-            if isinstance(best, float)
-            else "episode"
-            if best == 1
-            else f"{best} episodes",
+            f"{best:.0%} of episodes" if isinstance(best, float) else counted,
         )
 
 

@@ -66,10 +66,8 @@ def find_captions(folder: Path, files: Sequence[Path], table: Path | None) -> Ca
 
 
 def _from_table(table: Path, folder: Path, files: Sequence[Path]) -> Captions:
-    rows, by_name = (
-        read_rows(table, (*_FILE_COLUMNS, *_CAPTION_COLUMNS, *_CLASS_COLUMNS)),
-        _by_name(folder, files),
-    )
+    rows = read_rows(table, (*_FILE_COLUMNS, *_CAPTION_COLUMNS, *_CLASS_COLUMNS))
+    by_name = _by_name(folder, files)
     if len(rows) == 1 and any(_spelling(name) in by_name for name in rows[0][1]):
         rows = [(f"key '{name}'", {"file": name, "text": text}) for name, text in rows[0][1].items()]
     rows = [

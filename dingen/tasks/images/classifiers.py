@@ -68,17 +68,15 @@ def _fit(network: nn.Module, images: Images, generator: torch.Generator, device:
     steps = min(max(_EPOCHS * len(images) // _BATCH, _LEAST_STEPS), _MOST_STEPS)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _PEAK_RATE, total_steps=steps)
-    bar = progress_bar("Classifier", steps)
-    for chosen in torch.randint(len(images), (steps, _BATCH), generator=generator).numpy():
-        pixels, labels = (
-            torch.from_numpy(array).to(device) for array in (images[chosen], images.text_ids[chosen])
-        )
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(network(pixels / 255), labels).backward()
-        optimiser.step()
-        schedule.step()
-        bar.update()
-    bar.close()
+    with progress_bar("Classifier", steps) as bar:
+        for chosen in torch.randint(len(images), (steps, _BATCH), generator=generator).numpy():
+            pixels = torch.from_numpy(images[chosen]).to(device)
+            labels = torch.from_numpy(images.text_ids[chosen]).to(device)
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(pixels / 255), labels).backward()
+            optimiser.step()
+            schedule.step()
+            bar.update()
 
 
 class PretrainedClassifier(FrozenVision):
@@ -105,11 +103,7 @@ class PretrainedClassifier(FrozenVision):
         if len(classes) == len(labels) and set(names) <= set(classes):
             return {name: index for index, name in enumerate(classes)}
         match = nearest(unknown.lower(), known)
-        raise UserError(
-            f"The classifier {self._name} has no class '{printable(unknown):.80}'. "
-            + (
-                f"Did you mean '{printable(match)}'?"
-                if match
-                else "Use its labels, or leave the classifier out."
-            )
+        fix = (
+            f"Did you mean '{printable(match)}'?" if match else "Use its labels, or leave the classifier out."
         )
+        raise UserError(f"The classifier {self._name} has no class '{printable(unknown):.80}'. {fix}")

@@ -1,7 +1,7 @@
 """The `images` evaluator: class accuracy, Fréchet distance, diversity and rewards of fresh samples."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeAlias
 
@@ -95,11 +95,11 @@ class ImageEvaluator(Evaluator):
             # Diversity needs two samples of a prompt.
             asked = [asked[index - index % 2] for index in range(config.samples)]
 
-        def measure(starts: Sequence[int]) -> list[Measured]:
-            return [self._of_samples(policy, asked[at : at + config.batch_size], seed, at) for at in starts]
-
-        shares = self.world.share_out(range(0, len(asked), config.batch_size), measure)
-        rows = {"samples": self._row(_joined([batch for share in shares for batch in share]))}
+        batches = self.world.map(
+            lambda start: self._of_samples(policy, asked[start : start + config.batch_size], seed, start),
+            range(0, len(asked), config.batch_size),
+        )
+        rows = {"samples": self._row(_joined(batches))}
         pictures = [self._samples_picture(policy, seed)] if config.shown else []
         if held_out := self.family.scored_images:
             rows["real"] = self._real_row
@@ -118,10 +118,8 @@ class ImageEvaluator(Evaluator):
         )
 
     def _of_samples(self, policy: ImagePolicy, prompts: list[Prompt], seed: int, start: int) -> Measured:
-        texts, seeds = (
-            [prompt.text for prompt in prompts],
-            [derive_seed(seed, start + at) for at in range(len(prompts))],
-        )
+        texts = [prompt.text for prompt in prompts]
+        seeds = [derive_seed(seed, start + at) for at in range(len(prompts))]
         images = policy.draw(texts, seeds)
         if not self._is_relative:
             return self._measured(images, prompts)
@@ -144,11 +142,8 @@ class ImageEvaluator(Evaluator):
         return {name: torch.from_numpy(values) for name, values in each.items()}
 
     def _measured(self, images: Tensor, prompts: list[Prompt]) -> Measured:
-        found = (
-            self._rewards(Responses(prompts, list(images)))
-            if self.family.rewards and not self._is_relative
-            else {}
-        )
+        is_judged = self.family.rewards and not self._is_relative
+        found = self._rewards(Responses(prompts, list(images))) if is_judged else {}
         if self._classifier is not None:
             wanted = torch.tensor([self._ids[prompt.answer or prompt.text] for prompt in prompts])
             found[_ACCURACY] = self._classifier(images).argmax(1).cpu() == wanted

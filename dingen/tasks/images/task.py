@@ -44,10 +44,8 @@ class ImageTask(PromptTask):
         train, test = dataset.split()
         if split == "validation":
             train, test = train.set_aside("validation")
-        self.training_images, self.scored_images = (
-            train,
-            train.at_most(len(test)) if split == "train" else test,
-        )
+        self.training_images = train
+        self.scored_images = train.at_most(len(test)) if split == "train" else test
         self.spec = ImageSpec(train.pixels.shape[1:], train.classes)
         self.training_prompts = _prompts_of(train)
         self.scored_prompts = self.training_prompts if train.has_classes else _prompts_of(self.scored_images)
@@ -64,9 +62,8 @@ class ImageTask(PromptTask):
 
     def scored_on(self, request: RunRequest, trained_tasks: Sequence[int]) -> str:
         """New captions are held out. Classes are not, so there only the noise is new."""
-        is_new = not {prompt.text for prompt in self.scored_prompts} & {
-            prompt.text for prompt in self.training_prompts
-        }
+        trained = {prompt.text for prompt in self.training_prompts}
+        is_new = trained.isdisjoint(prompt.text for prompt in self.scored_prompts)
         return super().scored_on(request, trained_tasks) if is_new else "fresh samples"
 
     def training_fingerprint(self) -> str:

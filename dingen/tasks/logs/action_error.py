@@ -51,12 +51,8 @@ class ActionErrorEvaluator(Evaluator):
         usual_name, measure = (
             ("commonest", "share of wrong actions") if discrete else ("mean", "mean squared error")
         )
-        shares = self.world.share_out(
-            self.tasks, lambda tasks: [self._errors(policy, task, seed) for task in tasks]
-        )
-        steps, errors, references = map(
-            list, zip(*(measured for share in shares for measured in share), strict=True)
-        )
+        measured = self.world.map(lambda task: self._errors(policy, task, seed), self.tasks)
+        steps, errors, references = map(list, zip(*measured, strict=True))
         rows: list[dict[str, float | int | str]] = [
             {"task": task, "steps": count, _ERROR: error, f"error of the {usual_name} action": reference}
             for task, count, error, reference in zip(self.tasks, steps, errors, references, strict=True)

@@ -192,9 +192,8 @@ class LoggedTasks(EpisodeTask):
         """Return a checkpoint's spec with bounds that also hold these logs' actions."""
         if store.actions.shape[1:] != trained_for.action_shape:
             return trained_for
-        actions = store.actions[
-            np.repeat(np.isin(store.task_ids, self.split(request.split).train), store.lengths)
-        ]
+        training = np.isin(store.task_ids, self.split(request.split).train)
+        actions = store.actions[np.repeat(training, store.lengths)]
         least, most = actions.min(0), actions.max(0)
         low, high = np.minimum(least, trained_for.action_low), np.maximum(most, trained_for.action_high)
         # Actions that have mostly moved elsewhere would lie at the very edge of bounds that held both.
@@ -232,10 +231,8 @@ def _named_by_its_file(store: EpisodeStore, earlier: EarlierTasks) -> EpisodeSto
 
 def _held_out(tasks: Sequence[int], earlier: EarlierTasks, request: RunRequest) -> list[int]:
     """Return every fifth task. After a checkpoint, they are its held-out tasks and those that are new."""
-    kept, new = (
-        [task for task in tasks if task in earlier.test],
-        sorted(set(tasks) - set(earlier.ids.values())),
-    )
+    kept = [task for task in tasks if task in earlier.test]
+    new = sorted(set(tasks) - set(earlier.ids.values()))
     if earlier.ids and not request.source:
         kept += new
     elif earlier.ids and (request.fine_tunes or not kept):

@@ -45,7 +45,12 @@ class FunctionReward(Reward):
 
     def __init__(self, config: Reward.Config) -> None:
         super().__init__(config)
-        names = self._parameters()
+        self._parameters = names = {
+            name: parameter.default is parameter.empty
+            for name, parameter in inspect.signature(type(self).function).parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        """Whether each must be given."""
         self.compares = "first" in names and "second" in names
         """Whether it is a pairwise judge."""
         self.medium = "images" if "images" in names else "text" if "lengths" in names else None
@@ -53,13 +58,13 @@ class FunctionReward(Reward):
     def check(self, prompts: Sequence[Prompt], images: Any = None) -> None:
         """Refuse an argument that nothing can fill."""
         self._columns = {name for prompt in prompts for name in prompt.columns}
-        for name, parameter in self._parameters().items():
-            if name not in {*_ARGUMENTS, *self._columns} and parameter.default is parameter.empty:
+        for name, is_required in self._parameters.items():
+            if name not in {*_ARGUMENTS, *self._columns} and is_required:
                 raise UserError(
                     f"The reward '{self.config.type}' takes '{name}', which is no column of the prompts. "
                     f"{suggest(name, {*_ARGUMENTS, *self._columns})}"
                 )
-        if "answers" in self._parameters():
+        if "answers" in self._parameters:
             self.require_answers(prompts)
 
     def __call__(self, batch: Responses) -> Sequence[float] | Scores:
@@ -68,18 +73,10 @@ class FunctionReward(Reward):
             name: _as_argument(_ARGUMENTS[name](batch))
             if name in _ARGUMENTS
             else [p.columns.get(name) for p in batch.prompts]
-            for name in self._parameters()
+            for name in self._parameters
             if name in _ARGUMENTS or name in self._columns
         }
         return type(self).function(**arguments)
-
-    def _parameters(self) -> dict[str, inspect.Parameter]:
-        found = inspect.signature(type(self).function).parameters
-        return {
-            name: parameter
-            for name, parameter in found.items()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
 
 
 def reward_section(name: str, given: Any) -> Any:

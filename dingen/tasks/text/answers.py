@@ -1,7 +1,6 @@
 """The `answers` evaluator: accuracy on held-out prompts."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
@@ -44,16 +43,13 @@ class AnswersEvaluator(Evaluator):
         prompts, samples = self.family.scored_prompts[: self.config.prompts], self.config.samples
         starts = range(0, len(prompts), self.config.batch_size)
 
-        def answer(rank_starts: Sequence[int]) -> list[tuple[str, float, bool, int]]:
-            found: list[tuple[str, float, bool, int]] = []
-            for start in rank_starts:
-                asked = prompts[start : start + self.config.batch_size]
-                seeds = [derive_seed(seed, start + index) for index in range(len(asked))]
-                batch = policy.generate(asked, seeds, 1 + samples, greedy=1).responses
-                found += zip(batch.responses, *self.family.judge(batch)[:2], batch.lengths, strict=True)
-            return found
+        def answer(start: int) -> list[tuple[str, float, bool, int]]:
+            asked = prompts[start : start + self.config.batch_size]
+            seeds = [derive_seed(seed, start + index) for index in range(len(asked))]
+            batch = policy.generate(asked, seeds, 1 + samples, greedy=1).responses
+            return list(zip(batch.responses, *self.family.judge(batch)[:2], batch.lengths, strict=True))
 
-        found = [row for share in self.world.share_out(starts, answer) for row in share]
+        found = [row for rows in self.world.map(answer, starts) for row in rows]
         texts, rewards, right, lengths = (
             np.array(column, dtype=object).reshape(len(prompts), -1) for column in zip(*found, strict=True)
         )
@@ -66,14 +62,8 @@ class AnswersEvaluator(Evaluator):
             counts, ks = right[:, 1:].astype(int).sum(1).tolist(), range(1, samples + 1)
             passes = [float(np.mean([pass_at(k, samples, count) for count in counts])) for k in ks]
             row |= {"sampled accuracy": passes[0], f"pass@{samples}": passes[-1]}
-            evaluation.charts = [
-                Chart(
-                    "A right answer among k samples",
-                    "k",
-                    "pass@k",
-                    [Series("", list(map(float, ks)), passes)],
-                )
-            ]
+            curve = Series("", list(map(float, ks)), passes)
+            evaluation.charts = [Chart("A right answer among k samples", "k", "pass@k", [curve])]
         evaluation.table = [
             row | {"reward": float(rewards[:, 0].mean()), "tokens": float(lengths[:, 0].mean())}
         ]
