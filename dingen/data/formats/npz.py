@@ -52,7 +52,8 @@ def array_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 class _Arrays(NpzFile):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(path.open("rb"), own_fid=True)
+        assert self.zip is not None
         self._path, self._dtypes, size = path, {}, 0
         for key in self.files:
             with self.zip.open(f"{key}.npy") as file:
