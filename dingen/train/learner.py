@@ -1,7 +1,7 @@
 """The learner: the one owner of optimisers, schedules, clipping, accumulation and averaging."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -12,7 +12,6 @@ from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Stage, Update
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
-from dingen.train.optimiser import Optimiser
 from dingen.utils.system.graphs import Graphed
 
 _PLAIN = Execution()
@@ -26,6 +25,39 @@ def rate_factor(config: LearnConfig, done: int, length: int) -> float:
     if config.schedule == "cosine":
         return (1 + math.cos(math.pi * progress)) / 2
     return 1 - progress if config.schedule == "linear" else 1.0
+
+
+class Optimiser:
+    """`torch.optim.AdamW` for one update, with a rate for each step and a state that safetensors can hold."""
+
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float, fused: bool = True) -> None:
+        device = parameters[0].device
+        self._adamw = torch.optim.AdamW(
+            parameters,
+            weight_decay=weight_decay,
+            fused=fused and device.type != "meta",
+            capturable=device.type == "cuda",
+        )
+
+    def step(self, rate: float | Tensor) -> None:
+        """Move each parameter that has a gradient."""
+        self._adamw.param_groups[0]["lr"] = rate
+        self._adamw.step()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the moments and the step count of each parameter that has had a step, by its position."""
+        states = self._adamw.state_dict()["state"]
+        return {f"{index}/{name}": value for index in states for name, value in states[index].items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Undo `state_dict`."""
+        groups = self._adamw.state_dict()["param_groups"]
+        states = {
+            index: {name: state[f"{index}/{name}"].clone() for name in ("step", "exp_avg", "exp_avg_sq")}
+            for index in groups[0]["params"]
+            if f"{index}/step" in state
+        }
+        self._adamw.load_state_dict({"state": states, "param_groups": groups})
 
 
 class Learner:

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, strategies as st
 
 import dingen
-from dingen.sources.buffer import ReplayBuffer
+from dingen.sources.replay import ReplayBuffer
 from tests.support.toy import marked_episode, marked_store
 
 CPU = torch.device("cpu")

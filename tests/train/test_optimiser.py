@@ -1,6 +1,6 @@
 import torch
 
-from dingen.train.optimiser import Optimiser
+from dingen.train.learner import Optimiser
 
 
 def test_it_takes_each_steps_rate_and_resumes_also_where_a_parameter_has_had_no_gradient():

@@ -12,9 +12,8 @@ from dingen.prompts import Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
 from dingen.tasks.base import RunRequest, SplitSettings, Task
 from dingen.tasks.evaluator import Evaluator
-from dingen.tasks.prompted.checking import checked_scores
 from dingen.tasks.prompted.functions import FunctionReward, reward_section
-from dingen.tasks.prompted.reward import Reward
+from dingen.tasks.prompted.reward import Reward, checked_scores
 from dingen.utils.cache import digest_of
 
 

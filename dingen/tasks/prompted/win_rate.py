@@ -10,9 +10,8 @@ from pydantic import Field, field_validator
 from dingen.config.base import Part
 from dingen.prompts import Prompt, Responses
 from dingen.registry import REWARD_REGISTRY
-from dingen.tasks.prompted.checking import checked_scores
 from dingen.tasks.prompted.functions import FunctionReward, reward_section
-from dingen.tasks.prompted.reward import Reward
+from dingen.tasks.prompted.reward import Reward, checked_scores
 
 
 @REWARD_REGISTRY.register("win_rate")

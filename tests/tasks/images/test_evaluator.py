@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import dingen
-from dingen.tasks.images.measures import frechet_distance, pair_distances, psnr
+from dingen.tasks.images.evaluator import frechet_distance, pair_distances, psnr
 from tests.support.images import image_config, tiny_encoder, tiny_rae, write_bars
 
 
