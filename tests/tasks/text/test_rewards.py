@@ -13,11 +13,6 @@ from dingen.prompts import Decoded
 from dingen.tasks.text.rewards import final_number
 
 
-class Given(dingen.PromptDataset):
-    def __init__(self, prompts):
-        self.prompts = lambda: (prompts, prompts)
-
-
 def judge(rewards, responses, answers=None, lengths=None, **settings):
     task = dingen.ENV_REGISTRY.build(
         validate_section("env", {"type": "prompts", "rewards": rewards, **settings})
@@ -26,7 +21,7 @@ def judge(rewards, responses, answers=None, lengths=None, **settings):
         dingen.Prompt(f"question {index}", answer, columns={"level": index}, origin=f"line {index}")
         for index, answer in enumerate(answers or ["1"] * len(responses))
     ]
-    task.read(Given(prompts), "test")
+    task.check_rewards(prompts)
     return task.judge(dingen.Responses(prompts, responses, lengths or [1] * len(responses)))
 
 
