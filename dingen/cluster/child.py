@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
@@ -45,10 +45,17 @@ class Child:
     """Runs `work(connection, *arguments)` in a new Python, with one thread for arithmetic.
 
     `name` begins its error messages. `descriptors` are open files that it inherits under the same numbers.
+    `variables` join its environment. What a child that `is_quiet` prints is dropped.
     """
 
     def __init__(
-        self, name: str, work: Callable[..., None], *arguments: Any, descriptors: Sequence[int] = ()
+        self,
+        name: str,
+        work: Callable[..., None],
+        *arguments: Any,
+        descriptors: Sequence[int] = (),
+        variables: Mapping[str, str] | None = None,
+        is_quiet: bool = False,
     ) -> None:
         if os.name != "posix":
             raise UserError(f"{name} is a subprocess, which needs Linux or macOS. Run it in this process.")
@@ -61,12 +68,16 @@ class Child:
             ) from error
         self.name = name
         self.connection, theirs = Pipe()
+        variables = {**(variables or {}), "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+        output = subprocess.DEVNULL if is_quiet else None
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve({theirs.fileno()})"],
                 stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno(), *descriptors],
-                env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+                env={**os.environ, **variables},
                 # Ctrl-C is for the parent, which ends its children once it has saved.
                 start_new_session=True,
             )

@@ -22,6 +22,8 @@ class Rollout:
     episode: Episode
     readings: np.ndarray | None
     succeeded: bool | None
+    seed: int
+    """What its environment was reset with."""
 
 
 def roll_out(envs: TaskEnvs, tasks: Sequence[int], seeds: Sequence[int], act: Controller) -> list[Rollout]:
@@ -66,7 +68,7 @@ def roll_out_trials(
             reward = np.where(ended & envs.running, 0.0, reward)
     columns = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
 
-    def cut(index: int, start: int, stop: int, terminated: bool, final: np.ndarray) -> Rollout:
+    def cut(index: int, number: int, start: int, stop: int, terminated: bool, final: np.ndarray) -> Rollout:
         observations, actions, rewards, readings, successes = (
             column[index, start:stop] for column in columns
         )
@@ -78,11 +80,12 @@ def roll_out_trials(
             terminated=terminated,
             final_observation=final,
         )
-        return Rollout(episode, readings if gauge else None, bool(successes.any()) if success_key else None)
+        succeeded = bool(successes.any()) if success_key else None
+        return Rollout(episode, readings if gauge else None, succeeded, seeds[index][number])
 
     return [
         [
-            cut(index, trial_ends[number - 1][0] if number else 0, *end)
+            cut(index, number, trial_ends[number - 1][0] if number else 0, *end)
             for number, end in enumerate(trial_ends)
         ]
         for index, trial_ends in enumerate(ends)

@@ -49,6 +49,10 @@ class TaskEnvs:
         self._envs: dict[int, gymnasium.Env] = {}
         self._spaces: dict[int, gymnasium.Space] = {}
 
+    def make_env(self, parameters: Any) -> gymnasium.Env:
+        """Return a new environment of the family."""
+        return self.family.make_env(parameters)
+
     def begin(self, next_episode: NextEpisode) -> None:
         """Begin an episode in each idle environment that has a next one."""
         for index in np.flatnonzero(~self.running).tolist():
@@ -56,7 +60,7 @@ class TaskEnvs:
                 continue
             task, seed = episode
             if index not in self._envs:
-                self._envs[index] = self.family.make_env(self.family.parameters_of(task))
+                self._envs[index] = self.make_env(self.family.parameters_of(task))
             elif task != self.tasks[index]:
                 self._envs[index] = self.family.switch_env(self._envs[index], self.family.parameters_of(task))
             self._spaces[index] = self._envs[index].action_space

@@ -20,6 +20,7 @@ _LOWEST = (-0.1, 0.6, 0.02, -0.1, 0.8, 0.05)
 _HIGHEST = (0.1, 0.7, 0.02, 0.1, 0.9, 0.3)
 _LEAST_DISTANCE = 0.15
 _GOAL = slice(-3, None)
+_CAMERA = {"lookat": np.array([0.0, 0.7, 0.15]), "distance": 1.1, "azimuth": 205.0, "elevation": -20.0}
 
 
 def _draw_tasks(count: int) -> tuple[tuple[float, ...], ...]:
@@ -49,6 +50,9 @@ class ML1Env(gymnasium.Wrapper):
     def __init__(self, name: str, task: Sequence[float], **options: Any) -> None:
         super().__init__(_metaworld("env_dict").ALL_V3_ENVIRONMENTS[name](**options))
         self._name = name
+        if options.get("render_mode"):
+            # From the default camera, the arm hides the goal.
+            self.env.get_wrapper_attr("mujoco_renderer").default_cam_config = _CAMERA
         self.observation_space = Box(-np.inf, np.inf, self.env.observation_space.shape, np.float32)
         self.place(task)
 

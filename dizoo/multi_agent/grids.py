@@ -40,6 +40,9 @@ class _GridEnv(MultiAgentEnv):
     def is_solved(self) -> bool:
         return False
 
+    def render(self) -> np.ndarray:
+        return self._env.render("rgb_array")
+
     def close(self) -> None:
         self._env.close()
 

@@ -1,5 +1,6 @@
 """The point-robot family of MetaDiffuser."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from gymnasium.wrappers import TimeLimit
 
 from dingen import ENV_REGISTRY, Gauge, TaskFamily
 from dingen.envs.family import Behaviour, Quality
+from dizoo.point_robot.drawing import draw_plane
 
 _LONGEST_STEP = 0.1
+_PATHS_DRAWN = 5
 # The share of the gap that each behaviour policy tries to close in a step, and the σ of its noise.
 _SKILL = {"expert": (1.0, 0.01), "medium": (0.07, 0.06)}
 
@@ -19,11 +22,14 @@ _SKILL = {"expert": (1.0, 0.01), "medium": (0.07, 0.06)}
 class PointRobotEnv(gymnasium.Env):
     """A point in the plane starts at the origin, and is charged its distance from a goal."""
 
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
     def __init__(self, goal: Sequence[float]) -> None:
         self.observation_space = Box(-np.inf, np.inf, (2,), np.float32)
         self.action_space = Box(-_LONGEST_STEP, _LONGEST_STEP, (2,), np.float32)
         self.goal = np.asarray(goal)
         self._position = np.zeros(2)
+        self._paths: deque[list[np.ndarray]] = deque([[]], _PATHS_DRAWN)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -31,14 +37,20 @@ class PointRobotEnv(gymnasium.Env):
         """Go back to the origin."""
         super().reset(seed=seed)
         self._position = np.zeros(2)
+        self._paths.append([self._position])
         return self._position.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Move by the clipped action."""
-        self._position += np.clip(action, -_LONGEST_STEP, _LONGEST_STEP)
+        self._position = self._position + np.clip(action, -_LONGEST_STEP, _LONGEST_STEP)
+        self._paths[-1].append(self._position)
         distance = float(np.hypot(*(self._position - self.goal)))
         info = {"x": self._position[0], "y": self._position[1], "distance": distance}
         return self._position.astype(np.float32), -distance, False, False, info
+
+    def render(self) -> Any:
+        """Draw the goal, the robot's path, and more faintly those of its last few episodes."""
+        return draw_plane(self.goal, self._position, self._paths)
 
 
 @ENV_REGISTRY.register("point_robot")

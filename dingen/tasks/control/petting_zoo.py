@@ -72,6 +72,11 @@ class ParallelEnvAdapter(MultiAgentEnv):
                         self._masks[name] = holder[_MASK]
         return rows
 
+    def render(self) -> Any:
+        """Return the environment's own picture. PettingZoo's environments look at their mode only here."""
+        self._env.unwrapped.render_mode = self.render_mode
+        return self._env.render()
+
     def close(self) -> None:
         """Close the environment."""
         self._env.close()
