@@ -168,6 +168,7 @@ def convert(**arguments: Any) -> None:
     multiple=True,
     help="Also write a .html, .csv, .md or .tex file. Repeatable.",
 )
+@click.option("-c", "--config", metavar="CONFIG", help="The config that defines the env, if no package does.")
 def report(**arguments: Any) -> None:
     """Compare the runs in these folders: mean, standard deviation, and interquartile mean with its CI."""
     from dingen.cli.report import show_report

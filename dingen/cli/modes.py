@@ -131,5 +131,5 @@ def _print_result(result: Result) -> None:
         before = "" if result.initial_score is None else f" ({figure(result.initial_score)} before training)"
         facts = f"seed {result.seed}, {result.wall_seconds:.0f} s"
         click.echo(f"Score on {result.scored_on}: {figure(result.score)}{before}, {facts}")
-    if result.initial_score is not None:
-        click.echo(f"Report: {RunFolder(result.run_dir).report}")
+    if (report := RunFolder(result.run_dir).report).exists():
+        click.echo(f"Report: {report}")

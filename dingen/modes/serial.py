@@ -24,6 +24,7 @@ from dingen.policies.algorithm import Algorithm
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.report.run_page import write_report
 from dingen.run.checkpoint import Checkpoint, set_aside_after
+from dingen.run.clips import ClipFolder
 from dingen.run.folder import RunFolder
 from dingen.run.restore import load_weights
 from dingen.run.result import Result, Status, finished_result
@@ -172,6 +173,7 @@ def _train(training: Training, assembly: Assembly) -> Result:
     write_json(folder.config, training.config.to_dict())
     for outdated in (folder.result, folder.evaluation, folder.report):
         outdated.unlink(missing_ok=True)
+    ClipFolder(folder.video).clear()
     size = sum(parameter.numel() for parameter in training.policy.parameters())
     _log.info(
         "Training %s (%s weights) on %s, in %s",
@@ -207,7 +209,12 @@ def _train(training: Training, assembly: Assembly) -> Result:
 
 def _conclude(training: Training, assembly: Assembly, status: Status, reason: str | None) -> Result:
     result = _record(training, assembly, status, reason)
-    write_report(training.folder, result)
+    try:
+        # The result is on the disk by now, so nothing that happens while drawing can cost it.
+        if status == "finished" and assembly.evaluator.makes_clips and training.signals.received is None:
+            ClipFolder(training.folder.video).write(assembly.evaluator.clips())
+    finally:
+        write_report(training.folder, result)
     return result
 
 

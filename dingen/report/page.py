@@ -1,12 +1,18 @@
 """The frame of a page that opens offline: its style, and its charts as embedded images."""
 
 import base64
-from collections.abc import Iterable, Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from dingen.report.plots import draw
+from dingen.utils.files import to_json
 
+_SVG = "data:image/svg+xml;base64,"
 _CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; }
 body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; }
@@ -16,6 +22,10 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #d8dee4; }
 .facts { color: #57606a; }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem; }
 img { width: 100%; }
+.clips { display: grid; grid-template-columns: repeat(auto-fill, minmax(12rem, 1fr)); gap: 0 .75rem; }
+.clips img { border: 1px solid #d8dee4; box-sizing: border-box; }
+.clips figcaption { text-align: center; overflow-wrap: anywhere; }
+summary { cursor: pointer; }
 figure { margin: 1rem 0; }
 .picture { display: grid; grid-template-columns: minmax(0, max-content) minmax(70%, 1fr); gap: .5rem; }
 .picture div { display: grid; grid-auto-rows: 1fr; align-items: center; font-size: .8rem; }
@@ -47,10 +57,35 @@ def pictures(grids: Iterable[dict[str, Any]]) -> str:
     return f'<div class="charts">{"".join(figures)}</div>' if figures else ""
 
 
-def gallery(charts: list[dict[str, Any]]) -> str:
-    """Return the charts as HTML, side by side."""
+def facts(text: str) -> str:
+    """Return a line of small print."""
+    return f'<p class="facts">{escape(text)}</p>'
+
+
+def clips(gifs: Mapping[str, bytes]) -> str:
+    """Return animations as HTML, side by side, each over its caption."""
+    figures = (
+        f'<figure><img alt="{escape(caption)}" src="data:image/gif;base64,{base64.b64encode(gif).decode()}">'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+        for caption, gif in gifs.items()
+    )
+    return f'<div class="clips">{"".join(figures)}</div>'
+
+
+def gallery(charts: list[dict[str, Any]], drawn: Mapping[str, str] | None = None) -> str:
+    """Return the charts as HTML, side by side. Those among `drawn`, from `drawn_in`, are not drawn again."""
     images = []
     for chart in charts:
-        source = "data:image/svg+xml;base64," + base64.b64encode(draw(chart)).decode()
-        images.append(f'<img alt="{escape(chart["title"])}" src="{source}">')
+        key = hashlib.sha256(to_json(chart).encode(errors="surrogatepass")).hexdigest()[:16]
+        svg = (drawn or {}).get(key) or base64.b64encode(draw(chart)).decode()
+        images.append(f'<img alt="{escape(chart["title"])}" data-chart="{key}" src="{_SVG}{svg}">')
     return f'<div class="charts">{"".join(images)}</div>'
+
+
+def drawn_in(path: Path) -> dict[str, str]:
+    """Return the charts of a page that is about to be replaced, since drawing is most of the work."""
+    with suppress(OSError):
+        return dict(
+            re.findall(rf'data-chart="(\w+)" src="{re.escape(_SVG)}([\w+/=]*)"', path.read_text("latin-1"))
+        )
+    return {}

@@ -10,8 +10,11 @@ from typing import Any
 
 from dingen.config.overrides import flatten
 from dingen.errors import UserError
-from dingen.report.datasets import Run, apart_by_data
+from dingen.report.datasets import Run, apart_by_data, apart_by_scoring
+from dingen.report.names import plain_name
+from dingen.report.scorings import ACTION_ERROR, evaluator_of, other_conditions, other_policy, protocol
 from dingen.run.folder import RunFolder
+from dingen.run.later import read_later
 from dingen.run.result import Result
 
 # A benchmark writes this beside the seeds' folders: their `method`, `dataset` and planned `seeds`.
@@ -21,6 +24,7 @@ _INCIDENTAL = (
     "seed",
     "exp_name",
     "dataset.path",
+    "evaluator.video",
     "pipeline.type",
     "pipeline.device",
     "pipeline.threads",
@@ -29,6 +33,7 @@ _INCIDENTAL = (
     "pipeline.save_freq",
     "pipeline.keep_checkpoints",
 )
+_SPLIT = "evaluator.split"
 
 
 def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Run]:
@@ -44,8 +49,16 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[Run]:
 
 
 def read_runs(paths: Iterable[Path]) -> list[Run]:
-    """Read these run folders. Runs with one name but other settings get names that say how they differ."""
-    runs = apart_by_data([_read(RunFolder(path)) for path in paths])
+    """Read these run folders, with their later evaluations. Names say how runs of one name differ."""
+    trained = apart_by_data([_read(RunFolder(path)) for path in paths])
+    # Methods are told apart by how they were trained, so that each keeps its name however it is scored.
+    methods = [run.method for run in _apart_by_settings(apart_by_scoring(trained))]
+    trained = [replace(run, method=method) for run, method in zip(trained, methods, strict=True)]
+    later = [scored for run in trained if run.result for scored in _later_scores(run)]
+    return _apart_by_settings(apart_by_scoring([*trained, *later]))
+
+
+def _apart_by_settings(runs: Sequence[Run]) -> list[Run]:
     groups = defaultdict(list)
     for run in runs:
         groups[run.method, run.dataset].append(run)
@@ -57,6 +70,23 @@ def read_runs(paths: Iterable[Path]) -> list[Run]:
         replace(run, method=with_settings(run.method, run.settings, keys[run.method, run.dataset]))
         for run in runs
     ]
+
+
+def _later_scores(run: Run) -> Iterator[Run]:
+    """Yield a score for each later evaluation. It counts for the seed that trained the weights."""
+    # The split stays the run's own, since it decided what was learned from.
+    training = {k: v for k, v in run.settings.items() if k == _SPLIT or not k.startswith("evaluator.")}
+    for later in read_later(run.folder):
+        acting = other_policy(later, run.config)
+        yield replace(
+            run,
+            method=f"{run.method} ({acting})" if acting else run.method,
+            settings=flatten({"evaluator": evaluator_of(later.config)}) | training,
+            result=replace(later.result, seed=run.scored.seed),
+            config=later.config,
+            later=later,
+            scoring=", ".join([*protocol(later.config), *other_conditions(later, run.config, run.scored)]),
+        )
 
 
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -73,7 +103,11 @@ def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in _INCIDENTAL and not key.startswith("loggers.") and not key.endswith(".import_names")
+    }
 
 
 def with_settings(name: str, settings: Mapping[str, Any], keys: Sequence[str]) -> str:
@@ -91,9 +125,7 @@ def method_name(config: Mapping[str, Any]) -> str:
 def dataset_name(config: Mapping[str, Any]) -> str:
     """Return the name of the data's file or id, or else of the env with the data's quality or type."""
     # An error in actions is on another scale than a return, so the two must not share a row.
-    return _data_name(config) + " (action error)" * (
-        config.get("evaluator", {}).get("type") == "action_error"
-    )
+    return _data_name(config) + f" ({ACTION_ERROR})" * (evaluator_of(config).get("type") == "action_error")
 
 
 def _data_name(config: Mapping[str, Any]) -> str:
@@ -133,12 +165,14 @@ def _read(folder: RunFolder) -> Run:
         return Run(folder, labels["method"], labels["dataset"], {}, None)
     config, result = folder.read_config(), Result.read(folder)
     try:
-        method, dataset = (
-            labels.get("method") or method_name(config),
-            labels.get("dataset") or dataset_name(config),
-        )
+        name = method_name(config)
+        method, dataset = labels.get("method") or name, labels.get("dataset") or dataset_name(config)
+        # A benchmark's label is the config's name, with any settings that vary, unless the user chose one.
+        if method == name or method.startswith(f"{name} ("):
+            method = plain_name(name, config) + method.removeprefix(name)
+        scoring = ", ".join(protocol(config))
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder.config} was not written by a run. Name other folders.") from error
-    settings = flatten(config)
     is_scored = result and result.status == "finished" and isinstance(result.score, int | float)
-    return Run(folder, method, dataset, settings, result if is_scored else None)
+    data = dataset.removesuffix(f" ({ACTION_ERROR})")
+    return Run(folder, method, data, flatten(config), result if is_scored else None, config, scoring=scoring)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-Style: TypeAlias = Literal["line", "dashed", "points", "bars"]
+Style: TypeAlias = Literal["line", "dashed", "points", "dots", "bars"]
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,13 @@ class Series:
     x: list[float] | list[str]
     y: list[float]
     style: Style = "line"
+    """Dots are small, faint points. Bars of negative values rise from below the lowest."""
     colour: int | None = None
     """Series with the same number share a colour."""
     band: tuple[list[float], list[float]] | None = None
-    """The lower and the upper end of an interval around each point of a line."""
+    """The lower and the upper end of an interval around each point of a line, or each bar."""
+    shades: list[float] | None = None
+    """For points and dots, a number for each that decides its colour."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Chart:
     x_label: str
     y_label: str
     series: list[Series]
+    shade_label: str = ""
+    """What the series' `shades` measure."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,8 @@ class Evaluation:
 
 
 def _with_names(chart: Chart, names: Mapping[str, str]) -> Chart:
-    if chart.x_label != "task" or any(series.style != "bars" for series in chart.series):
-        return chart
-    return replace(
-        chart, series=[replace(s, x=[names.get(str(x), str(x)) for x in s.x]) for s in chart.series]
-    )
+    labels = {f"task {task}": name for task, name in names.items() if name != task}
+    series = [replace(s, label=labels.get(s.label, s.label)) for s in chart.series]
+    if chart.x_label == "task" and all(s.style == "bars" for s in series):
+        series = [replace(s, x=[names.get(str(x), str(x)) for x in s.x]) for s in series]
+    return replace(chart, series=series)

@@ -32,6 +32,7 @@ class RunFolder:
         self.later_evaluations = path / "eval.jsonl"
         self.checkpoints = path / "ckpt"
         self.tensorboard = path / "tb"
+        self.video = path / "video"
         self.report = path / "report.html"
 
     @classmethod
@@ -117,6 +118,12 @@ class RunFolder:
                 f"{self.path} has no readable config.json. Name a run's folder, or give its config with -c."
             )
         return migrated(config)
+
+    def read_evaluation(self) -> dict[str, Any]:
+        """Return what the final evaluation left for the report. Early runs left nothing."""
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            return dict(json.loads(self.evaluation.read_bytes()))
+        return {}
 
     def write_overrides(self, overrides: Mapping[str, Any]) -> None:
         """Keep what the command changed in its config, which the stored config alone does not tell."""

@@ -46,13 +46,17 @@ class Result:
         return {key: value for key, value in asdict(self).items() if key != "run_dir"}
 
     @classmethod
+    def of(cls, folder: RunFolder, stored: dict[str, Any]) -> "Result":
+        """Undo `to_dict` and JSON, which makes text of the tasks' ids."""
+        by_task = {"per_task": stored["per_task"], "task_names": stored.get("task_names", {})}
+        stored = stored | {key: {int(task): row[task] for task in row} for key, row in by_task.items()}
+        return cls(folder.path, **{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+
+    @classmethod
     def read(cls, folder: RunFolder) -> "Result | None":
         """Return the folder's result, or None if it has no readable one."""
         try:
-            stored = json.loads(folder.result.read_bytes())
-            stored["per_task"] = {int(task): score for task, score in stored["per_task"].items()}
-            stored["task_names"] = {int(task): name for task, name in stored.get("task_names", {}).items()}
-            return cls(folder.path, **{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+            return cls.of(folder, json.loads(folder.result.read_bytes()))
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return None
 

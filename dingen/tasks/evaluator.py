@@ -1,6 +1,6 @@
 """The base class of evaluators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Literal
 
 from dingen.cluster.world import ALONE, World
@@ -58,3 +58,12 @@ class Evaluator(Component):
     def evaluate(self, policy: Any, seed: int) -> Evaluation:
         """Score the policy, which is in eval mode with gradients off."""
         raise self.not_written("evaluate")
+
+    @property
+    def makes_clips(self) -> bool:
+        """Whether `clips` is to be called, which is on rank 0 alone and after the final evaluation."""
+        return False
+
+    def clips(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each task with a GIF of its last evaluation. Raise UserError if they cannot be drawn."""
+        raise self.not_written("clips")

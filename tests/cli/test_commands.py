@@ -93,12 +93,13 @@ def test_several_seeds_print_mean_and_spread(cli, toy_file):
     assert summary in cli("-m", "eval", "--run-dir", "out").stdout
 
 
-def test_eval_repeats_the_score_and_changes_no_file_of_the_run(cli, train):
+def test_eval_repeats_the_score_and_changes_only_the_report_of_the_run(cli, train):
     result = train(seed=4)
     before = snapshot(result.run_dir)
     assert cli("-m", "eval", "--run-dir", result.run_dir).exit_code == 0
     after = snapshot(result.run_dir)
     assert json.loads(after.pop(result.run_dir / "eval.jsonl"))["score"] == result.score
+    assert after.pop(result.run_dir / "report.html") != before.pop(result.run_dir / "report.html")
     assert after == before
 
 

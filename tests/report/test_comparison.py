@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import json
 import re
 from pathlib import Path
 
@@ -12,24 +11,9 @@ import pytest
 from dingen.report.comparison import Summary
 from dingen.report.runs import dataset_name
 from dingen.utils.statistics import bootstrap_interval, interquartile_mean, share_above
+from tests.support.runs import make_run
 
 pytestmark = pytest.mark.draws
-
-
-def make_run(name, env, seed, score, normalised=None, status="finished", root="runs", **policy):
-    folder = Path(root, str(len(list(Path(root).glob("*")))))
-    folder.mkdir(parents=True)
-    config = {
-        "exp_name": name,
-        "seed": seed,
-        "env": {"type": env},
-        "dataset": {},
-        "policy": {"type": "bc", **policy},
-    }
-    result = {"status": status, "seed": seed, "score": score, "initial_score": -10.0, "per_task": {}}
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "result.json").write_text(json.dumps(result | {"normalised_score": normalised}))
-    (folder / "metrics.jsonl").write_text(json.dumps({"train_iter": 10, "score": score}) + '\n{"train_it')
 
 
 @pytest.fixture
@@ -84,8 +68,8 @@ def test_methods_are_pooled_over_envs_by_their_normalised_scores(report):
     own = rows["hopper", "iql", "score"]
     assert [float(own[key]) for key in ("runs", "mean", "std", "iqm_low", "iqm_high")] == [3, 3, 7**0.5, 1, 6]
     assert [float(rows["all datasets", "iql", "normalised"][key]) for key in ("mean", "iqm")] == [40, 42.5]
-    assert (rows["hopper", "bc", "score"]["std"], ("all datasets", "bc", "normalised") in rows) == ("", False)
-    for words in ("3.00 ± 2.65", "failed or have not finished: runs/7", "lack runs on some dataset: bc"):
+    assert (rows["hopper", "BC", "score"]["std"], ("all datasets", "BC", "normalised") in rows) == ("", False)
+    for words in ("3.00 ± 2.65", "failed or have not finished: runs/7", "lack runs on some dataset: BC"):
         assert words in text
 
 
@@ -126,7 +110,7 @@ def test_names_stay_text_in_every_format(report):
     assert "<script" not in page + markdown
     assert not re.search(r"(src|href)=.(?!data:)", page)
     charts = [base64.b64decode(chart).decode() for chart in re.findall(r"base64,([^\"]+)", page)]
-    assert (len(charts), any("<script" in chart for chart in charts)) == (2, False)
+    assert (len(charts), any("<script" in chart for chart in charts)) == (3, False)
 
 
 @pytest.mark.parametrize(

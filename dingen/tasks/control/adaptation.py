@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from dingen.envs.family import simulator_of
 from dingen.envs.rollout import Rollout, roll_out_trials
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
@@ -16,8 +15,8 @@ from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Chart, Evaluation, Series
-from dingen.tasks.control.summary import reference_returns, summarise_tasks
-from dingen.tasks.evaluator import Evaluator
+from dingen.tasks.control.summary import REFERENCE_COLOURS, reference_returns, summarise_tasks
+from dingen.tasks.control.video import FilmedEvaluator
 from dingen.utils.seeds import derive_seed
 from dingen.utils.statistics import bootstrap_interval
 
@@ -25,10 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 @EVALUATOR_REGISTRY.register("adaptation")
-class AdaptationEvaluator(Evaluator):
+class AdaptationEvaluator(FilmedEvaluator):
     """Mean return of each episode of a trial that starts with no demonstration. The score is the last's."""
 
-    class Config(Evaluator.Config):
+    class Config(FilmedEvaluator.Config):
         """Settings of `adaptation`."""
 
         episodes: int = Field(3, ge=1)
@@ -45,7 +44,7 @@ class AdaptationEvaluator(Evaluator):
     def check(self, policy: Policy) -> None:
         """Refuse whatever would tell the policy its task, and warn of a policy that cannot adapt."""
         config, name = self.config, policy.config.type
-        simulator_of(self.family, "'adaptation' cannot score it. Set evaluator.type=action_error.")
+        super().check(policy)
         if config.context != "dataset":
             raise UserError(
                 f"evaluator.context is '{config.context}', but 'adaptation' shows no demonstration. Leave it "
@@ -74,6 +73,7 @@ class AdaptationEvaluator(Evaluator):
         else:
             shares = self.world.share_out(self.tasks, lambda tasks: self._play(policy, tasks, seed))
         trials = {task: task_trials for share in shares for task, task_trials in share.items()}
+        self.shown_episodes = {task: task_trials[0] for task, task_trials in trials.items()}
         returns = np.array(
             [
                 [[r.episode.rewards.sum() for r in trial] for trial in task_trials]
@@ -139,6 +139,7 @@ def _curve(returns: np.ndarray, references: dict[str, list[float]], adapts: bool
     numbers = [float(number + 1) for number in range(units.shape[1])]
     series = [Series("policy", numbers, units.mean(0).tolist(), band=(low.tolist(), high.tolist()))]
     for label, values in references.items():
-        series.append(Series(label, [numbers[0], numbers[-1]], [float(np.mean(values))] * 2, "dashed"))
+        level = [float(np.mean(values))] * 2
+        series.append(Series(label, [numbers[0], numbers[-1]], level, "dashed", REFERENCE_COLOURS.get(label)))
     title = "Return by episode, with its 95% interval" + ("" if adapts else ". This policy cannot adapt")
     return Chart(title, "episode of the trial", "return", series)

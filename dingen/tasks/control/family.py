@@ -1,6 +1,13 @@
 """A task family: related environments, and which of them are held out."""
 
+import inspect
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from dingen.config.schema import RunConfig
 from dingen.data.store import EpisodeStore
@@ -11,8 +18,16 @@ from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
 from dingen.tasks.base import RunRequest
 from dingen.tasks.episodes.dataset import Dataset, warn_of_bounds
+from dingen.tasks.episodes.generate import behaviour_rollouts
 from dingen.tasks.episodes.task import EpisodeTask
 from dingen.tasks.episodes.task_names import family_id, with_family_ids
+from dingen.utils.cache import cached
+
+# A reference policy plays about so many steps, but within these bounds on the episodes of each task.
+_REFERENCE_STEPS = 10_000
+_REFERENCE_EPISODES = 2, 20
+
+_log = logging.getLogger(__name__)
 
 
 class TaskFamily(EnvFamily, EpisodeTask):
@@ -61,6 +76,34 @@ class TaskFamily(EnvFamily, EpisodeTask):
         from dingen.tasks.control.collecting import collected
 
         return collected(config, self)
+
+    def behaviour_returns(self, tasks: Sequence[int]) -> dict[Quality, float]:
+        """Return the mean return on these tasks of the random policy, and of the expert if there is one."""
+        qualities: list[Quality] = [] if self.spec.agents else ["random"]
+        with suppress(UserError):
+            self.behaviour("expert")
+            qualities.append("expert")
+        # An edit to the family's file may change its rewards.
+        source = ""
+        with suppress(OSError, TypeError):
+            source = Path(inspect.getfile(self.make_env)).read_text("utf-8", "replace")
+        key = [self.config.model_dump(mode="json"), list(tasks), repr([self.tasks[t] for t in tasks]), source]
+        return {
+            quality: cached(
+                "references",
+                [*key, quality, self.data_version(quality)],
+                partial(_write_return, self, quality, tasks),
+                lambda path: float(path.read_text()),
+            )
+            for quality in qualities
+        }
+
+
+def _write_return(family: TaskFamily, quality: Quality, tasks: Sequence[int], path: Path) -> None:
+    _log.info("Playing the %s policy of %s, to set beside the scores.", quality, family.config.type)
+    count = int(np.clip(_REFERENCE_STEPS // (len(tasks) * family.episode_length), *_REFERENCE_EPISODES))
+    played = behaviour_rollouts(family, quality, tasks, count)
+    path.write_text(repr(float(np.mean([rollout.episode.rewards.sum() for rollout in played]))))
 
 
 def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:

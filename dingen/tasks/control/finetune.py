@@ -57,7 +57,9 @@ class FinetuneEvaluator(MetaEvaluator):
             return rollouts
 
         shares = self.world.share_out(self.tasks, adapt_and_play)
-        return self.summarise({task: played for share in shares for task, played in share.items()}, None)
+        rollouts = {task: played for share in shares for task, played in share.items()}
+        self.shown_episodes = {task: played[:1] for task, played in rollouts.items()}
+        return self.summarise(rollouts, None)
 
     def adapted(self, policy: Policy, task: int, seed: int) -> Policy:
         """Return a copy that has been trained on the task's demonstrations. Its statistics stay."""

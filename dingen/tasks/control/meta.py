@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import simulator_of
 from dingen.envs.rollout import Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
@@ -17,8 +16,8 @@ from dingen.policies.base import Policy
 from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Evaluation
 from dingen.tasks.control.summary import mean_returns, reference_returns, summarise_tasks
+from dingen.tasks.control.video import FilmedEvaluator
 from dingen.tasks.episodes.charts import plan_chart
-from dingen.tasks.evaluator import Evaluator
 from dingen.utils.seeds import derive_seed
 
 _STEPS_WITH_KEPT_PLANS = 64
@@ -33,10 +32,10 @@ class Played(NamedTuple):
 
 
 @EVALUATOR_REGISTRY.register("meta")
-class MetaEvaluator(Evaluator):
+class MetaEvaluator(FilmedEvaluator):
     """Mean return on each task, with every task and episode stepped in one batch."""
 
-    class Config(Evaluator.Config):
+    class Config(FilmedEvaluator.Config):
         """Settings of `meta`."""
 
         episodes_per_task: int = Field(5, ge=1)
@@ -51,7 +50,7 @@ class MetaEvaluator(Evaluator):
     def check(self, policy: Policy) -> None:
         """Refuse a context that cannot be given, or that the policy would not look at."""
         config = self.config
-        simulator_of(self.family, f"'{config.type}' cannot score it. Set evaluator.type=action_error.")
+        super().check(policy)
         if not (policy.needs_demonstrations or self.needs_episodes):
             if config.context != "dataset" or config.wrong_task:
                 raise UserError(
@@ -74,6 +73,7 @@ class MetaEvaluator(Evaluator):
         rollouts = {
             task: episodes_of_task for played in shares for task, episodes_of_task in played.rollouts.items()
         }
+        self.shown_episodes = {task: played[:1] for task, played in rollouts.items()}
         firsts = [played.first_returns for played in shares if played.first_returns is not None]
         evaluation = self.summarise(rollouts, np.concatenate(firsts) if firsts else None)
         if any(plans := [by_step for played in shares for by_step in played.plans]):
@@ -131,7 +131,7 @@ class MetaEvaluator(Evaluator):
         elif self.data and self.data.tasks == self.tasks:
             shown = mean_returns(self.data.demonstrations(*self.tasks))
             references = {"demonstrations": shown} | {
-                label: values for label, values in references.items() if values != shown
+                label: values for label, values in references.items() if values != shown or label == "logs"
             }
         return summarise_tasks(self.family, rollouts, references)
 

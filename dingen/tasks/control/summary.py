@@ -1,6 +1,6 @@
 """From each task's episodes to a score, with its table and its charts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from dingen.envs.rollout import Rollout
 from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.tasks.control.family import TaskFamily
 from dingen.tasks.episodes.charts import gauge_charts
+from dingen.utils.statistics import bootstrap_interval
+
+# Each keeps its colour, whichever others a chart has.
+REFERENCE_COLOURS = {"logs": 7, "best of logs": 1, "optimum": 2, "demonstrations": 4, "first episode": 9}
 
 
 def reference_returns(
@@ -47,9 +51,9 @@ def summarise_tasks(
         for task, played in rollouts.items():
             rows[task]["success"] = float(np.mean([bool(rollout.succeeded) for rollout in played]))
     names = [str(task) for task in rollouts]
-    series = [Series("policy", names, list(per_task.values()), "bars")]
+    series = [Series("policy", names, list(per_task.values()), "bars", band=_intervals(returns.values()))]
     for label, values in references.items():
-        series.append(Series(label, names, values, "bars"))
+        series.append(Series(label, names, values, "bars", REFERENCE_COLOURS.get(label)))
         for row, value in zip(rows.values(), values, strict=True):
             row[label] = value
     charts = [Chart("Return by task", "task", "return", series)]
@@ -61,6 +65,14 @@ def summarise_tasks(
             rows[task][gauge.name] = float(trace.mean())
         charts += gauge_charts(gauge, traces, targets)
     return Evaluation(float(np.mean(list(per_task.values()))), per_task, list(rows.values()), charts)
+
+
+def _intervals(returns: Collection[np.ndarray]) -> tuple[list[float], list[float]] | None:
+    """Return the ends of a 95% interval of each task's mean, unless some task has a single episode."""
+    if min(map(len, returns)) < 2:
+        return None
+    ends = [bootstrap_interval([task_returns], lambda drawn: drawn.mean(-1)) for task_returns in returns]
+    return [float(low) for low, _ in ends], [float(high) for _, high in ends]
 
 
 def _mean_trace(rollouts: list[Rollout]) -> np.ndarray:

@@ -18,6 +18,8 @@ _MOST_PLANNED_EPISODES = 3
 _PLAN_COLOUR = _MOST_PLANNED_EPISODES
 _PLANNED_STEPS = 48
 _CONTEXTS_PER_TASK = 4
+_MOST_SHADED_PARAMETERS = 2
+_FIRST_COMPONENT = "first principal component"
 
 
 def gauge_charts(gauge: Gauge, traces: Mapping[int, np.ndarray], targets: Mapping[int, float]) -> list[Chart]:
@@ -73,34 +75,70 @@ def plan_chart(
 
 def context_charts(policy: Policy, family: Any, store: EpisodeStore, split: Split) -> list[Chart]:
     """Chart the vectors that the policy infers for training and for scored tasks, if it infers any."""
-    groups = {
-        "training tasks": [
-            task for task in split.train if task in store.tasks and task not in split.evaluation
-        ]
-    }
-    groups["seen tasks" if set(split.train) & set(split.evaluation) else "held-out tasks"] = [
-        task for task in split.evaluation if task in store.tasks
-    ]
-    tasks = np.repeat([task for group in groups.values() for task in group], _CONTEXTS_PER_TASK)
+    scored = [task for task in split.evaluation if task in store.tasks]
+    others = [task for task in split.train if task in store.tasks and task not in scored]
+    tasks = np.repeat([*others, *scored], _CONTEXTS_PER_TASK)
     vectors = policy.task_vectors(store.demonstrations(*tasks), tasks.tolist(), range(len(tasks)))
     if vectors is None:
         return []
     centred = torch.nn.functional.pad(vectors - vectors.mean(0), (0, 1)).cpu()
     first, second = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh[:2].T).T.numpy()
+    is_scored, axes = np.isin(tasks, scored), (_FIRST_COMPONENT, "second component")
+    kind = "seen tasks" if set(split.train) & set(split.evaluation) else "held-out tasks"
+    groups: list[tuple[str, np.ndarray, Style]] = [
+        ("training tasks", ~is_scored, "dots"),
+        (kind, is_scored, "points"),
+    ]
 
-    def points(x: np.ndarray, y: np.ndarray) -> list[Series]:
-        members = {label: np.isin(tasks, group) for label, group in groups.items() if group}
+    def shaded(x: np.ndarray, y: np.ndarray, shades: np.ndarray) -> list[Series]:
         return [
-            Series(label, x[rows].tolist(), y[rows].tolist(), "points") for label, rows in members.items()
+            Series(label, x[rows].tolist(), y[rows].tolist(), style, shades=shades[rows].tolist())
+            for label, rows, style in groups
+            if rows.any()
         ]
 
+    if not 0 < family.spec.task_size <= _MOST_SHADED_PARAMETERS:
+        return [
+            Chart(
+                "Context vectors by task, the scored ones large",
+                *axes,
+                _by_task(tasks, scored, first, second),
+            )
+        ]
+    parameters = dict(zip(_parameter_names(family), family.parameters[tasks].T, strict=True))
     charts = [
-        Chart("Context vectors", "first principal component", "second component", points(first, second))
+        Chart("Context vectors", *axes, shaded(first, second, values), name)
+        for name, values in parameters.items()
     ]
-    if family.spec.task_size == 1:
-        series = points(family.parameters[tasks, 0], first)
-        charts.append(Chart("Context against task", "task parameter", "first principal component", series))
+    if len(parameters) == 1:
+        ((name, values),) = parameters.items()
+        charts.append(
+            Chart("Context against task", name, _FIRST_COMPONENT, shaded(values, first, values), name)
+        )
     return charts
+
+
+def _parameter_names(family: Any) -> list[str]:
+    size, first = family.spec.task_size, family.tasks[0]
+    if isinstance(first, Mapping) and len(first) == size:
+        return [str(key) for key in first]
+    return ["task parameter"] if size == 1 else [f"task parameter {index + 1}" for index in range(size)]
+
+
+def _by_task(tasks: np.ndarray, scored: Sequence[int], x: np.ndarray, y: np.ndarray) -> list[Series]:
+    """Give each task a colour. The legend names the scored ones, if it can tell them apart."""
+    others = [task for task in dict.fromkeys(tasks.tolist()) if task not in scored]
+    colours = {task: colour for colour, task in enumerate([*scored, *others])}
+    return [
+        Series(
+            f"task {task}" if task in scored and len(scored) <= _MOST_TRACES else "",
+            x[tasks == task].tolist(),
+            y[tasks == task].tolist(),
+            "points" if task in scored else "dots",
+            colours[task],
+        )
+        for task in (*others, *scored)
+    ]
 
 
 def _course(label: str, start: int, values: np.ndarray, style: Style, colour: int) -> Series:
