@@ -101,6 +101,8 @@ def _run_benchmark(
     from dingen.report.tables import as_text
 
     outcome = Benchmark(config, seeds, overrides, run_dir).run()
+    if outcome.sweep:
+        click.echo(f"\n{outcome.sweep}")
     if outcome.comparison:
         click.echo(f"\n{as_text(outcome.comparison)}\nWrote {', '.join(RESULTS)} in {outcome.root}")
     if outcome.failures:

@@ -1,4 +1,4 @@
-"""A benchmark's file, and the cells that it stands for."""
+"""The cells that a benchmark's file stands for."""
 
 import hashlib
 import json
@@ -6,68 +6,31 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import Field, NonNegativeInt, field_validator
-
-from dingen.config.base import Section, absolute_path
+from dingen.config.base import absolute_path
+from dingen.config.load import load_config
 from dingen.config.overrides import flatten
 from dingen.config.schema import RunConfig
 from dingen.envs.family import DataQuality
 from dingen.errors import UserError
-from dingen.modes.launch import plan
-from dingen.report.runs import dataset_name, differing_keys, method_name, with_settings
+from dingen.modes.grids.settings import UNNAMED, GridConfig
+from dingen.modes.launch import plan, resolve
+from dingen.policies.base import Policy
+from dingen.registry import POLICY_REGISTRY
+from dingen.report.runs import LABELS, dataset_name, differing_keys, method_name, with_settings
+from dingen.run.folder import RunFolder
+from dingen.run.loggers import check_loggers
+from dingen.run.restore import differences
+from dingen.run.result import finished_result
+from dingen.utils.files import write_json
 
+MAY_CHANGE = "seed", "exp_name", "pipeline.device", "pipeline.threads"
 _LONGEST_FOLDER_NAME = 60
-_UNNAMED = "entry #"
-
-
-class GridConfig(Section):
-    """A benchmark: every config on every dataset, with each set of overrides and each seed."""
-
-    exp_name: str = Field("benchmark", min_length=1)
-    """Names its folder under runs/. By default, the file's name."""
-    configs: dict[str, str] = Field(min_length=1)
-    """Config files or zoo names: a list, or a name for each."""
-    datasets: dict[str, str | dict[str, Any]] = Field(default_factory=dict)
-    """A list, or a name for each. One is a path, a D4RL or Minari id, a quality of the env's own data, or
-    overrides such as {env.type: gym_hopper, dataset.quality: medium}. By default, each config's own."""
-    overrides: list[dict[str, Any]] = Field(default_factory=lambda: [dict[str, Any]()], min_length=1)
-    """Config keys with their values, for every cell. With a list of such sections, each is tried."""
-    seeds: list[NonNegativeInt] = Field(default_factory=lambda: [0], min_length=1)
-    """The seeds of each combination, as a list."""
-    workers: int | None = Field(None, ge=1)
-    """Cells at once. By default as many as there are cores for, or `devices`, or room in the Ray cluster."""
-    threads: int = Field(1, ge=1)
-    """CPU threads for each cell."""
-    devices: list[str] = Field(default_factory=list)
-    """Devices that local workers take in turn, such as [cuda:0, cuda:1]. By default, each config's own."""
-    ray: str | None = None
-    """Run the cells on Ray: a cluster's address, or auto for the one that this machine is in."""
-    gpus: float = Field(0.0, ge=0)
-    """GPUs that Ray reserves for each cell. It may be a fraction."""
-
-    @field_validator("configs", "datasets", mode="before")
-    @classmethod
-    def _by_name(cls, entries: Any) -> Any:
-        """An entry without a name is filed under its place, and is named once its config is known."""
-        entries = [entries] if isinstance(entries, str) else entries or {}
-        return (
-            {f"{_UNNAMED}{place}": entry for place, entry in enumerate(entries)}
-            if isinstance(entries, list)
-            else entries
-        )
-
-    @field_validator("overrides", mode="before")
-    @classmethod
-    def _one_or_many(cls, entries: Any) -> Any:
-        return [
-            {} if entry is None else entry for entry in (entries if isinstance(entries, list) else [entries])
-        ]
 
 
 @dataclass(frozen=True)
@@ -82,6 +45,8 @@ class Cell:
     config: RunConfig | None
     """Its validated config, or None if it has a `mistake`."""
     mistake: str = ""
+    names: tuple[str, ...] = ()
+    """What the grid's file may call its config."""
     folder: Path = Path()
 
     @property
@@ -102,6 +67,35 @@ class Cell:
             words += ["-o", f"{key}={json.dumps(value)}"]
         return [sys.executable, "-m", "dingen", *words]
 
+    def with_overrides(self, further: Mapping[str, Any]) -> "Cell":
+        """Return the cell with these overrides after its own, validated again."""
+        kept = {key: value for key, value in self.overrides.items() if key not in further}
+        config, mistake = _validated(self.source, overrides := {**kept, **further})
+        return replace(self, overrides=overrides, config=config, mistake=mistake)
+
+    def has_finished(self) -> bool:
+        """Tell whether its folder holds its result. Raise UserError if that has other settings."""
+        folder = RunFolder(self.folder)
+        if not (finished_result(folder) and self.config):
+            return False
+        algorithm = POLICY_REGISTRY.get(self.config.policy.type)
+        derives_length = issubclass(algorithm, Policy) and algorithm.chooses_length()
+        is_open = self.config.pipeline.has_default_length and derives_length
+        ignored = (*MAY_CHANGE, *["pipeline.train_iter"] * is_open)
+        config = resolve(load_config(self.source), {**self.overrides, "seed": self.seed}, self.folder)
+        if changed := differences(folder.read_config(), config.to_dict(), ignore=ignored):
+            raise UserError(
+                f"{self.folder} has finished with other settings: {'; '.join(changed)}. Choose another "
+                "--run-dir, or delete that folder to run it again."
+            )
+        return True
+
+    def write_labels(self, seeds: Sequence[int]) -> None:
+        """Tell reports its method and dataset, and which seeds to expect beside it."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        labels = {"method": self.method, "dataset": self.dataset, "seeds": list(seeds)}
+        write_json(self.folder.with_name(LABELS), labels)
+
 
 def cells_of(grid: GridConfig, shared: Mapping[str, Any], root: Path, beside: Path) -> list[Cell]:
     """Validate every cell. A relative path that is not in the working folder is looked for in `beside`."""
@@ -120,28 +114,38 @@ def cells_of(grid: GridConfig, shared: Mapping[str, Any], root: Path, beside: Pa
 
 def _cells(grid: GridConfig, shared: Mapping[str, Any], beside: Path) -> Iterator[Cell]:
     variants = [flatten(variant) for variant in grid.overrides]
-    varied, datasets = differing_keys(variants), (grid.datasets or {_UNNAMED: {}}).items()
+    varied, datasets = differing_keys(variants), (grid.datasets or {UNNAMED: {}}).items()
     for (data_name, data), (name, source), variant in product(datasets, grid.configs.items(), variants):
+        names = [source, Path(source).stem] if name.startswith(UNNAMED) else [name]
         source = _found(source, beside)
         overrides = {**variant, **_dataset_overrides(data, beside), **shared}
-        config, mistake = None, ""
+        config, mistake = _validated(source, overrides)
         method, dataset = Path(source).stem, Path(data).name if isinstance(data, str) else "its own data"
-        try:
-            config = plan("serial_pipeline", source, [], overrides, None, False)[0].config
+        if config:
             method, dataset = method_name(config.to_dict()), dataset_name(config.to_dict())
-        except UserError as error:
-            mistake = str(error)
-        method = with_settings(method if name.startswith(_UNNAMED) else name, variant, varied)
+        names.append(method if name.startswith(UNNAMED) else name)
+        method = with_settings(names[-1], variant, varied)
         for seed in grid.seeds:
             yield Cell(
                 method,
-                dataset if data_name.startswith(_UNNAMED) else data_name,
+                dataset if data_name.startswith(UNNAMED) else data_name,
                 seed,
                 source,
                 overrides,
                 config,
                 mistake,
+                tuple(names),
             )
+
+
+def _validated(source: str, overrides: Mapping[str, Any]) -> tuple[RunConfig | None, str]:
+    """Return the config, or else its mistake."""
+    try:
+        config = plan("serial_pipeline", source, [], overrides, None, False)[0].config
+        check_loggers(config.loggers)
+    except UserError as error:
+        return None, str(error)
+    return config, ""
 
 
 def _dataset_overrides(data: str | Mapping[str, Any], beside: Path) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""What `-m benchmark` is made of: a grid's cells, the workers that run them, and sweeps."""
