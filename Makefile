@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
-EXTRAS := dev,bench,images,llm,metaworld,minari,multiagent,ray
+EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run install test test-slow test-gpu test-oldest lint bench

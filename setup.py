@@ -33,11 +33,15 @@ EXTRAS = {
     "llm": ["peft>=0.18", "transformers>=5.6"],
     "metaworld": ["metaworld>=3.1.2"],
     "minari": ["minari[hf]>=0.5.4", "pyarrow>=16"],
+    # The client and a local database. The full package would hold pyarrow back.
+    "mlflow": ["alembic", "mlflow-skinny>=3.19", "sqlalchemy"],
     "multiagent": ["lbforaging>=2", "mpe2>=1.2", "pettingzoo>=1.28", "rware>=2"],
     # torch 2.9 cannot convert most policies, and the releases since are untested.
     "onnx": ["onnx>=1.24", "onnxruntime>=1.32", "onnxscript>=0.7.2", "torch>=2.13"],
+    "optuna": ["optuna>=4"],
     "parquet": ["pyarrow>=16"],
     "ray": ["ray>=2.40"],
+    "wandb": ["wandb>=0.32"],
     "dev": [
         "hypothesis",
         "import-linter",

@@ -69,7 +69,7 @@ MODULES = {
         "modes.sebulba": "sebulba_pipeline",
         "modes.serial": "serial_pipeline",
     },
-    "logger": {"run.loggers": "jsonl tensorboard"},
+    "logger": {"run.loggers": "jsonl tensorboard", "run.trackers": "mlflow wandb"},
     "hook": {"train.hooks": "evaluate log progress save"},
 }
 

@@ -34,6 +34,10 @@ class Logger(Component):
     def __init__(self, config: Config) -> None:
         self.config = config
 
+    @classmethod
+    def check_installed(cls) -> None:
+        """Raise UserError if a package that it needs is missing."""
+
     def open(self, run_dir: Path, run_config: Mapping[str, Any], train_iter: int) -> None:
         """Begin. A resumed run is at `train_iter`, and will give the steps after it again."""
 
@@ -44,8 +48,18 @@ class Logger(Component):
     def write_picture(self, title: str, png: bytes, train_iter: int) -> None:
         """Record a grid of images from an evaluation. By default it is ignored."""
 
+    def on_end(self, is_finished: bool) -> None:
+        """Hear, before `close`, that the run has finished or was stopped. One that fails does not call it."""
+
     def close(self) -> None:
         """Flush and release. It is called however the run ends."""
+
+
+def check_loggers(sections: Mapping[str, Logger.Config]) -> None:
+    """Raise UserError, before a run has a folder, if one of its loggers lacks a package."""
+    for section in sections.values():
+        if section.enabled:
+            LOGGER_REGISTRY.get(section.type).check_installed()
 
 
 @LOGGER_REGISTRY.register("jsonl")

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from dingen.config.schema import RunConfig
 from dingen.registry import HOOK_REGISTRY, LOGGER_REGISTRY
 from dingen.run.evaluation import Evaluation
-from dingen.run.loggers import Logger
+from dingen.run.loggers import Logger, check_loggers
 from dingen.train.loop import Hook, Training
 from dingen.utils.figures import figure
 from dingen.utils.progress import progress_bar
@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 def build_hooks(config: RunConfig) -> dict[str, Hook]:
     """Return the config's hooks and then the built-in ones."""
+    check_loggers(config.loggers)
     sections = {name: section for name, section in config.hooks.items() if name not in _ALWAYS}
     sections |= {name: config.hooks.get(name) or Hook.Config(type=name) for name in _ALWAYS}
     return {name: HOOK_REGISTRY.build(section) for name, section in sections.items()}
@@ -88,6 +89,7 @@ class LogHook(Hook):
         """Write the last line of a run that crashed in its last evaluation, and was then resumed."""
         if training.finished and training.meter.state():
             self._write_line(training)
+        self._tell_each(lambda logger: logger.on_end(training.finished and training.evaluation is not None))
 
     def _write_line(self, training: Training) -> None:
         line: dict[str, Any] = {"train_iter": training.train_iter, **training.meter.take_means()}
