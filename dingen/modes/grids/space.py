@@ -82,7 +82,7 @@ def parse_space(given: Mapping[str, Any], where: str, prefix: str = "") -> Space
             try:
                 span = validate_settings(Range, values)
             except UserError as error:
-                raise UserError(f"{where}.{key}.{error}") from error
+                raise UserError(f"In the range of {where}.{key}, {error}") from error
             space[key] = span.spaced() if span.points else span
         elif isinstance(values, Mapping) and values:
             space |= parse_space(values, where, f"{key}.")
