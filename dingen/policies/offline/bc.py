@@ -1,5 +1,7 @@
 """Behaviour cloning."""
 
+from typing import Literal
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,21 +11,24 @@ from dingen.data.transitions import Steps
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
-from dingen.policies.base import Policy
+from dingen.policies.offline.logged import StepLearner
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 
 
 @POLICY_REGISTRY.register("bc")
-class BehaviourCloning(Policy):
+class BehaviourCloning(StepLearner):
     """Behaviour cloning: predicts the logged action from the observation, and ignores rewards."""
 
-    class Config(Policy.Config):
+    class Config(StepLearner.Config):
         """Settings of `bc`."""
 
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network."""
+        error: Literal["squared", "absolute"] = "squared"
+        """The loss on continuous actions. The squared error learns their mean, the absolute their median."""
 
+    config: Config
     takes_discrete_actions = True
 
     def __init__(self, config: Config, spec: Spec) -> None:
@@ -32,15 +37,16 @@ class BehaviourCloning(Policy):
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw single steps."""
-        return Steps(data.episodes, self.device)
+        return self.in_env_units(Steps(data.episodes, self.device))
 
     def loss(self, batch: Batch) -> Loss:
-        """Return the squared error, or the cross-entropy of discrete actions."""
+        """Return the error of continuous actions, or the cross-entropy of discrete ones."""
         outputs = self.network(self.states(batch["observations"]))
         actions = self.action_scaler(batch["actions"])
         if self.spec.discrete:
             return Loss.mean(functional.cross_entropy(outputs, actions, reduction="none"))
-        return Loss.mean((outputs.tanh() - actions).square())
+        errors = outputs.tanh() - actions
+        return Loss.mean(errors.square() if self.config.error == "squared" else errors.abs())
 
     def decide(self, observations: Tensor) -> Tensor:
         """Return the predicted action, or the likeliest."""

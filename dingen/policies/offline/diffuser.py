@@ -17,6 +17,7 @@ from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.scalers import Standardizer
 from dingen.policies.actor import Actor, Briefing
+from dingen.policies.offline.logged import CountsEpochs
 from dingen.policies.planner import DiffusionPlanner, GuideSteps
 from dingen.policies.updates import Loss, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
@@ -28,13 +29,15 @@ class ValueGuideConfig(GuideSteps):
 
     weight: float = Field(0.1, ge=0)
     """Guidance scale α of the value, in standard deviations. With 0 it only ranks the candidates."""
+    standardised: bool = True
+    """False makes `weight` multiply the value in the rewards' own units, as in the paper."""
 
 
 @POLICY_REGISTRY.register("diffuser")
-class Diffuser(DiffusionPlanner):
+class Diffuser(DiffusionPlanner, CountsEpochs):
     """Diffuser: generates plans like the data's, and steers them toward a high return."""
 
-    class Config(DiffusionPlanner.Config):
+    class Config(DiffusionPlanner.Config, CountsEpochs.Config):
         """Settings of `diffuser`."""
 
         value_model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
@@ -101,7 +104,8 @@ class Diffuser(DiffusionPlanner):
     def plan(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return what `best_plans` does, starting from raw observations [N, ...]."""
         settings, fixed = self.config.guide, self.first_states(observations)
-        guide = Guide(lambda plans: settings.weight * self.value(plans), settings.steps, settings.clip)
+        weight = settings.weight if settings.standardised else settings.weight * self.value_scaler.std
+        guide = Guide(lambda plans: weight * self.value(plans), settings.steps, settings.clip)
         no_condition = noise.new_zeros(len(fixed.values), 1)
         request = Request(no_condition, None, fixed, guide if settings.weight else None)
         return self.best_plans(noise, request, self.value)

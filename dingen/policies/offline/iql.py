@@ -43,14 +43,24 @@ class IQL(OfflineActorCritic):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.value_network = MODEL_REGISTRY.build(config.model, spec.observation_size, 1)
+        self.value_network = MODEL_REGISTRY.build(
+            config.critic_model or config.model, spec.observation_size, 1
+        )
         self.log_std = nn.Parameter(torch.zeros(spec.action_size))
 
     def updates(self) -> list[Update]:
-        """Train all in one update. No network is in two losses, and so they can share their passes."""
+        """Train all in one update, where they share their passes, unless the critics have their own rate."""
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         target = Target(self.target_critics, self.critics, self.config.target_rate)
-        return [Update("policy", self.loss, trained, targets=[target])]
+        if (rate := self.config.critic_learning_rate) is None:
+            return [Update("policy", self.loss, trained, targets=[target])]
+        acting = {id(parameter) for parameter in (*self.actor_network.parameters(), self.log_std)}
+        critics = [parameter for parameter in trained if id(parameter) not in acting]
+        # No network is in two of the terms, so each update takes only the gradient of its own from `loss`.
+        return [
+            Update("actor", self.loss, [parameter for parameter in trained if id(parameter) in acting]),
+            Update("critic", self.loss, critics, learning_rate=rate, targets=[target]),
+        ]
 
     def loss(self, batch: Batch) -> Loss:
         """Return L_V + L_Q + L_π."""

@@ -1,5 +1,7 @@
 """What the offline actor-critics share: an actor, twin critics with targets, and logged transitions."""
 
+import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -8,25 +10,33 @@ from dingen.data.training import TrainingData
 from dingen.data.transitions import Transitions
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
+from dingen.errors import UserError
 from dingen.models.base import VectorModel
 from dingen.models.critics import TwinCritics, frozen_copy
-from dingen.policies.base import Policy
+from dingen.policies.offline.logged import StepLearner
 from dingen.registry import MODEL_REGISTRY
 from dingen.rl.returns import td_target
 
 
-class OfflineActorCritic(Policy):
+class OfflineActorCritic(StepLearner):
     """A policy that learns action values from logged transitions, and acts by its actor's mean."""
 
-    class Config(Policy.Config):
+    class Config(StepLearner.Config):
         """Settings of every offline actor-critic."""
 
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network of the actor and of each critic."""
+        critic_model: ComponentConfig | None = part(MODEL_REGISTRY, "mlp", VectorModel, optional=True)
+        """The network of each critic, where it is not `model`."""
+        critic_learning_rate: float | None = Field(None, gt=0)
+        """The critics' learning rate, where it is not `learn.learning_rate`."""
         discount: float = Field(0.99, ge=0, le=1)
         """Discount γ. Higher looks further ahead."""
         target_rate: float = Field(0.005, gt=0, le=1)
         """Polyak rate τ of the target networks. Higher follows their sources sooner, and less stably."""
+        return_range: float | None = Field(None, gt=0)
+        """If set, rewards are first scaled so that the returns of the best and the worst logged episodes
+        differ by this much. IQL's paper takes 1000 for locomotion."""
         reward_scale: float = Field(1.0, gt=0)
         """Multiplies the rewards. Values of the order of 10 to 100 are learned soonest."""
         reward_shift: float = 0.0
@@ -34,20 +44,36 @@ class OfflineActorCritic(Policy):
 
     config: Config
     sources = ("dataset", "mixed", "replay")
+    range_scale: Tensor
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.actor_network = MODEL_REGISTRY.build(config.model, spec.observation_size, spec.action_size)
-        self.critics = TwinCritics.build(config.model, spec.observation_size, spec.action_size)
+        self.critics = TwinCritics.build(
+            config.critic_model or config.model, spec.observation_size, spec.action_size
+        )
         self.target_critics = frozen_copy(self.critics)
+        if config.return_range:
+            self.register_buffer("range_scale", torch.ones(()))
+
+    def fit_to_logs(self, data: TrainingData, is_new: bool) -> None:
+        """Also find the factor that `return_range` asks for."""
+        super().fit_to_logs(data, is_new)
+        if is_new and self.config.return_range:
+            if not (logged_range := float(np.ptp(data.episodes.returns))):
+                raise UserError(
+                    "policy.return_range is set, but all logged returns are equal. Set it to null."
+                )
+            self.range_scale.fill_(self.config.return_range / logged_range)
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw transitions."""
-        return Transitions(data.episodes, self.device)
+        return self.in_env_units(Transitions(data.episodes, self.device))
 
     def critic_targets(self, batch: Batch, next_values: Tensor) -> Tensor:
         """Return the TD target r + γ V(s') [B], with the reward scaled and shifted."""
-        rewards = batch["rewards"] * self.config.reward_scale + self.config.reward_shift
+        rewards = batch["rewards"] * self.range_scale if self.config.return_range else batch["rewards"]
+        rewards = rewards * self.config.reward_scale + self.config.reward_shift
         return td_target(rewards, next_values, batch["terminated"], self.config.discount)
 
     def decide(self, observations: Tensor) -> Tensor:

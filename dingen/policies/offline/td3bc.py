@@ -40,8 +40,9 @@ class TD3BC(OfflineActorCritic):
         """Train the critics, and less often the actor, after which the targets follow."""
         rate, every, actor = self.config.target_rate, self.config.actor_every, self.actor_network
         targets = [Target(self.target_critics, self.critics, rate), Target(self.target_actor, actor, rate)]
+        critic_rate = self.config.critic_learning_rate
         return [
-            Update("critic", self.critic_loss, list(self.critics.parameters())),
+            Update("critic", self.critic_loss, self.critics.parameters(), learning_rate=critic_rate),
             # The actor's loss divides by the batch's mean |Q|.
             Update("actor", self.actor_loss, actor.parameters(), every, targets=targets, whole_batch=True),
         ]

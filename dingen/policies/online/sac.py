@@ -56,12 +56,20 @@ class SAC(Policy):
 
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network of the actor and of each critic."""
+        critic_model: ComponentConfig | None = part(MODEL_REGISTRY, "mlp", VectorModel, optional=True)
+        """The network of each critic, where it is not `model`."""
+        critic_learning_rate: float | None = Field(None, gt=0)
+        """The critics' learning rate, where it is not `learn.learning_rate`."""
         discount: float = Field(0.98, ge=0, le=1)
         """Discount γ. Higher looks further ahead."""
         target_rate: float = Field(0.02, gt=0, le=1)
         """Polyak rate τ of the target critics. Higher follows the critics sooner, and less stably."""
         initial_temperature: float = Field(0.2, gt=0)
         """The initial temperature α, which weighs the entropy. It is then learned."""
+        learn_temperature: bool = True
+        """False keeps α at `initial_temperature`."""
+        temperature_learning_rate: float | None = Field(None, gt=0)
+        """The learning rate of log α, where it is not `learn.learning_rate`."""
         entropy_per_action: float = -1.0
         """The target entropy, for each entry of the action. Higher explores more."""
         task_scale: float = Field(1.0, gt=0)
@@ -77,9 +85,12 @@ class SAC(Policy):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.actor_network = TaskActorNetwork(config, spec)
-        self.critics = TwinCritics.build(config.model, self.actor_network.input_size, spec.action_size)
+        self.critics = TwinCritics.build(
+            config.critic_model or config.model, self.actor_network.input_size, spec.action_size
+        )
         self.target_critics = frozen_copy(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
+        self.log_temperature.requires_grad_(config.learn_temperature)
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw logged transitions with their `tasks`, for the `mixed` collector."""
@@ -95,9 +106,19 @@ class SAC(Policy):
     def updates(self) -> list[Update]:
         """Train the critics, then the actor and the temperature against them."""
         target = Target(self.target_critics, self.critics, self.config.target_rate)
+        critic_rate, temperature_rate = (
+            self.config.critic_learning_rate,
+            self.config.temperature_learning_rate,
+        )
+        critics, actor = self.critics.parameters(), list(self.actor_network.parameters())
+        critic = Update("critic", self.critic_loss, critics, learning_rate=critic_rate, targets=[target])
+        temperature = [self.log_temperature] * self.config.learn_temperature
+        if not (temperature and temperature_rate):
+            return [critic, Update("actor", self.actor_loss, actor + temperature)]
         return [
-            Update("critic", self.critic_loss, list(self.critics.parameters()), targets=[target]),
-            Update("actor", self.actor_loss, [*self.actor_network.parameters(), self.log_temperature]),
+            critic,
+            Update("actor", self.actor_loss, actor),
+            Update("temperature", self.temperature_loss_alone, temperature, learning_rate=temperature_rate),
         ]
 
     def critic_loss(self, batch: Batch) -> Loss:
@@ -127,6 +148,13 @@ class SAC(Policy):
         """Return J(α) [B] (eq. 18), in log α: -log α (log π(a|s) + the target entropy)."""
         target_entropy = self.config.entropy_per_action * self.spec.action_size
         return -self.log_temperature * (log_density.detach() + target_entropy)
+
+    def temperature_loss_alone(self, batch: Batch) -> Loss:
+        """Return J(α) from a draw of its own, for a temperature that has its own learning rate."""
+        with torch.no_grad():
+            inputs = self.actor_network.inputs(batch["observations"], batch["task_parameters"])
+            _, log_density = self.actor_network(inputs, torch.randn_like(batch["actions"]))
+        return Loss.mean(self.temperature_loss(log_density))
 
     def actor(self, briefing: Briefing) -> Actor:
         """Act by the mean, or by sampling when exploring."""

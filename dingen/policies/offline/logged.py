@@ -1,0 +1,72 @@
+"""What the policies that learn one task from logged steps share: a length in epochs, and rescaled actions."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from dingen.data.training import TrainingData
+from dingen.data.windows import Batch, Sampler
+from dingen.errors import UserError
+from dingen.policies.base import Policy
+
+
+class CountsEpochs(Policy):
+    """A policy whose run may last a number of passes over the data."""
+
+    class Config(Policy.Config):
+        """Settings of every policy that counts epochs."""
+
+        epochs: int | None = Field(None, ge=1)
+        """The run's length where `pipeline` gives none. An epoch draws as many samples as the logs have
+        steps."""
+
+    config: Config
+
+    def usual_length(self, data: TrainingData) -> int | None:
+        """Return the iterations in `epochs`, if that is set."""
+        config = self.config
+        return config.epochs and config.epochs * math.ceil(
+            len(data.episodes.rewards) / config.learn.batch_size
+        )
+
+    @classmethod
+    def chooses_length(cls) -> bool:
+        """It does not, unless a subclass does: with no `epochs`, the length is the usual default."""
+        return cls.usual_length is not CountsEpochs.usual_length
+
+
+class StepLearner(CountsEpochs):
+    """A policy that learns from single logged steps. A subclass passes its sampler through `in_env_units`."""
+
+    class Config(CountsEpochs.Config):
+        """Settings of every policy that learns from single logged steps."""
+
+        unit_actions: bool = False
+        """Whether the logged actions lie in [-1, 1] and stand for the env's whole range, as they do when
+        they were recorded outside a wrapper that rescales them."""
+
+    config: Config
+
+    def fit_to_logs(self, data: TrainingData, is_new: bool) -> None:
+        """With `unit_actions`, the logs' range is not the one to act in."""
+        super().fit_to_logs(data, is_new)
+        if not self.config.unit_actions:
+            return
+        largest = float(np.abs(data.episodes.actions).max())
+        if self.spec.discrete or largest > 1.001:
+            found = "are discrete" if self.spec.discrete else f"reach {largest:.3g}"
+            raise UserError(f"policy.unit_actions is set, but the logged actions {found}. Set it to false.")
+        self.action_scaler.span(*np.array([self.spec.action_low, self.spec.action_high]))  # type: ignore[operator]
+
+    def in_env_units(self, sampler: Sampler) -> Sampler:
+        """Return a sampler whose actions are what the env was given."""
+        if not self.config.unit_actions:
+            return sampler
+        scaler = self.action_scaler
+
+        def draw(size: int) -> Batch:
+            batch = sampler(size)
+            return batch | {"actions": scaler.restore(batch["actions"])}
+
+        return draw
