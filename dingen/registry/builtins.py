@@ -70,7 +70,7 @@ MODULES = {
         "modes.serial": "serial_pipeline",
     },
     "logger": {"run.loggers": "jsonl tensorboard", "run.trackers": "mlflow wandb"},
-    "hook": {"train.hooks": "evaluate log progress save"},
+    "hook": {"train.hooks": "evaluate log progress save", "train.stopping": "stop_at_score"},
 }
 
 for kind, modules in MODULES.items():
