@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
 from dingen.config.base import ComponentConfig, Part, Section, part_of
+from dingen.config.di_engine.detect import is_di_engine
 from dingen.config.mistakes import MOST_LISTED, ConfigError, Mistake
 from dingen.config.schema import RunConfig
 from dingen.errors import UserError
@@ -64,8 +65,8 @@ def validate_config(values: Mapping[str, Any], changed: Collection[str] | None =
 
 
 def import_named_modules(values: Mapping[str, Any]) -> None:
-    """Import what each section lists under `import_names`."""
-    if failed := list(_failed_imports(values)):
+    """Import what each section lists under `import_names`. Those of a DI-engine config are of no use here."""
+    if not is_di_engine(values) and (failed := list(_failed_imports(values))):
         raise ConfigError.of(failed)
 
 

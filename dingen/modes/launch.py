@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dingen.cluster.place import find_place
 from dingen.config.base import absolute_path
+from dingen.config.di_engine.detect import is_di_engine
+from dingen.config.di_engine.translate import Translation
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.mistakes import ConfigError, Mistake
 from dingen.config.overrides import flatten, overridden
 from dingen.config.schema import RunConfig
 from dingen.config.stored import is_stored, keep_earlier_defaults
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_config, without_imports
+from dingen.data.finding.d4rl_ids import DATASETS
 from dingen.errors import UserError
 from dingen.modes.base import Job
 from dingen.registry import CONFIG_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
@@ -71,7 +75,7 @@ def plan(
         raise UserError(f"A seed is given twice in {list(seeds)}. Give each once.")
     values = None if source is None else load_config(source)
     places = _places(None if run_dir is None else Path(run_dir).expanduser(), seeds)
-    jobs = []
+    jobs: list[Job] = []
     for seed, path in places:
         has_run = path is not None and RunFolder(path).holds_run()
         run_overrides = (
@@ -83,15 +87,20 @@ def plan(
         if values is None:
             config = _stored_config(stored_in, given)
         elif mode == "eval" and path and RunFolder(path).config.exists():
-            import_named_modules(values)
-            config = _stored_config(path, given)
-            _warn_of_unused_settings(values, RunFolder(path), given)
+            config = _config_to_score(values, RunFolder(path), given)
         else:
             continued = path if resume or mode == "eval" else None
-            config = resolve(values, run_overrides | given, continued, is_sound=_is_zoo_name(source))
+            changes, is_quiet = run_overrides | given, bool(jobs) or not _speaks_for_the_job(mode)
+            config = resolve(values, changes, continued, is_sound=_is_zoo_name(source), quiet=is_quiet)
         jobs.append(Job(config, path, resume, run_overrides))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)
     return jobs
+
+
+def _speaks_for_the_job(mode: str) -> bool:
+    """Of several ranks only the first does, and none if `--nproc` started them, which has planned already."""
+    place = find_place() if mode in ("distributed_pipeline", "sebulba_pipeline") else None
+    return place is None or (place.rank == 0 and (place.hosts_store or "TORCHELASTIC_RUN_ID" in os.environ))
 
 
 def _is_zoo_name(source: ConfigSource | None) -> bool:
@@ -103,6 +112,16 @@ def _with_earlier(folder: RunFolder, overrides: Mapping[str, Any]) -> dict[str, 
     earlier, result = folder.read_overrides(), Result.read(folder)
     dropped = {*overrides, *(_LENGTH if result and result.status == "finished" else ())}
     return {key: value for key, value in earlier.items() if key not in dropped} | dict(overrides)
+
+
+def _config_to_score(values: dict[str, Any], folder: RunFolder, given: Mapping[str, Any]) -> RunConfig:
+    """Return the run's own config with the overrides. `values`, from -c, supplies only code."""
+    if not is_di_engine(values):
+        import_named_modules(values)
+        config = _stored_config(folder.path, given)
+        _warn_of_unused_settings(values, folder, given)
+        return config
+    return _stored_config(folder.path, Translation(values, given, DATASETS).overrides())
 
 
 def _warn_of_unused_settings(values: Mapping[str, Any], folder: RunFolder, given: Mapping[str, Any]) -> None:
@@ -143,11 +162,15 @@ def resolve(
     continued: Path | None = None,
     *,
     is_sound: bool = False,
+    quiet: bool = False,
 ) -> RunConfig:
     """Return a loaded config with these overrides, validated.
 
     `continued` is a run that it goes on with. If the config `is_sound`, only an override can be wrong.
+    One of DI-engine's is translated first, and unless `quiet` the translation is logged.
     """
+    if is_di_engine(values):
+        return _resolve_translated(Translation(values, changes, DATASETS), continued, quiet)
     changed = overridden(values, changes)
     changed |= _env_of_dataset(changed)
     if continued:
@@ -163,6 +186,18 @@ def resolve(
     except ConfigError as error:
         before = flatten(values)
         raise ConfigError.of(_left_over(mistake, before, changes) for mistake in error.mistakes) from error
+
+
+def _resolve_translated(translation: Translation, continued: Path | None, quiet: bool) -> RunConfig:
+    try:
+        config = resolve(translation.values, translation.changes, continued)
+    except ConfigError as error:
+        raise ConfigError.of([*translation.mistakes, *map(translation.traced, error.mistakes)]) from error
+    if translation.mistakes:
+        raise ConfigError.of(translation.mistakes)
+    if not quiet:
+        translation.announce()
+    return config
 
 
 def _left_over(mistake: Mistake, before: Mapping[str, Any], changes: Mapping[str, Any]) -> Mistake:
