@@ -14,6 +14,7 @@ from dingen.report.scorings import (
     evaluator_of,
     further_settings,
     is_usual,
+    origin_settings,
     scored_tasks,
 )
 from dingen.run.folder import RunFolder
@@ -74,8 +75,8 @@ class Run:
 
 
 def apart_by_data(runs: Sequence[Run]) -> list[Run]:
-    """Give runs one name for their data only if they read the same."""
-    for tell_apart in (_by_path, _by_content):
+    """Give runs one name for their data only if they read the same, and played in the same env."""
+    for tell_apart in (_by_path, _by_content, _by_origin):
         names = _in_groups(runs, lambda run: run.data, tell_apart)
         runs = [replace(run, data=names.get(index, run.data)) for index, run in enumerate(runs)]
     return list(runs)
@@ -164,6 +165,13 @@ def _by_content(runs: Sequence[Run]) -> list[str]:
     return _marked(runs, [version and f"content {version[:6]}" for version in _versions(runs)])
 
 
+def _by_origin(runs: Sequence[Run]) -> list[str]:
+    """Tell apart envs with other settings, and data that they made in another amount or from another seed."""
+    settings = [origin_settings(run.config, run.scored) for run in runs]
+    keys = _differing(settings)
+    return _marked(runs, [", ".join(_values(own, keys)) for own in settings])
+
+
 def _is_test(run: Run) -> bool:
     return evaluator_of(run.config).get("split", "test") == "test"
 
@@ -180,26 +188,26 @@ def _by_tasks(runs: Sequence[Run]) -> list[str]:
     return [f"tasks {scored_tasks(run.scored)}" if run.scored.per_task else "" for run in runs]
 
 
-def _differing(runs: Sequence[Run]) -> set[str]:
-    """Return the evaluator's keys that have several values. An earlier release may lack some."""
-    settings = [further_settings(run.config) for run in runs]
+def _differing(settings: Sequence[Mapping[str, Any]]) -> set[str]:
+    """Return the keys that have several values. An earlier release may lack some."""
     keys = {key for section in settings for key in section}
     return {key for key in keys if len({str(section[key]) for section in settings if key in section}) > 1}
 
 
-def _values(run: Run, keys: set[str]) -> list[str]:
-    return assignments({key: value for key, value in further_settings(run.config).items() if key in keys})
+def _values(settings: Mapping[str, Any], keys: set[str]) -> list[str]:
+    return assignments({key: value for key, value in settings.items() if key in keys})
 
 
 def _by_settings(runs: Sequence[Run]) -> list[str]:
-    keys = _differing(runs) - SAMPLE_SIZES
-    return [", ".join(_values(run, keys)) for run in runs]
+    settings = [further_settings(run.config) for run in runs]
+    keys = _differing(settings) - SAMPLE_SIZES
+    return [", ".join(_values(own, keys)) for own in settings]
 
 
 def _by_repetition(runs: Sequence[Run]) -> list[str]:
     """Where one run was scored with two values of a setting, each is a scoring. So none pools a run twice."""
     by_folder = defaultdict(list)
     for run in runs:
-        by_folder[run.folder.path].append(run)
+        by_folder[run.folder.path].append(further_settings(run.config))
     keys = {key for scores in by_folder.values() for key in _differing(scores)}
-    return [", ".join([run.scoring, *_values(run, keys)]) for run in runs]
+    return [", ".join([run.scoring, *_values(further_settings(run.config), keys)]) for run in runs]

@@ -34,6 +34,7 @@ table { border-collapse: collapse; margin-bottom: 1.5rem; font-variant-numeric: 
 th, td { text-align: left; padding: .2rem .9rem; border-bottom: 1px solid #d8dee4; }
 .texts td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top; }
 .wide { overflow-x: auto; white-space: nowrap; }
+.wide td:first-child { white-space: normal; }
 pre { background: #f6f8fa; padding: 1rem; overflow-x: auto; }
 """
 

@@ -23,6 +23,8 @@ _FLAGS = {
 _COVERED = {"type", "import_names", "context", "split", *_FLAGS, "video", "batch_size", "shown"}
 # These only make a score more exact.
 SAMPLE_SIZES = {"episodes_per_task", "trials_per_task"}
+# A dataset's name and its scored tasks tell these keys of an env, or else they only bear on training.
+_NOT_OF_THE_SIMULATOR = {"type", "id", "import_names", "reference_scores", "out_of_range"}
 _NO_PART_IN_SCORING = {"import_names", "learn", "init_from"}
 
 
@@ -55,6 +57,18 @@ def protocol(config: Mapping[str, Any]) -> list[str]:
 def further_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the evaluator's settings that `protocol` does not tell."""
     return {key: value for key, value in evaluator_of(config).items() if key not in _COVERED}
+
+
+def origin_settings(config: Mapping[str, Any], result: Result) -> dict[str, Any]:
+    """Return the settings of the simulator that a run played in, and of any data that it had it make."""
+    if not is_return(config):
+        return {}
+    env, dataset = config["env"], config["dataset"]
+    keys = [key for key in env if key not in _NOT_OF_THE_SIMULATOR and not key.endswith("_tasks")]
+    made = ("episodes_per_task", "seed") if result.data_digest and not dataset.get("path") else ()
+    return {f"env.{key}": env[key] for key in keys} | {
+        f"dataset.{k}": dataset[k] for k in made if k in dataset
+    }
 
 
 def other_conditions(later: LaterEvaluation, config: Mapping[str, Any], result: Result) -> list[str]:

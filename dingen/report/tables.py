@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from dingen.report.comparison import Comparison, Pool, Summary
 from dingen.report.references import ROWS
-from dingen.utils.figures import figure
+from dingen.utils.figures import figure, figures
 from dingen.utils.statistics import RESAMPLES
 from dingen.utils.text import for_latex, for_markdown, for_spreadsheet, printable
 
@@ -153,13 +153,18 @@ def as_markdown(comparison: Comparison) -> str:
 
 
 def as_latex(comparison: Comparison) -> str:
-    """Return a tabular for each table, which needs no package, with the titles and notes as comments."""
-    parts = [
-        f"{_latex_comment(table.title)}\n"
-        + table.render("latex_raw", for_latex, _latex_figure, r"{{\boldmath{}}}".format)
-        for table in tables(comparison)
-    ]
-    return "\n\n".join([*parts, "\n".join(map(_latex_comment, notes(comparison)))]) + "\n"
+    """Return a tabular for each table, which needs no package, with the notes as comments."""
+    body = "\n\n\\bigskip\n".join(map(_tabular, tables(comparison)))
+    return "\n".join([body, "", *map(_latex_comment, notes(comparison))]) + "\n"
+
+
+def _tabular(table: Table) -> str:
+    start, _, rest = table.render("latex_raw", for_latex, _latex_figure, r"{{\boldmath{}}}".format).partition(
+        "\n"
+    )
+    return "\n".join(
+        [start, rf"\multicolumn{{{len(table.header)}}}{{l}}{{{for_latex(table.title)}}} \\", rest]
+    )
 
 
 def as_csv(comparison: Comparison) -> str:
@@ -171,8 +176,8 @@ def as_csv(comparison: Comparison) -> str:
         writer.writerow([for_spreadsheet(dataset), for_spreadsheet(method), measure, *astuple(summary)])
     for dataset, references in comparison.references.items():
         for label, value in references.items():
-            figures = [value if field.name == "mean" else None for field in fields(Summary)]
-            writer.writerow([for_spreadsheet(dataset), label, "reference", *figures])
+            cells = [value if column.name == "mean" else None for column in fields(Summary)]
+            writer.writerow([for_spreadsheet(dataset), label, "reference", *cells])
     # Without a byte-order mark, Excel misreads names beyond ASCII.
     return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
 
@@ -200,14 +205,14 @@ def _normalised_says_more(comparison: Comparison) -> bool:
 def _mean(summary: Summary | None) -> str:
     if summary is None:
         return _ABSENT
-    return figure(summary.mean) + ("" if summary.std is None else f" ± {figure(summary.std)}")
+    return " ± ".join(figures([summary.mean] if summary.std is None else [summary.mean, summary.std]))
 
 
 def _iqm(summary: Summary | None) -> str:
     if summary is None:
         return _ABSENT
-    ends = [figure(end) for end in (summary.iqm_low, summary.iqm_high) if end is not None]
-    return figure(summary.iqm) + (f" [{', '.join(ends)}]" if ends else "")
+    iqm, *ends = figures([n for n in (summary.iqm, summary.iqm_low, summary.iqm_high) if n is not None])
+    return iqm + (f" [{', '.join(ends)}]" if ends else "")
 
 
 def _latex_figure(cell: str) -> str:

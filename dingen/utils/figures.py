@@ -13,6 +13,11 @@ def figure(value: float) -> str:
     return f"{value:.{_decimals([value])}f}"
 
 
+def figures(values: Sequence[float]) -> list[str]:
+    """Write numbers that stand together, such as a mean and its deviation, with the same decimals."""
+    return [f"{value:.{_decimals(values)}f}" for value in values]
+
+
 def column_formats(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return a format for each column of a table, chosen likewise by the column's largest number."""
     keys = dict.fromkeys(key for row in rows for key in row)

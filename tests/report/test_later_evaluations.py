@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import dingen
 from dingen.tasks.episodes.generate import Order, behaviour_data
 from tests.support.toy import toy_family
 
@@ -138,3 +139,16 @@ def test_a_run_of_release_1_reports_with_its_old_and_new_evaluations(repository,
         rows = {dataset.partition(" ")[2]: row for (dataset, _), row in table(folder=folder)[0].items()}
         assert rows == {"(with demonstrations)": (1, own["score"]), "(with its own first episode)": (1, -7)}
         assert Path(folder, "report.html").read_text().count("Later evaluation") == 2
+
+
+def test_a_family_in_a_config_file_has_references_once_its_code_is_given(cli, table):
+    Path("mine.py").write_text(
+        "import dingen\nfrom tests.support.toy import Toy, toy_config\n"
+        "@dingen.ENV_REGISTRY.register('mine')\nclass Mine(Toy): pass\n"
+        "main_config = toy_config() | {'env': {'type': 'mine'}}\n"
+    )
+    dingen.serial_pipeline("mine.py", run_dir="runs/0", train_iter=1)
+    del dingen.ENV_REGISTRY._modules["mine"], dingen.ENV_REGISTRY._entries["mine"]
+    rows, text = table("reference")
+    assert (list(rows), "give the config that defines it with -c" in text) == ([("mine", "Logs")], True)
+    assert "Random policy" in cli("report", "runs", "-c", "mine.py").stdout

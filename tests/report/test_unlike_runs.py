@@ -63,3 +63,15 @@ def test_methods_that_were_scored_on_other_tasks_share_no_dataset(rows):
 
 def test_latex_gets_only_ascii():
     assert for_latex("β=0.5 Δλ é ≤ 日") == r"$\beta$=0.5 $\Delta$$\lambda$ \'{e} $\leq$ {[}U+65E5]"
+
+
+def test_methods_with_other_generated_data_or_another_simulator_share_no_dataset(rows, train):
+    train("runs/a")
+    train("runs/b", {"exp_name": "b", "env.train_tasks": [0, 1, 3], "evaluator.episodes_per_task": 1})
+    train("runs/c", {"exp_name": "c", "dataset.episodes_per_task": 3})
+    train("runs/d", {"exp_name": "d", "env.wall": 0.5})
+    assert [name for name, _ in rows()] == [
+        "toy (env.wall=0.5, dataset.episodes_per_task=6)",
+        "toy (env.wall=1000000000.0, dataset.episodes_per_task=3)",
+        *["toy (env.wall=1000000000.0, dataset.episodes_per_task=6)"] * 2,
+    ]
