@@ -53,7 +53,7 @@ def policy_name(kind: str) -> str:
 def plain_name(name: str, config: Mapping[str, Any]) -> str:
     """Return what a paper would call the method of this config. A name of the user's own is kept."""
     kind = str(config["policy"]["type"])
-    if name == _UNNAMED:
+    if name in (_UNNAMED, config["env"]["type"]):
         return policy_name(kind)
     # The zoo puts its task before the method, in words that need not be the env's.
     start = r"(?:\w+?_)??" if config["exp_name"] in CONFIG_REGISTRY.names() else ""

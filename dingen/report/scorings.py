@@ -22,7 +22,7 @@ _FLAGS = {
 # The words above cover these keys of an evaluator, or else they have no effect on a score.
 _COVERED = {"type", "import_names", "context", "split", *_FLAGS, "video", "batch_size", "shown"}
 # These only make a score more exact.
-SAMPLE_SIZES = {"episodes_per_task", "trials_per_task"}
+SAMPLE_SIZES = {"episodes_per_task", "trials_per_task", "samples"}
 # A dataset's name and its scored tasks tell these keys of an env, or else they only bear on training.
 _NOT_OF_THE_SIMULATOR = {"type", "id", "import_names", "reference_scores", "out_of_range"}
 _NO_PART_IN_SCORING = {"import_names", "learn", "init_from"}

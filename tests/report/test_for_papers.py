@@ -28,6 +28,7 @@ from tests.support.toy import marked_store, toy_family
         ("point_robot_mt_bc", "point_robot", "prompt_dt", "MT-BC"),
         ("hopper_td3bc", "gym_walker2d", "td3bc", "TD3+BC"),
         ("lbf_8x8_sable_memory", "lbf", "sable", "Sable (memory)"),
+        ("room", "room", "belief", "Belief"),
         ("experiment", "toy", "belief", "Belief"),
         ("toy_goal_bc", "toy", "goal_bc", "Goal BC"),
         ("better_than_iql", "toy", "iql", "better_than_iql"),

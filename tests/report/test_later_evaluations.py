@@ -53,7 +53,7 @@ def test_another_evaluator_has_rows_and_charts_of_its_own(train, score, table):
     later = [score(f"runs/{seed}", ADAPTING) for seed in (0, 1)]
     score("runs/0")
     rows, text = table()
-    assert rows == {(SHOWN, "toy"): (2, np.mean(own)), (ALONE, "toy"): (2, np.mean(later))}
+    assert rows == {(SHOWN, "Prompt-DT"): (2, np.mean(own)), (ALONE, "Prompt-DT"): (2, np.mean(later))}
     assert "Left out" not in text and "return of episode 3" in text
     assert re.search(
         "Later evaluations.*Return by episode, with.*Learning curves", Path("out.html").read_text(), re.S
@@ -65,7 +65,7 @@ def test_another_evaluator_has_rows_and_charts_of_its_own(train, score, table):
 
 
 def test_no_score_under_other_conditions_is_averaged_with_the_runs_own(train, score, table):
-    expected = {(SHOWN + " (held-out tasks)", "toy"): train("runs/0").score}
+    expected = {(SHOWN + " (held-out tasks)", "Prompt-DT"): train("runs/0").score}
     for override, dataset in {
         "evaluator.wrong_task=true": "toy (with demonstrations, of another task)",
         "evaluator.context=random": "toy (with random demonstrations)",
@@ -74,9 +74,9 @@ def test_no_score_under_other_conditions_is_averaged_with_the_runs_own(train, sc
         "env.wall=0.5": "toy (with demonstrations, env.wall=0.5)",
         "env.test_tasks=[0]": "toy (with demonstrations, env.test_tasks=[0], seen tasks)",
     }.items():
-        expected[dataset, "toy"] = score("runs/0", override)
-    expected["toy (with demonstrations, evaluation seed 5)", "toy"] = score("runs/0", seed=("-s", 5))
-    expected[SHOWN + " (held-out tasks)", "toy (scored with target_return=-3.0)"] = score(
+        expected[dataset, "Prompt-DT"] = score("runs/0", override)
+    expected["toy (with demonstrations, evaluation seed 5)", "Prompt-DT"] = score("runs/0", seed=("-s", 5))
+    expected[SHOWN + " (held-out tasks)", "Prompt-DT (scored with target_return=-3.0)"] = score(
         "runs/0", "policy.target_return=-3"
     )
     assert table()[0] == {names: (1, value) for names, value in expected.items()}
@@ -85,8 +85,8 @@ def test_no_score_under_other_conditions_is_averaged_with_the_runs_own(train, sc
 def test_a_run_scored_on_more_episodes_is_not_pooled_twice(train, score, table):
     own, later = train("runs/0").score, score("runs/0", "evaluator.episodes_per_task=3")
     assert table()[0] == {
-        ("toy (with demonstrations, episodes_per_task=2)", "toy"): (1, own),
-        ("toy (with demonstrations, episodes_per_task=3)", "toy"): (1, later),
+        ("toy (with demonstrations, episodes_per_task=2)", "Prompt-DT"): (1, own),
+        ("toy (with demonstrations, episodes_per_task=3)", "Prompt-DT"): (1, later),
     }
 
 
@@ -95,7 +95,10 @@ def test_a_run_that_set_tasks_aside_is_not_averaged_with_one_that_did_not(train,
     train("runs/1", {"evaluator.split": "validation"}, seed=1)
     tested = score("runs/1", "evaluator.split=test")
     rows = {method: row for (dataset, method), row in table()[0].items() if "held-out" in dataset}
-    assert rows == {"toy (evaluator.split=test)": (1, full), "toy (evaluator.split=validation)": (1, tested)}
+    assert rows == {
+        "Prompt-DT (evaluator.split=test)": (1, full),
+        "Prompt-DT (evaluator.split=validation)": (1, tested),
+    }
 
 
 def test_a_score_of_earlier_weights_is_left_out_and_a_torn_line_costs_only_itself(train, score, table):
@@ -109,7 +112,7 @@ def test_a_score_of_earlier_weights_is_left_out_and_a_torn_line_costs_only_itsel
     with Path("runs/0/eval.jsonl").open("a") as file:
         file.write('{"status": "fini')
     again = score("runs/0", ADAPTING)
-    assert table()[0][ALONE, "toy"] == (1, again)
+    assert table()[0][ALONE, "Prompt-DT"] == (1, again)
 
 
 def test_rows_give_the_logs_the_expert_and_the_random_policy(train, score, table):
@@ -125,7 +128,7 @@ def test_rows_give_the_logs_the_expert_and_the_random_policy(train, score, table
         (d, row): (0, v) for d in (SHOWN, ALONE) for row, v in references.items()
     }
     share = (own - played["random"]) / (played["expert"] - played["random"])
-    assert table("normalised")[0][SHOWN, "toy"] == (1, 100 * share)
+    assert table("normalised")[0][SHOWN, "Prompt-DT"] == (1, 100 * share)
 
 
 def test_a_run_of_release_1_reports_with_its_old_and_new_evaluations(repository, score, table):
