@@ -93,7 +93,7 @@ def test_each_config_has_a_winner_by_validation_and_only_that_is_tested(cli, cel
     assert cells.started[4:] == ["dial/seed0", "other/seed0"]
     # x=3 would have scored 0 on the test tasks.
     tested = [(run.method, run.result.score, run.result.scored_on) for run in find_runs(["runs"])]
-    assert tested == [("dial", -1, "held-out tasks"), ("other", 9, "held-out tasks")]
+    assert tested == [("Dial", -1, "held-out tasks"), ("other", 9, "held-out tasks")]
     assert "trial" not in Path("runs/grid/results.csv").read_text()
     for text in (outcome.stdout, Path("runs/grid/sweep.md").read_text()):
         assert "each method had 2 trials of a grid search, each on seed 10" in text
