@@ -159,7 +159,7 @@ class WeightsAndBiases(Tracker):
 
     config: Config
     package = "wandb"
-    advice = "Check its settings and run `wandb login`, or set loggers.wandb.mode=offline."
+    advice = "Check its settings and your login, or set loggers.wandb.mode=offline."
 
     def _destination(self) -> tuple[str | None, ...]:
         return self.config.entity, self.config.project

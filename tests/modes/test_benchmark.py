@@ -65,6 +65,12 @@ def test_the_grid_has_a_cell_for_each_combination():
     }
 
 
+def test_an_empty_section_among_the_overrides_turns_its_component_on():
+    grid("configs: [pendulum_bc]\noverrides: {loggers: {tensorboard: {}}}\n")
+    (cell,) = Benchmark("grid.yaml", [], {}, None).cells
+    assert list(cell.config.loggers) == ["tensorboard"]
+
+
 def test_a_killed_cell_costs_only_itself_and_a_rerun_does_only_that_one(cli):
     words = grid("configs: [mine.py, no_such_config]\nseeds: [0, 1]\nworkers: 2\n")
     Path("crash").touch()

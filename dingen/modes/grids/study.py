@@ -10,9 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from dingen.config.overrides import flatten
 from dingen.errors import TrainingError, UserError
-from dingen.modes.grids.cells import MAY_CHANGE, Cell
+from dingen.modes.grids.cells import MAY_CHANGE, Cell, dotted
 from dingen.modes.grids.fairness import tuning_split
 from dingen.modes.grids.pool import Ending
 from dingen.modes.grids.search import Trial, next_round
@@ -44,9 +43,7 @@ class Study:
         self.folder = first.folder.parent
         self.split = tuning_split(first.config)
         self._name = first.config.exp_name
-        self.base = first.with_overrides(
-            {**flatten(sweep.overrides), **shared, "evaluator.split": self.split}
-        )
+        self.base = first.with_overrides({**dotted(sweep.overrides), **shared, "evaluator.split": self.split})
         """A trial's cell, before it is given its values."""
         if self.base.config is None:
             raise UserError(f"sweep.overrides do not suit {first.method}: {self.base.mistake}")
