@@ -9,11 +9,12 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from filelock import FileLock
 from PIL import Image
 from pydantic import Field
 
@@ -44,9 +45,7 @@ class Link:
 
     id: str = ""
     train_iter: int = -1
-    """The last line that was sent."""
-    rows: int = 0
-    """How many lines and pictures were sent."""
+    """The last line that the tracker is sure to have."""
     database: str = ""
     """The file that holds the tracked run, if one does."""
 
@@ -65,6 +64,8 @@ class Tracker(Logger):
     """The module, and the extra that installs it."""
     advice: ClassVar[str]
     """What to do when it cannot start."""
+    buffers: ClassVar[bool] = False
+    """Whether a crash can lose what was sent, which then counts only once it has closed."""
 
     @classmethod
     def check_installed(cls) -> None:
@@ -118,8 +119,8 @@ class Tracker(Logger):
         # If the block fails, tracking stops but training does not, so the run must not be shown as failed.
         status, self._status = self._status, "interrupted"
         yield
-        self._link.rows += 1
-        self._remember()
+        if not self.buffers:
+            self._remember()
         self._status = status
 
     def _remember(self) -> None:
@@ -159,6 +160,7 @@ class WeightsAndBiases(Tracker):
 
     config: Config
     package = "wandb"
+    buffers = True
     advice = "Check its settings and your login, or set loggers.wandb.mode=offline."
 
     def _destination(self) -> tuple[str | None, ...]:
@@ -183,24 +185,28 @@ class WeightsAndBiases(Tracker):
             resume="allow",
             # A script's own wandb run is left as it is.
             reinit="create_new",
-            settings=wandb.Settings(console="off", quiet=True, finish_timeout=_UPLOAD_SECONDS),
+            settings=wandb.Settings(
+                console="off", quiet=True, finish_timeout=_UPLOAD_SECONDS, finish_timeout_raises=True
+            ),
         )
         self._run.config.update(settings, allow_val_change=True)
-        self._run.define_metric("*", step_metric="train_iter")
 
-    def _send(self, numbers: Mapping[str, Any], train_iter: int) -> None:
-        # wandb drops a row whose step does not rise, and offline it would count from 0 after each resumption.
-        self._run.log({**numbers, "train_iter": train_iter}, step=self._link.rows, commit=True)
+    def _send(self, numbers: Mapping[str, float], train_iter: int) -> None:
+        # wandb takes each step once, so the row of an evaluation stays open for its pictures.
+        self._run.log(dict(numbers), step=train_iter, commit="score" not in numbers)
+        if "score" in numbers:
+            self._run.summary["score"] = numbers["score"]
 
     def _send_picture(self, title: str, png: bytes, train_iter: int) -> None:
         import wandb
 
-        self._send({_plain_name(title): wandb.Image(Image.open(io.BytesIO(png)))}, train_iter)
+        self._run.log({_plain_name(title): wandb.Image(Image.open(io.BytesIO(png)))}, step=train_iter)
 
     def close(self) -> None:
         """Upload what is left."""
         self._run.summary["status"] = self._status
         self._run.finish(exit_code=int(self._status == "failed"))
+        self._remember()
 
 
 @LOGGER_REGISTRY.register("mlflow")
@@ -232,7 +238,9 @@ class MLflow(Tracker):
         for variable, value in _MLFLOW_PATIENCE.items():
             os.environ.setdefault(variable, value)
         uri, database = self._store()
-        self._client = client = mlflow.MlflowClient(uri)
+        # Cells that start together would each create a new database's tables.
+        with FileLock(f"{database}.lock") if database else nullcontext():
+            self._client = client = mlflow.MlflowClient(uri)
         if run := self._earlier_run():
             client.update_run(run.info.run_id, "RUNNING")
         else:

@@ -17,6 +17,8 @@ from tests.support.files import metrics
 from tests.support.toy import toy_config
 
 WANDB = {"loggers.wandb": {"mode": "offline", "project": "walks", "tags": ["first"]}}
+DEFAULT_EXPERIMENT = {"loggers.mlflow": {"experiment": "dingen"}}
+HOOKS = "tests.support.hooks"
 _BLOCK, _HEADER = 32768, 7
 
 
@@ -122,7 +124,7 @@ def test_wandb_has_one_run_with_each_step_once_after_a_resume(train):
     result = train(overrides=WANDB | {"hooks.mishap": {"at": 0}}, resume=True)
     rows, starts = wandb_rows(result.run_dir), wandb_records(result.run_dir, "run")
     assert [(row["train_iter"], row["loss"]) for row in rows] == losses(result.run_dir)
-    assert ([row["_step"] for row in rows], rows[-1]["score"]) == ([0, 1, 2], result.score)
+    assert ([row["_step"] for row in rows], rows[-1]["score"]) == ([4, 8, 12], result.score)
     assert len({start.run_id for start in starts}) == 1
     assert {(own.project, own.display_name, own.run_group, *own.tags) for own in starts} == {
         ("walks", "run", "toy", "first")
@@ -135,12 +137,16 @@ def test_wandb_has_one_run_with_each_step_once_after_a_resume(train):
 
 def test_wandb_gets_a_picture_beside_the_line_of_its_step():
     logger = open_logger("wandb", {})
-    logger.write({"train_iter": 4, "loss": 0.5, "stage": "first", "diverged": None})
+    logger.write({"train_iter": 4, "score": 0.5, "stage": "first", "diverged": None})
     logger.write_picture("Samples", png(), 4)
     logger.close()
-    line, picture = wandb_rows(Path("run"))
-    assert {key: line[key] for key in line if key[0] != "_"} == {"train_iter": 4, "loss": 0.5}
-    assert (picture["train_iter"], picture["Samples.width"]) == (4, 4)
+    (row,) = wandb_rows(Path("run"))
+    assert (row["_step"], row["score"], row["Samples.width"], row.keys() & {"stage", "diverged"}) == (
+        4,
+        0.5,
+        4,
+        set(),
+    )
 
 
 def test_mlflow_has_one_run_with_each_step_once_after_resumes(train, store, tracked):
@@ -201,7 +207,7 @@ def test_mlflows_default_database_is_found_again_from_another_folder(train, stor
     train(overrides={"loggers.mlflow": {}}, train_iter=4)
     monkeypatch.chdir(tmp_path)
     train(overrides={"loggers.mlflow": {}}, train_iter=8, resume=True)
-    (run,) = runs_in(store, {"loggers.mlflow": {"experiment": "dingen"}})
+    (run,) = runs_in(store, DEFAULT_EXPERIMENT)
     assert (history(store, run, "loss"), Path("mlflow.db").exists()) == (losses(tmp_path / "run"), False)
 
 
@@ -236,3 +242,27 @@ def test_of_two_ranks_only_the_first_logs(python, toy_file, store, tracked):
     assert history(store, run, "loss") == losses(Path("run"))
     assert [(row["train_iter"], row["loss"]) for row in wandb_rows(Path("run"))] == losses(Path("run"))
     assert len(list(Path("run/wandb").glob("offline-run-*"))) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["database"], indirect=True)
+def test_no_step_is_missing_after_a_run_is_killed(python, toy_file, train, store, tracked):
+    settings = tracked | WANDB | {"hooks.mishap": {"at": 9, "what": "SIGKILL", "import_names": [HOOKS]}}
+    overrides = (f"-o{key}={json.dumps(value)}" for key, value in settings.items())
+    outcome = python("-m", "dingen", "-m", "serial_pipeline", "-c", toy_file, "--run-dir", "run", *overrides)
+    assert outcome.returncode == -9, outcome.stderr
+    run_dir = train(overrides={"hooks.mishap.at": 0}, resume=True).run_dir
+    (run,) = runs_in(store, tracked)
+    assert history(store, run, "loss") == losses(run_dir)
+    assert sorted({(row["_step"], row["loss"]) for row in wandb_rows(run_dir)}) == losses(run_dir)
+
+
+@pytest.mark.slow
+def test_cells_that_start_together_share_a_new_database(cli, toy_file):
+    import mlflow
+
+    Path("grid.yaml").write_text(f"configs: [{toy_file.name}]\nseeds: [0, 1]\nworkers: 2")
+    outcome = cli("-m", "benchmark", "-c", "grid.yaml", "-o", "loggers.mlflow={}")
+    assert outcome.exit_code == 0, outcome.output
+    runs = runs_in(mlflow.MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db"), DEFAULT_EXPERIMENT)
+    assert sorted(run.info.run_name for run in runs) == ["grid/toy/toy/seed0", "grid/toy/toy/seed1"]
