@@ -246,7 +246,9 @@ def test_of_two_ranks_only_the_first_logs(python, toy_file, store, tracked):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("store", ["database"], indirect=True)
-def test_no_step_is_missing_after_a_run_is_killed(python, toy_file, train, store, tracked):
+def test_no_step_is_missing_after_a_run_is_killed(python, toy_file, train, store, tracked, monkeypatch):
+    # Otherwise the child would borrow this process's wandb service, which outlives it.
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)
     settings = tracked | WANDB | {"hooks.mishap": {"at": 9, "what": "SIGKILL", "import_names": [HOOKS]}}
     overrides = (f"-o{key}={json.dumps(value)}" for key, value in settings.items())
     outcome = python("-m", "dingen", "-m", "serial_pipeline", "-c", toy_file, "--run-dir", "run", *overrides)
