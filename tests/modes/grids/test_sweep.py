@@ -101,7 +101,7 @@ def test_each_config_has_a_winner_by_validation_and_only_that_is_tested(cli, cel
 
     # Neither the trials nor the finished seeds are needed again.
     shutil.rmtree(HOME / "trials")
-    assert cli(*words, "-s", 0, "-s", 1).exit_code == 0
+    assert cli(*words, "-s", 0, "-s", 1, "-o", "loggers.tensorboard.enabled=true").exit_code == 0
     assert cells.started[6:] == ["dial/seed1", "other/seed1"]
     for change, message in (
         ("sweep.space={policy.x: [3, 1]}", "policy.x: [3, 2]' and is now 'policy.x: [3, 1]"),
