@@ -20,6 +20,7 @@ _FAMILIES = {
     "hopper_param": ("mujoco", "varied_physics", (*_TUNED, "sac")),
     "walker_param": ("mujoco", "varied_physics", (*_TUNED, "sac")),
     "point_robot": ("point_robot", "family", _TUNED),
+    "dark_room": ("dark_room", "family", ()),
     "ml1_reach": ("metaworld", "ml1", ("prompt_dt",)),
     "ml1_pick_place": ("metaworld", "ml1", ("prompt_dt",)),
     "gym_pendulum": ("control", "envs", (*_SINGLE_TASK, "sac")),

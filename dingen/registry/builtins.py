@@ -6,19 +6,20 @@ from dingen.registry import REGISTRIES
 MODULES = {
     "policy": {
         "policies.generative.": "flow_grpo grpo image_generator",
-        "policies.meta.": "belief metadiffuser prompt_dt",
+        "policies.meta.": "ad belief meta_dt metadiffuser prompt_dt",
+        "policies.meta.contrastive.": "csro focal unicorn",
         "policies.offline.": "bc diffuser diffusion_bc dt iql td3bc",
         "policies.online.": "dppo ppo sable sac",
     },
     "model": {
         "models.": "mlp",
-        "models.context.": "task_context task_encoder task_model",
+        "models.context.": "recurrent_context task_context task_encoder task_model",
         "models.denoisers.": "residual_mlp temporal_unet",
         "models.denoisers.transformer": "denoising_transformer",
         "models.images.autoencoders": "pixels rae",
         "models.images.denoisers": "ddt dit mmdit",
         "models.language.": "causal_lm",
-        "models.sequence.": "prompt_transformer sable_network",
+        "models.sequence.": "history_transformer prompt_transformer sable_network",
     },
     "embedder": {
         "models.images.embedders": "label precomputed",

@@ -12,15 +12,20 @@ _USUAL_NUMBERS = 4_000_000
 _LEAST_SHARE, _MOST_SHARE = 0.5, 1.25
 
 
-class LogSettings(Section):
-    """What is taken from the logs."""
+class MarkSettings(Section):
+    """Which columns are taken from the logs."""
+
+    hide_task_marks: bool = True
+    """Whether to hide the columns of the observation that rest at a value of each task's own, unless they
+    help to predict actions. Training tasks would be told apart by them. The run names any that it hides."""
+
+
+class LogSettings(MarkSettings):
+    """Which columns and which episodes are taken from the logs."""
 
     return_margin: float | None = Field(0.1, ge=0)
     """Good episodes, which are the ones imitated, are each task's best fifth and those within this of their
     returns. The unit is the rewards' standard deviation times an episode's length. With null, all are."""
-    hide_task_marks: bool = True
-    """Whether to hide the columns of the observation that rest at a value of each task's own, unless they
-    help to predict actions. Training tasks would be told apart by them. The run names any that it hides."""
 
 
 class AnnealedLearning(LearnConfig):

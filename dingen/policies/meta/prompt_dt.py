@@ -24,7 +24,7 @@ from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor, 
 from dingen.registry import POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
-_PROMPT = "prompt_"
+PROMPT = "prompt_"
 _IS_PROMPTED = "is_prompted"
 _USUAL_LENGTH = 3500
 # The reward that led to a state, and whether that is known.
@@ -89,9 +89,9 @@ class PromptDT(DecisionTransformer):
     in_prompt: Tensor
     run_defaults: ClassVar = {"pipeline.eval_freq": 1000}
 
-    def __init__(self, config: Config, spec: Spec) -> None:
+    def __init__(self, config: Config, spec: Spec, extra_columns: int = 0) -> None:
         prompt: PromptKind = "states" if config.prompt_columns else "steps"
-        extra_columns = _REWARD_COLUMNS * config.use_rewards
+        extra_columns += _REWARD_COLUMNS * config.use_rewards
         super().__init__(config, spec, prompt if config.use_prompt else "none", extra_columns)
         self.reward_scaler = Standardizer(()) if config.use_rewards else None
         self.adapts = config.use_prompt and config.prompt_dropout > 0
@@ -142,7 +142,7 @@ class PromptDT(DecisionTransformer):
                 prompts = _replaced(prompts, self.draw_prompts(logged, tasks), chosen)
             if config.prompt_dropout:
                 kept = torch.rand(len(tasks), 1, device=tasks.device) >= config.prompt_dropout
-                prompts[_PROMPT + "mask"] = prompts[_PROMPT + "mask"] & kept
+                prompts[PROMPT + "mask"] = prompts[PROMPT + "mask"] & kept
             return prompts
 
         return sample
@@ -171,7 +171,7 @@ class PromptDT(DecisionTransformer):
         that had overshot its goal would trust that over its prompt, and run away.
         """
         if self.config.use_prompt:
-            batch = batch | {_IS_PROMPTED: batch[_PROMPT + "mask"].any(1, keepdim=True)}
+            batch = batch | {_IS_PROMPTED: batch[PROMPT + "mask"].any(1, keepdim=True)}
         return super().features(batch)
 
     def newest_action(self, history: Batch, memory: PromptMemory | None) -> Tensor:
@@ -189,13 +189,13 @@ class PromptDT(DecisionTransformer):
     def draw_prompts(self, windows: Windows, tasks: Tensor, draw_seeds: Tensor | None = None) -> Batch:
         """Return J segments end to end for each of `tasks` [B], as [B, J * H, ...]."""
         segments = windows.draw(tasks.repeat_interleave(self.config.prompt_segments), draw_seeds)
-        return {_PROMPT + key: rows for key, rows in _joined(segments, len(tasks)).items()}
+        return {PROMPT + key: rows for key, rows in _joined(segments, len(tasks)).items()}
 
     def prompt(self, batch: Batch) -> Segment | None:
         """Scale a batch's prompts. They keep their returns even where the history's are hidden."""
         if not self.config.use_prompt:
             return None
-        segment = self.segment(batch, _PROMPT)
+        segment = self.segment(batch, PROMPT)
         states = segment.states * self.in_prompt if self.config.prompt_columns else segment.states
         return segment._replace(states=states)
 
@@ -203,7 +203,7 @@ class PromptDT(DecisionTransformer):
         """Return J * H raw steps, as `draw_prompts` gives them."""
         shape = 2, self.config.prompt_segments * self.config.prompt_length
         example = blank_steps(self.spec, shape) | {"mask": torch.ones(shape, dtype=torch.bool)}
-        return {_PROMPT + key: rows for key, rows in example.items() if self.config.use_prompt}
+        return {PROMPT + key: rows for key, rows in example.items() if self.config.use_prompt}
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that is prompted by the demonstrations, or with none by its own episodes."""
@@ -285,7 +285,7 @@ class SelfPromptingActor(PromptActor):
         for index in which.nonzero().flatten().tolist():
             self._steps[index], self._episodes[index] = [], []
         if self.prompts:
-            self.prompts[_PROMPT + "mask"][which] = False
+            self.prompts[PROMPT + "mask"][which] = False
             self.show(self.prompts)
 
 

@@ -1,0 +1,1 @@
+"""A grid with a hidden goal, which tests exploration."""
