@@ -39,7 +39,7 @@ def encoding_of(raw: bytes | bytearray) -> str | None:
 def as_text(raw: bytes | bytearray, path: Path) -> str:
     """Decode the bytes of the file at `path`, or raise UserError."""
     try:
-        text = io.TextIOWrapper(io.BytesIO(raw), encoding := encoding_of(raw) or "undefined").read()
+        text = io.TextIOWrapper(io.BytesIO(raw), encoding := encoding_of(raw) or "utf-8").read()
     except UnicodeError as error:
         raise UserError(f"{path} is not a text file. Save it as UTF-8.") from error
     if "\0" in text:

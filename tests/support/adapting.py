@@ -15,6 +15,17 @@ SMALL = {
         "learn": {"batch_size": 64},
     },
     "prompt_dt": {"model": {"width": 32, "layers": 1}, "context_length": 3, "learn": {"batch_size": 16}},
+    **{
+        name: {"model": {"hidden_sizes": [32]}, "encoder": {"hidden_sizes": [32]}, "context_length": 12}
+        for name in ("focal", "csro", "unicorn")
+    },
+    "meta_dt": {
+        "model": {"width": 32, "layers": 1},
+        "world_model": {"width": 16, "steps": 2},
+        "context_length": 3,
+        "learn": {"batch_size": 16},
+    },
+    "ad": {"model": {"width": 32, "layers": 1}, "context_episodes": 3},
 }
 
 

@@ -37,7 +37,7 @@ def small_config(name, **settings):
             type=name, **settings | ({"autoencoder": tiny_rae()} if "decoder" in settings else {})
         )
     config = toy_config() | {"policy": {"type": name, **settings}, "evaluator": {"episodes_per_task": 1}}
-    if name == "belief":
+    if policy.default_evaluator == "adaptation":
         config["evaluator"] = {"trials_per_task": 1}
     if env is not None:
         config["env"] = {"type": "relay", "import_names": ["tests.support.team"], **env}
