@@ -17,7 +17,7 @@ from dingen.utils.limits import GREATEST_SETTING
 # What papers and other libraries call a setting, with each name that it has here.
 _USUAL_NAMES = {
     "gamma": ("discount",),
-    "tau": ("target_rate",),
+    "tau": ("expectile", "target_rate"),
     "polyak": ("target_rate",),
     "beta": ("inverse_temperature", "kl_weight"),
     **dict.fromkeys(("gae_lambda", "lambda", "lambda_", "lam"), ("trace_decay",)),
@@ -86,10 +86,12 @@ class Section(BaseModel):
                 continue
             # Nested names count too, since a key one level too high is a common slip.
             paths = {path.rpartition(".")[2]: path for path in reversed(list(cls._paths()))}
-            usual = (name for name in _USUAL_NAMES.get(str(key).lower(), ()) if name in paths)
-            match = next(usual, None) or nearest(str(key), paths)
+            usual = [name for name in _USUAL_NAMES.get(str(key).lower(), ()) if name in paths]
+            matches = [f"'{paths[name]}'" for name in usual or [nearest(str(key), paths)] if name]
             fix = (
-                f"Did you mean '{paths[match]}'?" if match else f"Valid keys: {', '.join(cls.model_fields)}."
+                f"Did you mean {' or '.join(matches)}?"
+                if matches
+                else f"Valid keys: {', '.join(cls.model_fields)}."
             )
             raise config_error(key, f"unknown key. {fix}", "unknown_key")
 

@@ -142,8 +142,8 @@ class Policy(Algorithm):
         """Return its way of acting as a pure function of tensors, for `dingen export`."""
         if type(self).actor is not Policy.actor:
             raise UserError(
-                f"The policy '{self.config.type}' has an actor of its own, and cannot be exported. Write its "
-                "`portable` method, or act through dingen.load_policy."
+                f"The policy '{self.config.type}' cannot be exported: it has an actor of its own, and no "
+                "`portable` method. Act through dingen.load_policy."
             )
         return Portable(self.decide, example_inputs(self.spec))
 

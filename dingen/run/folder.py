@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dingen.config.load import plain
+from dingen.config.overrides import flatten
 from dingen.config.stored import migrated
 from dingen.config.validate import without_imports
 from dingen.errors import UserError, cause_of
@@ -127,8 +128,14 @@ class RunFolder:
 
     def write_overrides(self, overrides: Mapping[str, Any]) -> None:
         """Keep what the command changed in its config, which the stored config alone does not tell."""
-        if overrides:
-            write_json(self.overrides, plain(overrides))
+        # A function cannot be stored, so it must be given again.
+        kept = {
+            key: value
+            for key, value in plain(overrides).items()
+            if not any(map(callable, flatten({key: value}).values()))
+        }
+        if kept:
+            write_json(self.overrides, kept)
 
     def read_overrides(self) -> dict[str, Any]:
         """Undo `write_overrides`. No module that they name is imported."""

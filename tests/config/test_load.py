@@ -103,6 +103,7 @@ def test_a_resolved_config_resolves_to_itself(tmp_path):
     [
         ("iql", "gamma", "discount"),
         ("td3bc", "tau", "target_rate"),
+        ("iql", "tau", "expectile' or 'target_rate"),
         ("ppo", "gamma", "advantage.discount"),
         ("ppo", "gae_lambda", "advantage.trace_decay"),
         ("ppo", "advantage.lambda", "trace_decay"),

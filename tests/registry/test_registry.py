@@ -71,7 +71,7 @@ def test_a_duplicate_name_names_both_owners():
 
 
 def test_a_built_in_name_cannot_be_taken():
-    with pytest.raises(dingen.UserError, match=r"dingen\.policies\.prompt_dt.* and .*Mine"):
+    with pytest.raises(dingen.UserError, match=r"dingen\.policies\.meta\.prompt_dt.* and .*Mine"):
 
         @dingen.POLICY_REGISTRY.register("prompt_dt")
         class Mine: ...

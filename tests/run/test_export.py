@@ -128,7 +128,7 @@ def test_a_diffusion_policy_takes_its_noise_and_gives_a_chunk(suffix, cli):
     seen, noise = torch.randn(5, 2), torch.randn(5, 3, 4, 1)
     (actions,) = run({"observations": seen.numpy(), "noise": noise.numpy()})
     assert actions.shape == (5, 3, 1)
-    np.testing.assert_allclose(actions, policy.generate(seen, noise).detach(), atol=1e-4)
+    np.testing.assert_allclose(actions, policy.chunks.generate(seen, noise).detach(), atol=1e-4)
 
 
 @pytest.mark.parametrize(("suffix", "memory"), [(".pt2", True), (".onnx", False)])

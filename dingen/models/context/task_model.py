@@ -25,6 +25,8 @@ _PESSIMISM = 0.1
 # A task's vector may move a prediction of the dynamics only where that is right at least 65% of the time.
 _EFFECT_PENALTY = 0.3
 LEAST_ERROR = 0.02
+# One find has to outweigh the small errors of a long search.
+_FIND_WEIGHT = 10.0
 
 
 class Scaled(NamedTuple):
@@ -148,20 +150,27 @@ class TaskModel(ContextModel):
         terms = _huber(baseline_errors) + _huber(errors) + _EFFECT_PENALTY * _huber(effects)
         return terms.mean(1), errors, baseline_errors
 
-    def surprise(self, steps: Scaled, candidates: Tensor) -> Tensor:
+    def surprise(self, steps: Scaled, candidates: Tensor, floor: Tensor | None = None) -> Tensor:
         """Return the negative log-likelihood [B, C] of each of B transitions under each candidate [C, Z].
 
         The reward's likelihood is Student's t, so that one odd step cannot rule a task out. A column of
         the state counts by how much knowing the task helps to predict it, which for most is not at all.
+
+        Sparse rewards, which rest on a `floor`, count by their squared error. The model's usual error on them
+        is near zero, and would make a slight slip beside a goal as bad as a missed goal.
         """
         reward_error, change_errors, shares = self.errors()
         features = self.step_features(steps.states, steps.actions, steps.next_states)
         task_rewards = steps.rewards[:, None] - self.action_cost(steps.actions)
-        z_scores = (self.task_rewards(features[:, None], candidates) - task_rewards) / reward_error
+        errors = self.task_rewards(features[:, None], candidates) - task_rewards
+        if floor is None:
+            of_rewards = 2 * ((errors / reward_error).square() / 3).log1p()
+        else:
+            of_rewards = errors.square() * torch.where(steps.rewards > floor, _FIND_WEIGHT, 1.0)[:, None]
         baseline, slopes = self.dynamics(steps.states, steps.actions)
         unexplained = self.change_scaler(steps.next_states - steps.states) - baseline
         distances = (unexplained[..., None] - slopes @ candidates.T).abs()
-        return 2 * (z_scores.square() / 3).log1p() + (shares / change_errors) @ distances
+        return of_rewards + (shares / change_errors) @ distances
 
     def relabelled(self, steps: Scaled, source: Tensor, target: Tensor) -> Scaled:
         """Return steps of the tasks `source` [..., Z] as they would have gone under the tasks `target`."""

@@ -13,7 +13,7 @@ from dingen.data.selection import task_marks
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
-from dingen.models.heads import CategoricalHead, MixtureMeanHead
+from dingen.models.heads import CategoricalHead, MixtureHead
 from dingen.models.scalers import Standardizer
 from dingen.models.sequence.history_transformer import HistoryTransformer
 from dingen.models.transformer import causal_bias
@@ -25,7 +25,7 @@ from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
 _USUAL_LENGTH = 5000
-_COMPONENTS, _LEAST_STD = 4, 0.2
+_COMPONENTS, _LEAST_STD = 4, 0.05
 
 
 class HistoryLearning(AnnealedLearning):
@@ -57,7 +57,7 @@ class AlgorithmDistillation(Policy):
         order: Literal["return", "logged"] = "return"
         """What makes a task's episodes a learning history: sorting them by return, or their logged order."""
         temperature: float = Field(1.0, ge=0)
-        """Divides the logits of discrete actions, which are sampled. 0 takes the likeliest."""
+        """Actions are sampled, and this multiplies their noise. 0 takes the likeliest, and never explores."""
 
     config: Config
     default_evaluator = "adaptation"
@@ -77,7 +77,7 @@ class AlgorithmDistillation(Policy):
         self.head = (
             CategoricalHead(self.model.width, spec.action_size)
             if spec.discrete
-            else MixtureMeanHead(self.model.width, spec.action_size, _COMPONENTS, _LEAST_STD)
+            else MixtureHead(self.model.width, spec.action_size, _COMPONENTS, _LEAST_STD)
         )
 
     def fit_statistics(self, data: TrainingData) -> None:
@@ -156,14 +156,22 @@ class WindowActor(Actor):
             rows[envs, episodes, place] = torch.where(is_kept, new[:, 0], rows[envs, episodes, place])
         self._mask[envs, episodes, place] = True
         self._timesteps = self._timesteps + 1
-        self._actions = policy.action_scaler.restore(self._sampled(policy.head.act(outputs[:, 0])))
+        self._actions = policy.action_scaler.restore(self._sampled(outputs[:, 0]))
         return self._actions
 
-    def _sampled(self, outputs: Tensor) -> Tensor:
-        if not self._policy.spec.discrete:
-            return outputs
-        noise = np.stack([rng.gumbel(size=outputs.shape[1]) for rng in self._generators])
-        return outputs + self._policy.config.temperature * outputs.new_tensor(noise)
+    def _sampled(self, features: Tensor) -> Tensor:
+        head, temperature = self._policy.head, self._policy.config.temperature
+
+        def noise(kind: str, like: Tensor) -> Tensor:
+            draws = [getattr(rng, kind)(size=like.shape[1]) for rng in self._generators]
+            return temperature * like.new_tensor(np.stack(draws))
+
+        if isinstance(head, CategoricalHead):
+            logits = head.act(features)
+            return logits + noise("gumbel", logits)
+        log_weights, means, stds = head.mixture(features)
+        chosen = self._envs, (log_weights + noise("gumbel", log_weights)).argmax(1)
+        return means[chosen] + stds[chosen] * noise("normal", means[chosen])
 
     def overrule(self, actions: Tensor) -> None:
         """Show the next step those actions."""

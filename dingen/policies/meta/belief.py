@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -26,12 +25,12 @@ from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.policies.context_actor import ContextActor, demonstrated_steps
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning, TaskPosterior
+from dingen.policies.meta.searching import SearchingActor
+from dingen.policies.meta.task_learning import TASK_LEARNING_RATE, TaskLearning, TaskPosterior, gumbel_noise
 from dingen.policies.offline.iql import expectile_error
 from dingen.policies.updates import Loss, Stage, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import size_tracking
-from dingen.utils.seeds import derive_seed
 
 _USUAL_LENGTH = 7000
 _TASKS_SHARE = 0.3
@@ -49,6 +48,7 @@ _LEAST_BETA, _MOST_BETA = 0.1, 1.5
 _SEARCH_STD, _SEARCHED_ACTIONS, _SEARCH_SHARPNESS = 0.2, 64, 10.0
 _HEADROOM_FOR_SEARCH = 0.1
 _NEIGHBOURHOOD = 0.25
+_SPARSE_SHARE = 0.1
 
 
 class BeliefLearning(AnnealedLearning):
@@ -85,12 +85,17 @@ class Belief(Policy):
         search_spread: float | None = Field(None, ge=0)
         """The standard deviation, in [-1, 1], of the actions around the actor's that the task model tries
         when acting. 0 turns that off. By default 0.2, or 0 for logs with terminations or little headroom."""
+        sparse_rewards: bool | None = None
+        """Whether it searches for its reward, trying one task after another. By default it does if a tenth
+        of the logged rewards or more are exactly the lowest."""
 
     config: Config
     discount: Tensor
     inverse_temperature: Tensor
     search_spread: Tensor
     search_offsets: Tensor
+    reward_floor: Tensor
+    floor_share: Tensor
     default_evaluator = "adaptation"
     run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000}
     takes_discrete_actions = True
@@ -114,6 +119,8 @@ class Belief(Policy):
         self.register_buffer("discount", torch.tensor(0.0))
         self.register_buffer("inverse_temperature", torch.tensor(0.0))
         self.register_buffer("search_spread", torch.tensor(0.0))
+        self.register_buffer("reward_floor", torch.tensor(0.0))
+        self.register_buffer("floor_share", torch.tensor(0.0))
         # The same at every step and in opposite pairs, so that acting draws nothing and leans no way.
         seeded = torch.Generator().manual_seed(0)
         offsets = torch.randn(_SEARCHED_ACTIONS // 2, spec.action_size, generator=seeded)
@@ -140,6 +147,8 @@ class Belief(Policy):
         # The model knows no termination, and an expert's logs do not show it what other actions do.
         can_search = room >= _HEADROOM_FOR_SEARCH and not episodes.terminated.any()
         self.search_spread.fill_(_SEARCH_STD * can_search)
+        self.reward_floor.fill_(floor := float(episodes.rewards.min()))
+        self.floor_share.fill_((episodes.rewards == floor).mean())
 
     def usual_length(self, data: TrainingData) -> int:
         """Train longer on more data."""
@@ -232,7 +241,17 @@ class Belief(Policy):
         """Return an actor that infers each environment's task as it goes."""
         given = self.config.search_spread
         std = 0.0 if self.spec.discrete else float(self.search_spread) if given is None else given
-        return BeliefActor(self.device, briefing, self.tasks, partial(self.act_on, std=std))
+        choose, is_sparse = partial(self.act_on, std=std), self.config.sparse_rewards
+        if self.floor_share >= _SPARSE_SHARE if is_sparse is None else is_sparse:
+            return SearchingActor(briefing, self.tasks, self.reward_floor, choose, self.values)
+        return BeliefActor(self.device, briefing, self.tasks, choose)
+
+    def values(self, observations: Tensor, vectors: Tensor) -> Tensor:
+        """Return V [N, C] of raw observations [N, ...] under each of the tasks `vectors` [C, Z]."""
+        inputs = (
+            torch.cat([state.expand(len(vectors), -1), vectors], 1) for state in self.states(observations)
+        )
+        return torch.stack([self.value_network(rows).squeeze(1) for rows in inputs])
 
     def task_vectors(
         self, demonstrations: EpisodeStore, tasks: Sequence[int], seeds: Sequence[int]
@@ -256,10 +275,7 @@ class BeliefActor(ContextActor):
     ) -> None:
         super().__init__(device, briefing)
         self._choose, self._posterior = choose, TaskPosterior(tasks, len(briefing.seeds))
-        # Adding fixed Gumbel noise and taking the best is a draw from the posterior, and one that lasts.
-        generators = (np.random.default_rng(derive_seed(seed, "belief")) for seed in briefing.seeds)
-        noise = np.array([rng.gumbel(size=len(self._posterior.candidates)) for rng in generators])
-        self._noise = torch.tensor(noise, dtype=torch.float32, device=device)
+        self._noise = gumbel_noise(briefing.seeds, self._posterior.candidates)
 
     def observe(self, steps: Batch) -> None:
         """Update the posterior."""

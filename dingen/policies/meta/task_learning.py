@@ -1,5 +1,8 @@
 """What the policies with a task model share: fitting it to the logs, and inferring a task under it."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +15,7 @@ from dingen.models.context.task_model import NEIGHBOURS, Scaled, TaskModel
 from dingen.models.scalers import Standardizer
 from dingen.policies.base import Policy
 from dingen.policies.updates import Loss
+from dingen.utils.seeds import derive_seed
 
 # The vectors have far to move, and each gets only its own task's share of the gradient.
 TASK_LEARNING_RATE = 1e-2
@@ -103,12 +107,18 @@ class TaskLearning:
         noise = torch.randn(count, NEIGHBOURS, generator=generator).to(device)
         return self.model.around(slots, noise).detach()
 
-    def surprise(self, steps: Batch, candidates: Tensor) -> Tensor:
-        """Return each candidate's negative log-likelihood [N, C] of raw transitions [N, K, ...]."""
+    def surprise(self, steps: Batch, candidates: Tensor, floor: Tensor | None = None) -> Tensor:
+        """Return each candidate's negative log-likelihood [N, C] of raw transitions [N, K, ...].
+
+        `floor` is the raw reward of most steps, where rewards are sparse.
+        """
+        floor = None if floor is None else self._reward_scaler(floor)
         mask = steps["mask"]
         at_once = min(_TRANSITIONS_AT_ONCE, _COLUMNS_AT_ONCE // self._policy.spec.observation_size + 1)
         columns = (rows.flatten(0, 1).split(at_once) for rows in self.scaled(steps))
-        each = [self.model.surprise(Scaled(*chunk), candidates) for chunk in zip(*columns, strict=True)]
+        each = [
+            self.model.surprise(Scaled(*chunk), candidates, floor) for chunk in zip(*columns, strict=True)
+        ]
         return torch.where(mask[..., None], torch.cat(each).unflatten(0, mask.shape), 0.0).sum(1)
 
 
@@ -140,3 +150,9 @@ class TaskPosterior:
         """Return the mean z [N, Z] under a normal prior at `vectors`, `width` times as wide as all."""
         distances = (vectors[:, None] - self.candidates).square().sum(2)
         return (self.logits() - distances / (2 * width**2 * self._variance)).softmax(1) @ self.candidates
+
+
+def gumbel_noise(seeds: Sequence[int], candidates: Tensor) -> Tensor:
+    """Return [N, C]. The best of log-probabilities plus this is a draw from them, and one that lasts."""
+    generators = (np.random.default_rng(derive_seed(seed, "belief")) for seed in seeds)
+    return candidates.new_tensor(np.array([rng.gumbel(size=len(candidates)) for rng in generators]))

@@ -81,7 +81,7 @@ def test_surprise_is_students_t_for_the_reward_and_laplace_for_a_column_that_z_e
 def test_relabelling_rewrites_the_reward_and_moves_the_next_state_by_the_difference():
     model = shifted_rewards(blank_belief().task_model)
     moved = model.relabelled(
-        step(reward=1.0, moved=2.25), own=torch.tensor([[1.0]]), other=torch.tensor([[-1.0]])
+        step(reward=1.0, moved=2.25), source=torch.tensor([[1.0]]), target=torch.tensor([[-1.0]])
     )
     assert (moved.rewards.tolist(), moved.next_states.tolist()) == ([-1.0], [[-1.75, 0.0]])
 

@@ -209,8 +209,10 @@ def test_the_average_is_a_copy_in_its_warm_up_and_then_decays():
 
 def test_a_chunk_is_executed_in_order_and_then_replaced():
     policy, chunks = build_policy("diffusion_bc", **SMALL_DIFFUSION, replan_every=3), []
-    policy.chunks.generate = lambda seen, _: chunks.append(seen) or (seen[:, :1] + torch.arange(3))[..., None]
-    assert [policy.act([10.0 * step, 0]).item() for step in range(5)] == [0, 1, 2, 30, 31]
+    policy.chunks.generate = lambda seen, _: (
+        chunks.append(seen) or (seen[:, :1] + torch.arange(3))[..., None] / 16
+    )
+    assert [16 * policy.act([10.0 * step, 0]).item() for step in range(5)] == [0, 1, 2, 30, 31]
     assert len(chunks) == 2
 
 

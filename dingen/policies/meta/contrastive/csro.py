@@ -35,7 +35,7 @@ class CSRO(FOCAL):
     class Config(FOCAL.Config):
         """Settings of `csro`."""
 
-        club_weight: float = Field(1.0, ge=0)
+        club_weight: float = Field(0.01, ge=0)
         """λ, the weight of the CLUB bound beside the metric loss. 0 gives FOCAL's encoder."""
         random_steps: int | None = Field(None, ge=0)
         """With no demonstration, a trial begins with this many uniformly random actions. By default, as

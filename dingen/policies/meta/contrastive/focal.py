@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -89,6 +89,12 @@ class FOCAL(Policy):
         """Multiplies the rewards, once they are divided by their standard deviation."""
         inverse_temperature: float = Field(10.0, ge=0)
         """Inverse temperature β of IQL's actor loss, per unit of scaled reward. 0 is behaviour cloning."""
+        return_range: None = None
+        """IQL's, which has no use here: rewards are standardised."""
+        unit_actions: Literal[False] = False
+        """IQL's, which has no use here."""
+        epochs: None = None
+        """IQL's, which has no use here: set `pipeline.train_iter`."""
 
     config: Config
     reward_offset: Tensor
