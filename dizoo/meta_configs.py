@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dizoo.mujoco.config import ant_dir_prompt_dt, cheetah_vel_prompt_dt_speeds
-from dizoo.plugin import AT_DEFAULTS
+from dizoo.plugin import AT_DEFAULTS, ON_MIXED_LOGS
 from dizoo.point_robot.config import point_robot_prompt_dt
 from dizoo.recipes import changed, multi_task_dt, paper_metadiffuser, paper_prompt_dt
 
@@ -50,6 +50,13 @@ def _add(family: str, ending: str, policy: str, summary: str, settings: Mapping[
 for family, policies in AT_DEFAULTS.items():
     for policy in policies:
         _add(family, policy, policy, f"`{policy}` on {{}}, with every setting at its default.", {})
+
+for family, policies in ON_MIXED_LOGS.items():
+    for policy in policies:
+        mixed: dict[str, Any] = dict(dataset=dict(quality="mixed"))
+        if family == "dark_room":
+            mixed["evaluator"] = dict(type="adaptation")
+        _add(family, policy, policy, f"`{policy}` at its defaults, on mixed logs of {{}}.", mixed)
 
 for family, arguments in _PAPER_PROMPT_DT.items():
     summary = "Prompt-DT on {} with the paper's network, batch and schedule."

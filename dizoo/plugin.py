@@ -9,6 +9,12 @@ AT_DEFAULTS = {
     **dict.fromkeys(("ml1_pick_place", "ml1_reach"), ("belief", "metadiffuser")),
     "cheetah_vel": ("belief", "metadiffuser", "prompt_dt"),
 }
+_BASELINES = ("focal", "csro", "unicorn", "meta_dt", "ad")
+# The policies that each family has a config for on mixed logs.
+ON_MIXED_LOGS = {
+    **dict.fromkeys(("ant_dir", "cheetah_vel", "point_robot"), _BASELINES),
+    "dark_room": ("belief", "prompt_dt", "meta_dt", "ad"),
+}
 
 _TUNED = ("prompt_dt", "metadiffuser")
 _SINGLE_TASK = ("bc", "td3bc", "iql", "dt", "diffusion_bc", "dppo", "ppo")
@@ -47,6 +53,10 @@ for family, policies in AT_DEFAULTS.items():
     ablations = ("mt_dt", "mt_bc", "prompt_bc", "mt_bc_finetune") if is_ablated else ()
     for ending in (*policies, *ablations, "prompt_dt_paper", "metadiffuser_paper"):
         CONFIG_REGISTRY.declare(f"{family}_{ending}", "dizoo.meta_configs")
+
+for family, policies in ON_MIXED_LOGS.items():
+    for policy in policies:
+        CONFIG_REGISTRY.declare(f"{family}_{policy}", "dizoo.meta_configs")
 
 for env in RUNNERS:
     for ending in (*_SINGLE_TASK, "diffuser", "diffusion_bc_paper", "dppo_paper"):

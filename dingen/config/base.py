@@ -87,12 +87,9 @@ class Section(BaseModel):
             # Nested names count too, since a key one level too high is a common slip.
             paths = {path.rpartition(".")[2]: path for path in reversed(list(cls._paths()))}
             usual = [name for name in _USUAL_NAMES.get(str(key).lower(), ()) if name in paths]
-            matches = [f"'{paths[name]}'" for name in usual or [nearest(str(key), paths)] if name]
-            fix = (
-                f"Did you mean {' or '.join(matches)}?"
-                if matches
-                else f"Valid keys: {', '.join(cls.model_fields)}."
-            )
+            matches = usual or filter(None, [nearest(str(key), paths)])
+            meant = " or ".join(f"'{paths[name]}'" for name in matches)
+            fix = f"Did you mean {meant}?" if meant else f"Valid keys: {', '.join(cls.model_fields)}."
             raise config_error(key, f"unknown key. {fix}", "unknown_key")
 
     @classmethod

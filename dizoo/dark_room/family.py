@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -68,6 +68,7 @@ class DarkRoom(TaskFamily):
     episode_length = 20
     reward_keys = ("x", "y")
     success_key = "found"
+    run_defaults: ClassVar = {"evaluator.episodes": 20}
 
     def make_env(self, parameters: Sequence[int]) -> gymnasium.Env:
         """Return the room with this goal."""

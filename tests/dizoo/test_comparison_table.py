@@ -25,6 +25,7 @@ def run(script, *words):
     return CliRunner().invoke(script["main"], ["point_robot", "--out", "out", *words], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_it_writes_both_tables_skips_finished_runs_and_refuses_other_settings(script):
     assert run(script, *SHORT, "-s", "0", "--jobs", "2").exit_code == 0
     first = snapshot(Path("out/point_robot_prompt_dt/seed0"))

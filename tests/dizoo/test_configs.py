@@ -26,6 +26,7 @@ def quick_for_one_of_each_recipe(name):
     is_quick = name.startswith(
         ("cheetah_vel_", "point_robot_", "pendulum_", "lbf_5x5", "hopper_diffuser", "ml1_reach_prompt")
     )
+    is_quick &= not name.startswith("cheetah_vel_") or name.endswith(("belief", "metadiffuser", "prompt_dt"))
     return pytest.param(name, marks=() if is_quick and "_paper" not in name else pytest.mark.slow)
 
 
@@ -45,7 +46,8 @@ def test_every_zoo_config_runs(name, monkeypatch):
     monkeypatch.setattr(tasks, "episode_length", 40 if is_single else min(tasks.episode_length, 40))
     monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
     overrides = LITTLE_DATA | {"policy.learn.batch_size": 8} | ({"env": {}} if is_single else {})
-    if name.endswith("_belief"):
+    if validate_config(load_config(name)).evaluator.type == "adaptation":
+        overrides["evaluator.episodes"] = 2
         overrides["evaluator.trials_per_task"] = overrides.pop("evaluator.episodes_per_task")
     overrides |= {"policy.replan_every": 4} if name.endswith("metadiffuser_paper") else {}
     overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}

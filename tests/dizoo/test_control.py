@@ -44,6 +44,7 @@ def test_the_hopper_ends_above_its_datas_mean(method):
     assert statistics.mean(result.score for result in results) > results[0].table[0]["mean of the data"]
 
 
+@pytest.mark.slow
 def test_the_pendulum_pair_pre_trains_and_then_improves(cli):
     outcome = cli("-m", "serial_pipeline", "-c", "pendulum_dppo", "--run-dir", "run", "--train-iter", 10)
     assert "Pre-training pendulum_diffusion_bc first" in outcome.stderr

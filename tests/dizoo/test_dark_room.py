@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+import dingen
 from dingen.tasks.episodes.generate import Order, behaviour_data, behaviour_rollouts
 from tests.dizoo.zoo import family
 
@@ -40,3 +42,11 @@ def test_the_picture_shows_the_goal_at_the_top_right():
     picture = env.render()
     assert picture.shape == (144, 144, 3)
     assert [picture[8, -8].argmax(), picture[72, 72].argmax(), picture[-8, 8].argmax()] == [1, 0, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["belief", "ad"])
+def test_it_finds_held_out_goals_and_goes_back_to_them(name):
+    run = dingen.serial_pipeline(f"dark_room_{name}")
+    assert len(run.by_episode) == 20
+    assert run.by_episode[0] < 4 < 9 < run.score

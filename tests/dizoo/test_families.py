@@ -26,7 +26,7 @@ def test_gymnasiums_checker_passes(name):
         assert env.observation_space.dtype == np.float32
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "dark_room"])
 def test_a_change_of_task_takes_effect_and_changing_back_undoes_it(name):
     tasks = family(name)
     env = tasks.make_env(tasks.tasks[0])

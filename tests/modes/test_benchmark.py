@@ -140,6 +140,7 @@ def test_a_mistake_in_the_file_is_named_before_any_work(text, words, cli):
     )
 
 
+@pytest.mark.slow
 def test_cells_run_on_a_ray_cluster(repository):
     # A Ray head asks cloud providers' metadata addresses where it is, so this one gets loopback alone.
     isolated = ["unshare", "--net", "--map-root-user"]

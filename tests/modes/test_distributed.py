@@ -93,7 +93,8 @@ def free_port():
 
 
 @pytest.mark.parametrize(
-    "name", ["prompt_dt", "metadiffuser", "sac", pytest.param("iql", marks=pytest.mark.slow)]
+    "name",
+    ["prompt_dt", *(pytest.param(name, marks=pytest.mark.slow) for name in ("metadiffuser", "sac", "iql"))],
 )
 def test_two_processes_give_the_losses_weights_and_scores_of_one(name, python, tmp_path, monkeypatch):
     monkeypatch.setenv("DINGEN_CACHE", str(tmp_path / "empty"))
@@ -107,6 +108,7 @@ def test_two_processes_give_the_losses_weights_and_scores_of_one(name, python, t
     assert_as_one_process()
 
 
+@pytest.mark.slow
 def test_a_signal_to_any_rank_saves_and_the_run_resumes_with_other_numbers_of_processes(python, cli):
     launcher = python(*MODE, "--nproc", 2, *config_of(), *ENDLESS, wait=False)
     with under_way(launcher) as ranks:
@@ -128,7 +130,9 @@ def test_a_signal_to_any_rank_saves_and_the_run_resumes_with_other_numbers_of_pr
     )
 
 
-@pytest.mark.parametrize(("rank", "fault"), [(1, signal.SIGKILL), (0, signal.SIGSTOP)])
+@pytest.mark.parametrize(
+    ("rank", "fault"), [(1, signal.SIGKILL), pytest.param(0, signal.SIGSTOP, marks=pytest.mark.slow)]
+)
 def test_a_lost_rank_is_named_and_none_is_left_behind(rank, fault, python):
     launcher = python(*MODE, "--nproc", 2, *config_of(), *ENDLESS, wait=False)
     with under_way(launcher) as ranks:
@@ -188,6 +192,7 @@ def script(repository, monkeypatch):
     return lambda name: [str(repository / "entry" / name), "config.json", "many"]
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_the_job_from_its_checkpoint(script):
     env = os.environ | {"NPROC": "2", "PORT": str(free_port())}
     launcher = subprocess.Popen(
@@ -200,6 +205,7 @@ def test_torchrun_restarts_the_job_from_its_checkpoint(script):
     assert [line["train_iter"] for line in metrics(Path("many"))] == list(range(4, 201, 4))
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun(script, repository):
     isolated = ["unshare", "--net", "--map-root-user"]
     if subprocess.run(
@@ -213,6 +219,7 @@ def test_two_nodes_under_torchrun(script, repository):
     assert_as_one_process()
 
 
+@pytest.mark.slow
 def test_the_slurm_script_with_a_stand_in_for_srun_and_two_seeds(script, monkeypatch):
     Path("srun").write_text(
         "#!/usr/bin/env bash\nshift\nexport SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST='127.0.0.[1-2]' "
@@ -256,6 +263,7 @@ def test_the_launchers_variables(monkeypatch):
         dingen.serial_pipeline(toy_config())
 
 
+@pytest.mark.slow
 def test_dppo_on_two_processes_with_a_share_of_the_envs_each_equals_one(python):
     start = dingen.serial_pipeline(toy_config() | {"policy": {"type": "diffusion_bc", **SMALL_DIFFUSION}})
     policy = {"type": "dppo", "init_from": str(start.run_dir), "target_kl": 1e-4, "learn": {"batch_size": 5}}

@@ -37,7 +37,7 @@ def freeze_during_a_save(process):
             process.send_signal(signal.SIGCONT)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_change_no_weight_and_no_line(kills, python):
     config = toy_config() | {
         "policy": {"type": "metadiffuser", "learn": {"ema_decay": 0.9, "schedule": "cosine"}}

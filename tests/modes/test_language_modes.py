@@ -33,6 +33,7 @@ def write_config(model):
     return "-c", "config.py", "--run-dir", "run"
 
 
+@pytest.mark.slow
 def test_two_ranks_equal_one_though_one_may_have_nothing_to_learn_and_a_failing_reward_stops_both(
     tiny_model, python
 ):

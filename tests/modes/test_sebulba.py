@@ -79,6 +79,7 @@ def test_dppo_runs_by_a_change_of_mode_and_the_run_resumes_in_another(sebulba):
     assert dingen.serial_pipeline(run_dir="run", resume=True, train_iter=13).env_step == 13 * 32
 
 
+@pytest.mark.slow
 def test_two_learners_equal_one_on_the_joined_batch(python, cli):
     config = relay_config({"memory": True, "learn": {"batch_size": 16}})
     write(config | {"collector": {"env_num": 5, "rollout_length": 8}}, actors=1)

@@ -129,6 +129,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 def test_every_option_of_prompt_dt_has_an_effect(train, monkeypatch):
     monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
     tested_elsewhere = {

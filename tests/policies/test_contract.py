@@ -34,7 +34,11 @@ FURTHER = [
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [*((name, {}) for name in dingen.POLICY_REGISTRY.names()), *FURTHER]
+    ("name", "settings"),
+    [
+        *((name, {}) for name in dingen.POLICY_REGISTRY.names()),
+        *(pytest.param(*further, marks=pytest.mark.slow) for further in FURTHER),
+    ],
 )
 def test_a_policy_keeps_the_contract(name, settings, caplog):
     exempt = dingen.check_policy(small_config(name, **settings))

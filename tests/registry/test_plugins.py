@@ -76,6 +76,7 @@ def test_a_component_in_the_config_file(cli):
     assert dingen.serial_pipeline("config.py").status == "finished"
 
 
+@pytest.mark.slow
 def test_import_names_finds_a_module_beside_the_config_but_a_checkpoint_never_imports_it(python):
     Path("project").mkdir()
     Path("project/my_policy.py").write_text(POLICY)

@@ -132,6 +132,7 @@ def test_a_diffusion_policy_takes_its_noise_and_gives_a_chunk(suffix, cli):
 
 
 @pytest.mark.parametrize(("suffix", "memory"), [(".pt2", True), (".onnx", False)])
+@pytest.mark.slow
 def test_sable_gives_the_teams_actions(suffix, memory, cli):
     run_dir = dingen.serial_pipeline(relay_config({"memory": memory}, agents=2), train_iter=10).run_dir
     policy, env = dingen.load_policy(run_dir), relay_family(agents=2).make_env(())

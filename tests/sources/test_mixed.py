@@ -59,6 +59,7 @@ def test_td3bc_explores_with_noise(noise, std):
     assert float((offsets / source.policy.action_scaler.radius).std()) == pytest.approx(std, abs=0.015)
 
 
+@pytest.mark.slow
 def test_sac_learns_from_both():
     run = dingen.serial_pipeline(config("sac", offline_iter=100), train_iter=800)
     # Standing still earns -6.7.

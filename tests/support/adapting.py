@@ -61,6 +61,6 @@ def adapting_config(name, quality="mixed", env="toy", **settings):
         "env": {"type": env, "import_names": [__name__]},
         "dataset": {"quality": quality},
         "policy": {"type": name, **SMALL.get(name, {}), **settings},
-        "evaluator": {"type": "adaptation", "trials_per_task": 3},
+        "evaluator": {"type": "adaptation", "trials_per_task": 3, "episodes": 3},
         "pipeline": {"train_iter": 12, "eval_freq": 0, "device": "cpu", "threads": 1},
     }

@@ -61,7 +61,7 @@ class AlgorithmDistillation(Policy):
 
     config: Config
     default_evaluator = "adaptation"
-    run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000}
+    run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000, "evaluator.episodes": 20}
     takes_discrete_actions = True
     needs_demonstrations = needs_rewards = adapts = True
 

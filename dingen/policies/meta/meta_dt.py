@@ -92,8 +92,8 @@ class MetaDT(PromptDT):
 
     def world_loss(self, batch: Batch) -> Loss:
         """Return the squared error of the predicted reward and next state, given z."""
-        *steps, mask = self.world_inputs(batch, _LOGGED, self.config.context_length)
-        return Loss.mean(self.world_model.errors(*steps, mask), mask[:, :-1])
+        inputs = self.world_inputs(batch, _LOGGED, self.config.context_length)
+        return Loss.mean(self.world_model.errors(*inputs), batch[_LOGGED + "mask"][:, :-1])
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps, and join to each state the z of the steps before it in its window."""

@@ -112,10 +112,8 @@ def test_odd_logs_train(name, kind, tmp_path):
 
 @pytest.mark.parametrize("name", SMALL)
 def test_the_length_follows_the_data_and_is_stored(name, monkeypatch):
-    monkeypatch.setattr(
-        f"{dingen.POLICY_REGISTRY.module_of('focal' if name in ('csro', 'unicorn') else name)}._USUAL_LENGTH",
-        200,
-    )
+    module = dingen.POLICY_REGISTRY.module_of("focal" if name in ("csro", "unicorn") else name)
+    monkeypatch.setattr(f"{module}._USUAL_LENGTH", 200)
     run = dingen.serial_pipeline(adapting_config(name), overrides={"pipeline.train_iter": None})
     assert run.train_iter == 100
     assert '"train_iter": 100,' in (run.run_dir / "config.json").read_text()
