@@ -16,3 +16,9 @@ def test_a_block_of_zeros_is_refused_and_joins_no_rows(encoding):
     path.write_text(PROMPTS[:1000] + "\0" * 32 + PROMPTS[1032:], encoding)
     with pytest.raises(dingen.UserError, match="not a text file"):
         read_text(path)
+
+
+@pytest.mark.parametrize("text", ["\x1b[31mred\x1b[0m\n", "a,b\n1,2\n\x1a"])
+def test_control_characters_do_not_make_utf_8_unreadable(text):
+    Path("small.txt").write_text(text)
+    assert read_text(Path("small.txt")) == text

@@ -40,7 +40,7 @@ def test_discrete_actions_are_sampled(temperature, share):
 @pytest.mark.parametrize("steps_per_episode", [12, 4])
 def test_the_actor_does_what_a_plain_pass_over_its_last_episodes_does(steps_per_episode):
     torch.manual_seed(0)
-    policy = build_policy("ad", context_episodes=3, steps_per_episode=steps_per_episode)
+    policy = build_policy("ad", context_episodes=3, steps_per_episode=steps_per_episode, temperature=0)
     rng, played = np.random.default_rng(0), []
     policy.reset([])
     for length in (12, 5, 12, 7, 10):
@@ -58,7 +58,7 @@ def test_the_actor_does_what_a_plain_pass_over_its_last_episodes_does(steps_per_
 
 def test_a_new_task_begins_with_only_the_demonstrations():
     torch.manual_seed(0)
-    policy, seen, rewards = build_policy("ad"), np.ones((2, 2)), np.zeros(2)
+    policy, seen, rewards = build_policy("ad", temperature=0), np.ones((2, 2)), np.zeros(2)
     actor = policy.actor(dingen.Briefing([0, 1], [0, 0], marked_store([0, 1], prompts=0)))
     first = actor(seen, rewards)
     assert first[0] != first[1]

@@ -77,7 +77,7 @@ class FOCAL(Policy):
         """The length of z."""
         context_length: int = Field(32, ge=2)
         """Transitions in a context, in training."""
-        consecutive_context: bool = True
+        consecutive_context: bool = False
         """Whether those follow one another in the logs, or are each drawn from anywhere in the task's."""
         steps_per_context: int = Field(8, ge=1)
         """Transitions that IQL learns from under each context's z."""
@@ -87,7 +87,7 @@ class FOCAL(Policy):
         """Polyak rate τ of the target networks. Higher follows their sources sooner, and less stably."""
         reward_scale: float = Field(0.4, gt=0)
         """Multiplies the rewards, once they are divided by their standard deviation."""
-        inverse_temperature: float = Field(10.0, ge=0)
+        inverse_temperature: float = Field(30.0, ge=0)
         """Inverse temperature β of IQL's actor loss, per unit of scaled reward. 0 is behaviour cloning."""
         return_range: None = None
         """IQL's, which has no use here: rewards are standardised."""
