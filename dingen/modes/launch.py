@@ -184,8 +184,7 @@ def resolve(
         suspects = flatten(changes).keys() - {"pipeline.type"} if is_sound else None
         return validate_config(changed, suspects)
     except ConfigError as error:
-        before = flatten(values)
-        raise ConfigError.of(_left_over(mistake, before, changes) for mistake in error.mistakes) from error
+        raise ConfigError.of(_with_leftovers_as_one(error.mistakes, flatten(values), changes)) from error
 
 
 def _resolve_translated(translation: Translation, continued: Path | None, quiet: bool) -> RunConfig:
@@ -200,16 +199,25 @@ def _resolve_translated(translation: Translation, continued: Path | None, quiet:
     return config
 
 
-def _left_over(mistake: Mistake, before: Mapping[str, Any], changes: Mapping[str, Any]) -> Mistake:
-    """Say so if a key is unknown only because an override has changed its section's type."""
-    key, section = mistake.key, mistake.key.rpartition(".")[0]
-    if not (mistake.kind == "unknown_key" and key in before and section in _retyped(before, changes)):
-        return mistake
-    return Mistake(
-        (),
-        f"{key} is a setting of '{before[f'{section}.type']}', which the new {section}.type lacks. "
-        f"Put -o {section}=null first, to start that section afresh.",
-    )
+def _with_leftovers_as_one(
+    mistakes: Sequence[Mistake], before: Mapping[str, Any], changes: Mapping[str, Any]
+) -> Sequence[Mistake]:
+    """Keys that are unknown only because an override has changed their section's type have one fix."""
+    for section in _retyped(before, changes):
+        leftovers = [
+            mistake
+            for mistake in mistakes
+            if mistake.kind == "unknown_key"
+            and mistake.key in before
+            and mistake.key.startswith(f"{section}.")
+        ]
+        if leftovers:
+            text = (
+                f"{leftovers[0].key} is a setting of '{before[f'{section}.type']}', which the new "
+                f"{section}.type lacks. Put -o {section}=null first, to start that section afresh."
+            )
+            mistakes = [Mistake((), text), *(mistake for mistake in mistakes if mistake not in leftovers)]
+    return mistakes
 
 
 def _retyped(before: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]:

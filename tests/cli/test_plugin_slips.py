@@ -58,7 +58,7 @@ def test_a_failing_loss_is_named_by_its_line_with_the_batchs_shapes(cli):
         cli(*RUN, "--debug")
 
 
-@pytest.mark.parametrize("ranks", ["01", "1"])
+@pytest.mark.parametrize("ranks", [pytest.param("01", marks=pytest.mark.slow), "1"])
 def test_several_ranks_give_one_message(ranks, python):
     slip = f"        assert __import__('os').environ['RANK'] not in '{ranks}', 'a slip'\n"
     write("    def loss(self, batch):\n", "    def loss(self, batch):\n" + slip)

@@ -96,6 +96,7 @@ def test_a_killed_cell_costs_only_itself_and_a_rerun_does_only_that_one(cli):
     assert (outcome.exit_code, "pipeline.train_iter was 4 and is now 5" in outcome.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_cells_run_side_by_side_and_a_signal_saves_them_all(python):
     process = python(
         "-m",

@@ -145,6 +145,7 @@ def test_a_lost_rank_is_named_and_none_is_left_behind(rank, fault, python):
     assert dingen.load_policy("many").config.type == "iql"
 
 
+@pytest.mark.slow
 def test_the_ranks_do_not_outlive_their_launcher(python):
     launcher = python(*MODE, "--nproc", 2, *config_of(), *ENDLESS, wait=False)
     with under_way(launcher) as ranks:
@@ -164,6 +165,7 @@ def test_a_rank_that_lives_but_is_stuck_is_named(python):
     )
 
 
+@pytest.mark.slow
 def test_a_mistake_that_shows_only_in_the_ranks_gets_one_message(python):
     outcome = python(*MODE, "--nproc", 2, *config_of(), "-o", "dataset.path=absent.csv")
     assert (

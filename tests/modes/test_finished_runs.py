@@ -126,6 +126,7 @@ def test_a_hang_up_saves_the_run(train):
         signal.signal(signal.SIGHUP, earlier)
 
 
+@pytest.mark.slow
 def test_the_cell_of_a_killed_grid_saves_and_stops(python):
     Path("toy.json").write_text(json.dumps(toy_config()))
     Path("grid.json").write_text(json.dumps({"configs": ["toy.json"]}))

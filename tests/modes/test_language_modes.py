@@ -64,6 +64,7 @@ def test_two_ranks_equal_one_though_one_may_have_nothing_to_learn_and_a_failing_
     torch.testing.assert_close(*weights, rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_runs_on_sebulba_with_a_function_from_the_config_file(tiny_model, cli):
     words = "-o", "pipeline.sebulba.actors=1", "-o", "policy.model.lora.rank=2"
     outcome = cli("-m", "sebulba_pipeline", *write_config(tiny_model), *words)

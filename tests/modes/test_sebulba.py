@@ -153,6 +153,7 @@ def stuck_run(python):
             run.kill()
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_even_while_an_actor_hangs_and_leaves_nothing(python):
     with stuck_run(python) as run:
         os.killpg(run.pid, signal.SIGINT)

@@ -33,6 +33,7 @@ create_config = dict(env=dict(type="toy", import_names=["tests.support.toy"]), p
 """
 
 
+@pytest.mark.slow
 def test_the_example_package_installs_and_learns(python, repository, tmp_path):
     source = shutil.copytree(repository / "examples" / "plugin", tmp_path / "source")
     options = ["--no-index", "--no-deps", "--no-build-isolation", "--target", "site"]

@@ -70,6 +70,7 @@ def test_a_policy_with_no_memory_gives_the_same_raw_actions(name, suffix, cli):
     ("name", "settings"),
     [
         ("dt", {"context_length": 1}),
+        pytest.param("meta_dt", {"target_return": -2.0}, marks=pytest.mark.slow),
         (
             "prompt_dt",
             {"head": "mixture", "prompt_segments": 2, "prompt_columns": [0], "target_return": -2.0},
@@ -94,6 +95,7 @@ def test_a_transformer_gives_the_same_actions_past_the_end_of_its_window(name, s
             run(inputs | {"observations": seen[:, :1], "rewards": reward, "memory": memory})
 
 
+@pytest.mark.slow
 def test_a_discrete_dt_acts_where_dingen_cannot_be_imported(cli, python):
     run_dir = dingen.serial_pipeline(reach_config("expert", "dt", {}, discrete=True), train_iter=5).run_dir
     assert "memory [N, 5, 6]" in cli("export", run_dir, "--out", "policy.pt2").stdout

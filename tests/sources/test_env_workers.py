@@ -66,7 +66,7 @@ def test_a_hung_worker_does_not_outlive_a_killed_run(python):
     wait_for(lambda: not is_running(worker), 10)
 
 
-@pytest.mark.parametrize("as_script", [False, True])
+@pytest.mark.parametrize("as_script", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_env_from_a_config_file_or_a_script_reaches_the_workers(as_script, python):
     Path("own.py").write_text(OWN_ENV)
     command = "-m", "dingen", "-m", "serial_pipeline", "--run-dir", "run", "-c"

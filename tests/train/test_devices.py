@@ -52,8 +52,14 @@ def test_metadiffuser_samples_learns_and_acts_on_its_own_device(model, process):
     assert_works_on_its_own_device(policy)
 
 
-def test_belief_samples_learns_and_acts_on_its_own_device():
-    assert_works_on_its_own_device(build_policy("belief", search_spread=0.2))
+@pytest.mark.parametrize("sparse", [False, True])
+def test_belief_samples_learns_and_acts_on_its_own_device(sparse):
+    assert_works_on_its_own_device(build_policy("belief", search_spread=0.2, sparse_rewards=sparse))
+
+
+@pytest.mark.parametrize("name", ["csro", "unicorn", "meta_dt", "ad"])
+def test_a_baseline_samples_learns_and_acts_on_its_own_device(name):
+    assert_works_on_its_own_device(build_policy(name))
 
 
 def assert_works_on_its_own_device(policy):

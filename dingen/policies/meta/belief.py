@@ -242,7 +242,9 @@ class Belief(Policy):
         given = self.config.search_spread
         std = 0.0 if self.spec.discrete else float(self.search_spread) if given is None else given
         choose, is_sparse = partial(self.act_on, std=std), self.config.sparse_rewards
-        if self.floor_share >= _SPARSE_SHARE if is_sparse is None else is_sparse:
+        if is_sparse is None:
+            is_sparse = bool(self.floor_share >= _SPARSE_SHARE)
+        if is_sparse:
             return SearchingActor(briefing, self.tasks, self.reward_floor, choose, self.values)
         return BeliefActor(self.device, briefing, self.tasks, choose)
 

@@ -111,7 +111,7 @@ class MetaDT(PromptDT):
         with torch.no_grad():
             errors = self.world_model.errors(*self.world_inputs(batch, PROMPT, length))
         chosen = errors.sum(1).view(-1, count).argmax(1)
-        samples = torch.arange(len(chosen), device=chosen.device)
+        samples = torch.arange(chosen.shape[0], device=chosen.device)
         return super().prompt(
             {
                 key: rows.unflatten(1, (count, length))[samples, chosen]

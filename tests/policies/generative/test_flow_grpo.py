@@ -149,7 +149,11 @@ def test_a_mistake_is_named(overrides, message):
     [
         pytest.param(["distributed_pipeline", "--nproc", 2], "image_generator", marks=pytest.mark.slow),
         (["distributed_pipeline", "--nproc", 2], "flow_grpo"),
-        (["sebulba_pipeline", "-o", "pipeline.sebulba={actors: 1, max_lag: 0}"], "flow_grpo"),
+        pytest.param(
+            ["sebulba_pipeline", "-o", "pipeline.sebulba={actors: 1, max_lag: 0}"],
+            "flow_grpo",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_several_processes_give_the_run_of_one(mode, kind, python):

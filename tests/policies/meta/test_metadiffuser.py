@@ -297,6 +297,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 def test_every_option_has_an_effect_and_takes_only_a_config_change(train_planner, monkeypatch):
     monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
     own = [setting.key for setting in settings_of(dingen.POLICY_REGISTRY.get("metadiffuser").Config)]
@@ -326,6 +327,7 @@ def test_what_cannot_work_is_refused_before_training(train_planner, tmp_path, ov
 
 
 @pytest.mark.draws
+@pytest.mark.slow
 def test_it_solves_held_out_tasks_through_its_context(train_planner, cli):
     settings = {"policy.learn.schedule": "cosine", "policy.diffusion.temperature": 0.5}
     result = train_planner(overrides=settings, train_iter=1200)

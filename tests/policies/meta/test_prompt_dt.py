@@ -254,7 +254,7 @@ def test_a_nudge_to_a_constant_column_barely_moves_the_action(train):
     assert abs(actions[0] - actions[1]) < 1e-3
 
 
-@pytest.mark.parametrize("head", ["squared_error", "mixture"])
+@pytest.mark.parametrize("head", ["squared_error", pytest.param("mixture", marks=pytest.mark.slow)])
 def test_it_solves_held_out_tasks_through_the_prompt(train, head):
     settings = {"policy": plain_prompt_dt().policy, "policy.learn.learning_rate": 3e-3}
     settings |= {"policy.head": head, "policy.model.width": 32, "policy.context_length": 1}

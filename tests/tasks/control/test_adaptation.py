@@ -111,11 +111,15 @@ def test_its_own_first_episode_still_serves_as_a_context(name):
 
 @pytest.mark.parametrize("name", SMALL)
 def test_a_users_loop_keeps_the_task_until_it_is_reset(name):
-    policy = dingen.load_policy(dingen.serial_pipeline(adapting_config(name), train_iter=30).run_dir)
+    config = adapting_config(name, **({"random_steps": 0} if name == "csro" else {}))
+    policy = dingen.load_policy(dingen.serial_pipeline(config, train_iter=30).run_dir)
 
     def first_action(last_reward):
         policy.reset([])
         fresh = policy.act([0.0, 0.0])
+        if name == "ad":
+            # Its tokens have no place for an episode's last reward.
+            policy.act([0.5, 0.0], last_reward)
         policy.end_episode([0.5, 0.0], last_reward)
         return fresh.item(), policy.act([0.0, 0.0]).item()
 
