@@ -90,9 +90,18 @@ def _other_shapes(checkpoint: Checkpoint, policy: Algorithm) -> list[str]:
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...]) -> list[str]:
     """Describe each key that has different values in both configs and starts with none of `ignore`."""
-    before, now = flatten(without_imports(stored)), flatten(without_imports(given))
+    before, now = _comparable(stored), _comparable(given)
     return [
         f"{key} was {before[key]!r} and is now {now[key]!r}"
         for key in now
         if key in before and before[key] != now[key] and not key.startswith(ignore)
     ]
+
+
+def _comparable(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that one config lacks passes for a later release's, so give a value to what may come and go."""
+    flat = flatten(config := without_imports(config))
+    inner_sections = [key.rpartition(".")[0] for key in flat if key.count(".") > 1]
+    rewards = env.get("rewards") if isinstance(env := config.get("env"), Mapping) else None
+    names = {"env.rewards": sorted(rewards)} if isinstance(rewards, Mapping) else {}
+    return flat | dict.fromkeys(inner_sections, "set") | names
