@@ -97,3 +97,12 @@ def test_a_guide_in_the_rewards_units_weighs_by_their_deviation():
         plans.append(policy.plan(torch.ones(1, 2), torch.randn(3, 1, 1, *policy.plan_shape))[1])
     assert torch.allclose(plans[0], plans[1])
     assert not torch.allclose(plans[0], plans[2])
+
+
+def test_iql_logs_each_term_once_whatever_the_critics_rate():
+    policy = build_policy("iql", model=LINEAR, critic_learning_rate=0.1)
+    policy.fit_to_logs(data := logs(1, 3), is_new=True)
+    batch = policy.sampler(data)(4)
+    whole = policy.loss(batch)
+    logged = Learner(policy, policy.stages()[0], 10).step(batch, 1)
+    assert logged["loss"].item() == pytest.approx(whole.total.item() / whole.count)

@@ -1,6 +1,7 @@
 """Implicit Q-Learning (Kostrikov et al., 2022). It never asks the critic about an action outside the data."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -56,23 +57,27 @@ class IQL(OfflineActorCritic):
             return [Update("policy", self.loss, trained, targets=[target])]
         acting = {id(parameter) for parameter in (*self.actor_network.parameters(), self.log_std)}
         critics = [parameter for parameter in trained if id(parameter) not in acting]
-        # No network is in two of the terms, so each update takes only the gradient of its own from `loss`.
+        actor = [parameter for parameter in trained if id(parameter) in acting]
         return [
-            Update("actor", self.loss, [parameter for parameter in trained if id(parameter) in acting]),
-            Update("critic", self.loss, critics, learning_rate=rate, targets=[target]),
+            Update("actor", partial(self._loss, of_critics=False), actor),
+            Update("critic", partial(self._loss, of_actor=False), critics, 1, rate, [target]),
         ]
 
     def loss(self, batch: Batch) -> Loss:
         """Return L_V + L_Q + L_π."""
+        return self._loss(batch)
+
+    def _loss(self, batch: Batch, of_actor: bool = True, of_critics: bool = True) -> Loss:
         states, actions = self.states(batch["observations"]), self.action_scaler(batch["actions"])
         with torch.no_grad():
             action_values = self.target_critics(states, actions).amin(0)
         advantages = action_values - self.value_network(states).squeeze(1)
-        terms = {
-            "value_loss": self.value_loss(advantages),
-            "critic_loss": self.critic_loss(states, actions, batch),
-            "actor_loss": self.actor_loss(states, actions, advantages.detach()),
-        }
+        terms = {}
+        if of_critics:
+            terms["value_loss"] = self.value_loss(advantages)
+            terms["critic_loss"] = self.critic_loss(states, actions, batch)
+        if of_actor:
+            terms["actor_loss"] = self.actor_loss(states, actions, advantages.detach())
         stacked = torch.stack(list(terms.values()))
         means = dict(zip(terms, stacked.detach().mean(1), strict=True))
         return Loss.mean(stacked.sum(0), value=action_values.mean(), **means)
