@@ -22,3 +22,9 @@ def test_a_block_of_zeros_is_refused_and_joins_no_rows(encoding):
 def test_control_characters_do_not_make_utf_8_unreadable(text):
     Path("small.txt").write_text(text)
     assert read_text(Path("small.txt")) == text
+
+
+@pytest.mark.parametrize("end", [b"\r\n\x1a", b"\x1a"])
+def test_a_tiny_table_may_end_in_ctrl_z(end):
+    Path("log.csv").write_bytes(b"obs_0,action,terminated,reward\r\n1,2,0,3\r\n2,2,1,4" + end)
+    assert dingen.load_dataset("log.csv").rewards.tolist() == [3, 4]

@@ -24,6 +24,8 @@ _SAMPLE_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 24
 # The bytes, their text and the arrays are all held at one point.
 _MEMORY_PER_BYTE = 3
+# DOS ends a text file with it, and so does `copy a.csv+b.csv` on Windows.
+_CTRL_Z = "\x1a"
 
 
 class TableFormat(Format):
@@ -75,9 +77,10 @@ def text_sample(path: Path) -> str | None:
         return None
     with _opened(path) as file:
         start = file.read(_SAMPLE_BYTES)
-    if not (start and (encoding := encoding_of(start))):
+    # In a short file, even one control character passes for a sign of binary data.
+    if not (start and (encoding := encoding_of(start) or encoding_of(start.removesuffix(_CTRL_Z.encode())))):
         return None
-    text = io.TextIOWrapper(io.BytesIO(start), encoding, "ignore").read()
+    text = io.TextIOWrapper(io.BytesIO(start), encoding, "ignore").read().removesuffix(_CTRL_Z)
     return text if len(start) < _SAMPLE_BYTES else text.rpartition("\n")[0] or text
 
 
@@ -89,4 +92,4 @@ def whole_text(path: Path) -> str:
         while piece := file.read(min(_PIECE_BYTES, memory_limit())):
             raw += piece
             check_fits(f"{path}, unpacked,", _MEMORY_PER_BYTE * len(raw))
-    return as_text(raw, path)
+    return as_text(raw, path).removesuffix(_CTRL_Z)
