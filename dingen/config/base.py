@@ -14,6 +14,7 @@ from dingen.registry import CONFIG_REGISTRY
 from dingen.registry.registry import Registry
 from dingen.utils.limits import GREATEST_SETTING
 
+VALID_KEYS = "Valid keys:"
 # What papers and other libraries call a setting, with each name that it has here.
 _USUAL_NAMES = {
     "gamma": ("discount",),
@@ -89,7 +90,7 @@ class Section(BaseModel):
             usual = [name for name in _USUAL_NAMES.get(str(key).lower(), ()) if name in paths]
             matches = usual or filter(None, [nearest(str(key), paths)])
             meant = " or ".join(f"'{paths[name]}'" for name in matches)
-            fix = f"Did you mean {meant}?" if meant else f"Valid keys: {', '.join(cls.model_fields)}."
+            fix = f"Did you mean {meant}?" if meant else f"{VALID_KEYS} {', '.join(cls.model_fields)}."
             raise config_error(key, f"unknown key. {fix}", "unknown_key")
 
     @classmethod
@@ -102,6 +103,12 @@ class Section(BaseModel):
                 inner = chosen.registry.get(chosen.default).Config
             if isinstance(inner, type) and issubclass(inner, Section):
                 yield from (f"{name}.{path}" for path in inner._paths())
+
+
+def keys_meant(section: type[Section], name: str) -> list[str]:
+    """Return the dotted keys in a section that have this name, or go by it elsewhere."""
+    names = name, *_USUAL_NAMES.get(name.lower(), ())
+    return [path for path in section._paths() if path.rpartition(".")[2] in names]
 
 
 def _is_built_in(section: type[Section], key: str) -> bool:

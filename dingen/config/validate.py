@@ -1,13 +1,14 @@
 """Validating a whole config before any work, with the checks that need no import first."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from dingen.config.base import ComponentConfig, Part, Section, part_of
+from dingen.config.base import VALID_KEYS, ComponentConfig, Part, Section, keys_meant, part_of
 from dingen.config.di_engine.detect import is_di_engine
 from dingen.config.mistakes import MOST_LISTED, ConfigError, Mistake
 from dingen.config.schema import RunConfig
@@ -33,6 +34,41 @@ def validate_config(values: Mapping[str, Any], changed: Collection[str] | None =
 
     `changed` lists the only dotted keys that can be wrong, where the rest is known to be sound.
     """
+    try:
+        return _validated_run(values, changed)
+    except ConfigError as error:
+        raise ConfigError.of(_with_its_place(mistake, values) for mistake in error.mistakes) from None
+
+
+def _with_its_place(mistake: Mistake, values: Mapping[str, Any]) -> Mistake:
+    """Where a key resembles none of its own section, look for it in the others."""
+    if mistake.kind != "unknown_key" or VALID_KEYS not in mistake.text:
+        return mistake
+    name = str(mistake.path[-1])
+    places = keys_meant(RunConfig, name)
+    for key, settings in _settings_by_section(values):
+        places += [f"{key}.{path}" for path in keys_meant(settings, name)]
+    if not (meant := " or ".join(f"'{place}'" for place in places if place != mistake.key)):
+        return mistake
+    return replace(mistake, text=mistake.text.replace(VALID_KEYS, f"Did you mean {meant}? Valid keys here:"))
+
+
+def _settings_by_section(values: Mapping[str, Any]) -> Iterator[tuple[str, type[Section]]]:
+    """Yield the `Config` of each top-level component that can be told, in a config that has mistakes."""
+    for key in RunConfig.model_fields:
+        part, section = part_of(RunConfig, key), values.get(key) or {}
+        if not (part and isinstance(section, Mapping)):
+            continue
+        filled = {**values, key: section}
+        with suppress(UserError, PydanticCustomError, KeyError, TypeError):
+            if key in ("evaluator", "dataset"):
+                _default_for_env(filled, key)
+            elif key == "collector" and not section.get("type"):
+                filled[key] = {"type": _sources_of(values["policy"])[0]}
+            yield key, part.component(part.name_in(filled[key])).Config
+
+
+def _validated_run(values: Mapping[str, Any], changed: Collection[str] | None) -> RunConfig:
     # A YAML section with nothing under it reads as null.
     values = {key: value for key, value in values.items() if value is not None or key not in _SECTIONS}
     for key in _BY_NAME:

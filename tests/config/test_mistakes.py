@@ -56,6 +56,24 @@ def test_the_command_prints_one_message(cli):
     assert lines[3] == "- policy.learn.batch_size: should be greater than or equal to 1, but it is 0."
 
 
+@pytest.mark.parametrize(
+    ("slip", "meant"),
+    [
+        ("policy.learn.gamma", "policy.discount"),
+        ("lr", "policy.learn.learning_rate"),
+        ("policy.train_iter", "pipeline.train_iter"),
+        ("env.wrong_task", "evaluator.wrong_task"),
+    ],
+)
+def test_a_key_in_the_wrong_section_is_told_its_place(slip, meant):
+    with pytest.raises(ConfigError, match=f"^{slip}: unknown key. Did you mean '{meant}'"):
+        validate_config(overridden(SOUND, {slip: 1}), [slip])
+
+
+def test_no_place_is_looked_for_in_a_section_that_is_itself_wrong():
+    assert keys_of({"lr": 1, "policy": 3, "env.type": "nothing"}) == ["env.type", "lr", "policy"]
+
+
 def test_a_long_list_is_cut():
     with pytest.raises(ConfigError, match="more than 30 mistakes") as caught:
         validate_section("policy", {"type": "bc", **{f"key{n}": n for n in range(5000)}})
