@@ -11,6 +11,7 @@ from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
 from dingen.models.context.recurrent_context import RecurrentContext
+from dingen.models.observations import shown_columns
 from dingen.models.scalers import Standardizer
 from dingen.models.sequence.prompt_transformer import Segment
 from dingen.policies.meta.from_logs import length_for
@@ -47,7 +48,8 @@ class MetaDT(PromptDT):
     run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000}
 
     def __init__(self, config: Config, spec: Spec) -> None:
-        world_model = MODEL_REGISTRY.build(config.world_model, spec.observation_size, spec.action_size)
+        state_size = len(shown_columns(spec, config.ignore_columns))
+        world_model = MODEL_REGISTRY.build(config.world_model, state_size, spec.action_size)
         super().__init__(config, spec, world_model.size)
         self.world_model: RecurrentContext = world_model
         self.context_reward_scaler = Standardizer(())
@@ -88,7 +90,7 @@ class MetaDT(PromptDT):
             for key in ("observations", "actions", "returns_to_go", "mask")
         )
         rewards = self.context_reward_scaler(returns - returns.roll(-1, 1))
-        return [self.states(observations), self.action_scaler(actions), rewards, mask]
+        return [self.states(observations)[..., self.columns], self.action_scaler(actions), rewards, mask]
 
     def world_loss(self, batch: Batch) -> Loss:
         """Return the squared error of the predicted reward and next state, given z."""

@@ -54,6 +54,14 @@ def test_the_prompt_is_the_segment_that_the_world_model_cannot_explain(odd):
     assert policy.prompt(batch).timesteps.equal(batch["prompt_timesteps"][:, 3 * odd : 3 * odd + 3])
 
 
+def test_an_ignored_column_does_not_reach_the_policy_through_z():
+    policy, batch = policy_and_batch(ignore_columns=[1])
+    before = policy.eval().features(batch)
+    for key in ("observations", "prompt_observations"):
+        batch[key][..., 1] += 5
+    assert policy.features(batch).equal(before)
+
+
 def test_the_second_stage_leaves_the_world_model_alone():
     policy, batch = policy_and_batch()
     policy.stages()[1].updates[0].loss(batch).total.backward()
