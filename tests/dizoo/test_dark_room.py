@@ -50,3 +50,8 @@ def test_it_finds_held_out_goals_and_goes_back_to_them(name):
     run = dingen.serial_pipeline(f"dark_room_{name}")
     assert len(run.by_episode) == 20
     assert run.by_episode[0] < 4 < 9 < run.score
+
+
+def test_belief_refuses_to_search_around_discrete_actions():
+    with pytest.raises(dingen.UserError, match="search_spread is set, but the env's actions are discrete"):
+        dingen.serial_pipeline("dark_room_belief", overrides={"policy.search_spread": 0.5})

@@ -16,6 +16,7 @@ from dingen.data.training import TrainingData
 from dingen.data.transitions import Transitions, transition_counts
 from dingen.data.windows import Batch, Sampler
 from dingen.envs.spec import Spec
+from dingen.errors import UserError
 from dingen.models.base import VectorModel
 from dingen.models.context.task_model import Scaled, TaskModel
 from dingen.models.critics import frozen_copy
@@ -103,6 +104,8 @@ class Belief(Policy):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
+        if spec.discrete and config.search_spread:
+            raise UserError("policy.search_spread is set, but the env's actions are discrete. Leave it out.")
         self.reward_scaler = Standardizer(())
         self.task_model: TaskModel = MODEL_REGISTRY.build(config.task_model, spec)
         self.tasks = TaskLearning(self, self.task_model, self.reward_scaler)
