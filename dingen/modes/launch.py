@@ -68,6 +68,7 @@ def plan(
     overrides: Mapping[str, Any],
     run_dir: str | os.PathLike[str] | None,
     resume: bool,
+    quiet: bool = False,
 ) -> list[Job]:
     """Return a validated job for each seed, so that a mistake in any shows before the first runs."""
     PIPELINE_REGISTRY.module_of(mode)
@@ -90,7 +91,7 @@ def plan(
             config = _config_to_score(values, RunFolder(path), given)
         else:
             continued = path if resume or mode == "eval" else None
-            changes, is_quiet = run_overrides | given, bool(jobs) or not _speaks_for_the_job(mode)
+            changes, is_quiet = run_overrides | given, quiet or bool(jobs) or not _speaks_for_the_job(mode)
             config = resolve(values, changes, continued, is_sound=_is_zoo_name(source), quiet=is_quiet)
         jobs.append(Job(config, path, resume, run_overrides))
     PIPELINE_REGISTRY.build(jobs[0].config.pipeline).check(jobs)

@@ -21,6 +21,7 @@ from dingen.modes.base import Job, Pipeline
 from dingen.modes.pretraining import starting_checkpoint
 from dingen.modes.resume import check_same_result, check_same_run, checkpoint_to_resume, resumed_progress
 from dingen.policies.algorithm import Algorithm
+from dingen.policies.offline.logged import CountsEpochs
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.report.run_page import write_report
 from dingen.run.checkpoint import Checkpoint, set_aside_after
@@ -123,6 +124,7 @@ class SerialPipeline(Pipeline):
         if self.config.has_default_length and feed.usual_length:
             # The stored config then has the length that was used.
             self.config.train_iter = assembly.config.pipeline.train_iter = feed.usual_length
+        _warn_of_unused_epochs(assembly.policy, feed.usual_length, self.config.train_iter)
         if self.config.env_step and not feed.source.is_online:
             raise UserError(
                 "--env-step (pipeline.env_step) is set, but this policy learns from logged data and takes no "
@@ -138,6 +140,16 @@ class SerialPipeline(Pipeline):
         progress = Progress(ends, trained_tasks, feed.fingerprint, task_ids=assembly.task.ids_by_name())
         progress.test_tasks = list(assembly.task.split("test").evaluation)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
+
+
+def _warn_of_unused_epochs(policy: Algorithm, in_epochs: int | None, train_iter: int | None) -> None:
+    if isinstance(policy, CountsEpochs) and policy.config.epochs and in_epochs not in (None, train_iter):
+        _log.warning(
+            "policy.epochs=%d would be %d iterations, but it has no effect where `pipeline` gives a length. "
+            "To use it, add -o pipeline.train_iter=null.",
+            policy.config.epochs,
+            in_epochs,
+        )
 
 
 def _warn_of_what_never_trains(policy: Algorithm, ends: Sequence[int]) -> None:

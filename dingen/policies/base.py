@@ -64,7 +64,7 @@ class Policy(Algorithm):
         if spec.discrete and not self.takes_discrete_actions:
             raise UserError(
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
-                "Choose bc, dt, prompt_dt or ppo."
+                "Choose bc, dt, prompt_dt, meta_dt, ad, belief or ppo."
             )
         self.observation_scaler = ObservationEncoder(spec)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
@@ -118,8 +118,8 @@ class Policy(Algorithm):
         return None
 
     @classmethod
-    def chooses_length(cls) -> bool:
-        """Tell whether it has a `usual_length`, which is not known until the data is read."""
+    def chooses_length(cls, config: Any) -> bool:
+        """Tell whether it has a `usual_length` with these settings. That is not known before the data."""
         return cls.usual_length is not Policy.usual_length
 
     def fit_first_steps(self, steps: Batch) -> None:

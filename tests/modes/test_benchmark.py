@@ -71,6 +71,32 @@ def test_an_empty_section_among_the_overrides_turns_its_component_on():
     assert list(cell.config.loggers) == ["tensorboard"]
 
 
+def test_a_finished_cell_is_known_by_its_epochs_and_by_its_optional_parts(caplog):
+    Path("iql.yaml").write_text(
+        "env: {type: gym_pendulum}\ndataset: {episodes_per_task: 2}\nevaluator: {episodes_per_task: 1}\n"
+        "policy: {type: iql, epochs: 1, learn: {batch_size: 200}, model: {hidden_sizes: []}}\n"
+    )
+    grid("configs: [iql.yaml]\n")
+    (cell,) = Benchmark("grid.yaml", [], {}, None).cells
+    assert dingen.serial_pipeline("iql.yaml", run_dir=cell.folder).train_iter == 2
+    assert cell.has_finished() and "policy.epochs" not in caplog.text
+    for key, value in {"policy.epochs": 2, "policy.critic_model": {"hidden_sizes": [4]}}.items():
+        with pytest.raises(dingen.UserError, match=f"other settings: {key} was"):
+            cell.with_overrides({key: value}).has_finished()
+    assert dingen.serial_pipeline("iql.yaml", train_iter=1).train_iter == 1
+    assert "policy.epochs=1 would be 2 iterations" in caplog.text
+
+
+def test_a_sweep_prints_the_translation_of_a_di_engine_config_once(caplog):
+    Path("theirs.yaml").write_text(
+        "env: {type: pendulum}\nenv_manager: {type: base}\npolicy: {type: sac, cuda: false}\n"
+    )
+    grid("configs: [theirs.yaml]\nsweep: {space: {policy.learn.learning_rate_q: [1e-3, 1e-4]}}\n")
+    with caplog.at_level("INFO", "dingen"):
+        Benchmark("grid.yaml", [], {}, None)
+    assert caplog.text.count("This is a DI-engine config") == 1
+
+
 def test_a_killed_cell_costs_only_itself_and_a_rerun_does_only_that_one(cli):
     words = grid("configs: [mine.py, no_such_config]\nseeds: [0, 1]\nworkers: 2\n")
     Path("crash").touch()

@@ -69,7 +69,7 @@ class Cell:
     def with_overrides(self, further: Mapping[str, Any]) -> "Cell":
         """Return the cell with these overrides after its own, validated again."""
         kept = {key: value for key, value in self.overrides.items() if key not in further}
-        config, mistake = _validated(self.source, overrides := {**kept, **further})
+        config, mistake = _validated(self.source, overrides := {**kept, **further}, quiet=True)
         return replace(self, overrides=overrides, config=config, mistake=mistake)
 
     def has_finished(self) -> bool:
@@ -78,10 +78,11 @@ class Cell:
         if not (finished_result(folder) and self.config):
             return False
         algorithm = POLICY_REGISTRY.get(self.config.policy.type)
-        derives_length = issubclass(algorithm, Policy) and algorithm.chooses_length()
+        derives_length = issubclass(algorithm, Policy) and algorithm.chooses_length(self.config.policy)
         is_open = self.config.pipeline.has_default_length and derives_length
         ignored = (*MAY_CHANGE, *["pipeline.train_iter"] * is_open)
-        config = resolve(load_config(self.source), {**self.overrides, "seed": self.seed}, self.folder)
+        changes = {**self.overrides, "seed": self.seed}
+        config = resolve(load_config(self.source), changes, self.folder, quiet=True)
         if changed := differences(folder.read_config(), config.to_dict(), ignore=ignored):
             raise UserError(
                 f"{self.folder} has finished with other settings: {'; '.join(changed)}. Choose another "
@@ -137,10 +138,12 @@ def _cells(grid: GridConfig, shared: Mapping[str, Any], beside: Path) -> Iterato
             )
 
 
-def _validated(source: str, overrides: Mapping[str, Any]) -> tuple[RunConfig | None, str]:
+def _validated(
+    source: str, overrides: Mapping[str, Any], quiet: bool = False
+) -> tuple[RunConfig | None, str]:
     """Return the config, or else its mistake."""
     try:
-        config = plan("serial_pipeline", source, [], overrides, None, False)[0].config
+        config = plan("serial_pipeline", source, [], overrides, None, False, quiet)[0].config
         check_loggers(config.loggers)
     except UserError as error:
         return None, str(error)

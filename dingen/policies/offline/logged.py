@@ -31,9 +31,9 @@ class CountsEpochs(Policy):
         )
 
     @classmethod
-    def chooses_length(cls) -> bool:
-        """It does not, unless a subclass does: with no `epochs`, the length is the usual default."""
-        return cls.usual_length is not CountsEpochs.usual_length
+    def chooses_length(cls, config: Config) -> bool:
+        """With no `epochs` the length is the usual default, unless a subclass chooses one."""
+        return bool(config.epochs) or cls.usual_length is not CountsEpochs.usual_length
 
 
 class StepLearner(CountsEpochs):
