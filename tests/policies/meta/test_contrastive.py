@@ -107,6 +107,14 @@ def test_csro_begins_at_random_only_without_a_demonstration():
     assert np.std([policy.act(np.zeros(2), 0.0) for _ in range(20)]) < 0.1
 
 
+def test_by_default_csro_explores_for_its_first_episode_however_short():
+    policy, _ = policy_and_batch("csro")
+    policy.reset([])
+    first = [policy.act(np.zeros(2), 0.0) for _ in range(5)]
+    policy.end_episode(np.zeros(2), 0.0)
+    assert np.std([policy.act(np.zeros(2), 0.0) for _ in range(5)]) < 0.1 < np.std(first)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_it_passes_mixed_logs_on_new_goals_because_of_its_context(name):
     config = adapting_config(name) | {"evaluator": {"type": "meta", "episodes_per_task": 1}}

@@ -38,8 +38,8 @@ class CSRO(FOCAL):
         club_weight: float = Field(0.01, ge=0)
         """λ, the weight of the CLUB bound beside the metric loss. 0 gives FOCAL's encoder."""
         random_steps: int | None = Field(None, ge=0)
-        """With no demonstration, a trial begins with this many uniformly random actions. By default, as
-        many as an episode has."""
+        """With no demonstration, a trial begins with this many uniformly random actions. By default, its
+        whole first episode."""
 
     config: Config
 
@@ -80,16 +80,16 @@ class CSRO(FOCAL):
         """Return an actor that explores at random first, unless it is shown its task."""
         if briefing.demonstrations is not None:
             return super().actor(briefing)
-        steps = self.config.random_steps
-        return ExploringActor(self, briefing, self.spec.episode_length if steps is None else steps)
+        return ExploringActor(self, briefing, self.config.random_steps)
 
 
 class ExploringActor(MeanCodeActor):
     """Acts uniformly at random until it has seen enough, so that its context owes nothing to a prior z."""
 
-    def __init__(self, policy: CSRO, briefing: Briefing, random_steps: int) -> None:
+    def __init__(self, policy: CSRO, briefing: Briefing, random_steps: int | None) -> None:
         super().__init__(policy, briefing)
         self._random_steps = random_steps
+        self._is_first_episode = torch.ones_like(self.counts, dtype=torch.bool)
         self._generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
 
     def decide(self, observations: Tensor) -> Tensor:
@@ -97,4 +97,15 @@ class ExploringActor(MeanCodeActor):
         chosen = super().decide(observations)
         uniform = np.stack([rng.uniform(-1, 1, chosen.shape[1]) for rng in self._generators])
         random = self._policy.action_scaler.restore(chosen.new_tensor(uniform))
-        return torch.where(self.counts < self._random_steps, random, chosen)
+        explores = self._is_first_episode if self._random_steps is None else self.counts < self._random_steps
+        return torch.where(explores, random, chosen)
+
+    def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        """Also note that those first episodes are over, however short they were."""
+        super().end_episode(which, observations, rewards)
+        self._is_first_episode &= ~which[:, None]
+
+    def forget(self, which: Tensor) -> None:
+        """Explore again."""
+        super().forget(which)
+        self._is_first_episode |= which[:, None]
