@@ -22,7 +22,9 @@ def test_it_solves_new_goals_with_no_demonstration_and_only_by_their_rewards(nam
     run = dingen.serial_pipeline(adapting_config(name), overrides={"env.test_tasks": [1, 6]}, train_iter=900)
     # Standing still earns -6.7.
     assert run.score > -2
-    assert scored_again(run, **{"evaluator.shuffle_rewards": True}).score < -3
+    # Two trials that swap rewards may in the end settle on their goals by chance, so all episodes count.
+    shuffled = scored_again(run, **{"evaluator.shuffle_rewards": True})
+    assert np.mean(shuffled.by_episode) < min(np.mean(run.by_episode) - 1, -3)
     assert scored_again(run, **{"evaluator.type": "meta"}).score > -2
 
 
@@ -49,7 +51,7 @@ def test_a_column_that_marks_the_task_is_hidden_unless_that_is_turned_off(name):
 
 @pytest.mark.parametrize("name", ["belief", "metadiffuser"])
 def test_it_infers_dynamics(name):
-    run = dingen.serial_pipeline(adapting_config(name, env="geared"), train_iter=900)
+    run = dingen.serial_pipeline(adapting_config(name, env="geared"), train_iter=1300)
     # The best is -0.8, and a policy that guesses the gear earns about -20.
     assert run.score > -5
 

@@ -117,7 +117,9 @@ def test_by_default_csro_explores_for_its_first_episode_however_short():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_passes_mixed_logs_on_new_goals_because_of_its_context(name):
-    config = adapting_config(name) | {"evaluator": {"type": "meta", "episodes_per_task": 1}}
+    # So small and so briefly trained a critic cannot bear the default β.
+    config = adapting_config(name, inverse_temperature=3.0)
+    config["evaluator"] = {"type": "meta", "episodes_per_task": 1}
     run = dingen.serial_pipeline(config, overrides={"env.test_tasks": [1, 6]}, train_iter=500)
     # Standing still earns -6.7, and any one place no more.
     assert run.score > np.mean([row["logs"] for row in run.table])

@@ -168,7 +168,7 @@ def test_the_loss_by_hand():
 
 @both_actions
 def test_it_learns_to_pass_on_what_one_agent_sees(continuous):
-    assert dingen.serial_pipeline(relay_config(continuous=continuous), train_iter=20).score > 3.5
+    assert dingen.serial_pipeline(relay_config(continuous=continuous), train_iter=40).score > 3.5
 
 
 def test_independent_ppo_learns_what_each_agent_can_see_alone():

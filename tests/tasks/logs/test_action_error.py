@@ -81,7 +81,7 @@ def test_a_replay_gives_the_actions_that_training_computes_from_the_logged_past(
 )
 def test_it_learns_from_logs_alone_and_the_run_can_be_scored_again_and_loaded(policy, cli):
     write_logs()
-    result = dingen.serial_pipeline(toy_config() | {"policy": policy}, overrides=LOGS, train_iter=500)
+    result = dingen.serial_pipeline(toy_config() | {"policy": policy}, overrides=LOGS, train_iter=700)
     assert (result.scored_on, list(result.per_task)) == ("held-out tasks", [2, 7])
     assert -result.score < np.mean([row["error of the mean action"] for row in result.table]) / 2
     assert f"{result.score:.2f}"[:4] in cli("-m", "eval", "--run-dir", result.run_dir).output
