@@ -88,7 +88,7 @@ def _stored_job(folder: RunFolder) -> dingen.Job:
 def _settings(job: dingen.Job, planned_job: dingen.Job) -> dict[str, Any]:
     """Leave out the threads, and a length that the policy is to take from the data."""
     config, is_open = job.config.to_dict(), planned_job.config.pipeline.has_default_length
-    derives = dingen.POLICY_REGISTRY.get(job.config.policy.type).chooses_length()
+    derives = dingen.POLICY_REGISTRY.get(job.config.policy.type).chooses_length(job.config.policy)
     left_out = {"threads": None} | ({"train_iter": None} if is_open and derives else {})
     return {**config, "pipeline": config["pipeline"] | left_out}
 

@@ -21,7 +21,6 @@ from dingen.modes.base import Job, Pipeline
 from dingen.modes.pretraining import starting_checkpoint
 from dingen.modes.resume import check_same_result, check_same_run, checkpoint_to_resume, resumed_progress
 from dingen.policies.algorithm import Algorithm
-from dingen.policies.offline.logged import CountsEpochs
 from dingen.registry import PIPELINE_REGISTRY, POLICY_REGISTRY
 from dingen.report.run_page import write_report
 from dingen.run.checkpoint import Checkpoint, set_aside_after
@@ -143,11 +142,11 @@ class SerialPipeline(Pipeline):
 
 
 def _warn_of_unused_epochs(policy: Algorithm, in_epochs: int | None, train_iter: int | None) -> None:
-    if isinstance(policy, CountsEpochs) and policy.config.epochs and in_epochs not in (None, train_iter):
+    if (epochs := getattr(policy.config, "epochs", None)) and in_epochs not in (None, train_iter):
         _log.warning(
             "policy.epochs=%d would be %d iterations, but it has no effect where `pipeline` gives a length. "
             "To use it, add -o pipeline.train_iter=null.",
-            policy.config.epochs,
+            epochs,
             in_epochs,
         )
 
