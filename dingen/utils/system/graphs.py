@@ -1,74 +1,163 @@
 """Replaying a function of tensors as a CUDA graph, which launches all its kernels at once."""
 
 import logging
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
+
+from dingen.utils.system.capture import capture, free_stream, working_on
+from dingen.utils.system.snapshots import Snapshot, results_agree
 
 # Libraries choose kernels and make workspaces in the first calls, which a graph must not record.
 WARM_UP_CALLS = 3
 _MOST_GRAPHS = 8
 
 _log = logging.getLogger(__name__)
+_open: "weakref.WeakSet[Graphed]" = weakref.WeakSet()
+
+
+@dataclass
+class _Graph:
+    """One kind of call, with the tensors through which every such call is fed."""
+
+    kind: object
+    device: torch.device
+    arguments: tuple[Any, ...]
+    leaves: list[Any]
+    calls: int = 0
+    replay: Callable[[], None] | None = None
+    outputs: Any = None
+
+    def feed(self, leaves: Sequence[Any]) -> None:
+        for fixed, given in zip(self.leaves, leaves, strict=True):
+            if isinstance(fixed, Tensor):
+                fixed.copy_(given)
 
 
 class Graphed:
     """Calls `function`, through a graph for each set of shapes and plain arguments that keeps coming.
 
-    The function must not read a tensor's value on the host, and must change its state in place.
+    A graph is used only once its first replay has matched the plain call. After a failure or a mismatch,
+    every call is plain. The function must not read a tensor's value on the host. If it changes anything,
+    it must do so in place, and `state` must return all those tensors, so that the replay can be undone.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name = function, name
-        self._calls: dict[object, int] = {}
-        self._graphs: dict[object, tuple[Callable[[], None], Any, Any]] = {}
-        self._is_given_up = False
+    def __init__(
+        self, function: Callable[..., Any], name: str, state: Callable[[], Iterable[Tensor]] = tuple
+    ) -> None:
+        self._function, self._name, self._state = function, name, state
+        self._graphs: list[_Graph] = []
+        # Graphs of one stream share cuBLAS's workspace, which goes with the first to die (pytorch#193402).
+        # So these have a stream to themselves, and die together.
+        self._stream: torch.cuda.Stream | None = None
+        _open.add(self)
 
     def __call__(self, *arguments: Any) -> Any:
         """Return what the function does. Outputs are copies, which the next call leaves alone."""
-        leaves = tree_leaves(arguments)
-        key = tuple((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
-        if key not in self._graphs and not self._record(key, arguments):
+        leaves, nest = tree_flatten(arguments)
+        graph = self._graph_for(leaves, nest) if self in _open else None
+        if graph is None:
             return self._function(*arguments)
-        replay, inputs, outputs = self._graphs[key]
-        for fixed, given in zip(tree_leaves(inputs), leaves, strict=True):
-            if isinstance(fixed, Tensor):
-                fixed.copy_(given)
-        replay()
-        return tree_map_only(Tensor, Tensor.clone, outputs)
+        graph.feed(leaves)
+        if graph.replay:
+            graph.replay()
+            return _copied(graph.outputs)
+        graph.calls += 1
+        with working_on(self._stream):
+            if graph.calls <= WARM_UP_CALLS:
+                return _copied(self._function(*graph.arguments))
+            return self._call_and_prove(graph, leaves)
 
-    def _record(self, key: object, arguments: Any) -> bool:
-        if self._is_given_up or (key not in self._calls and len(self._calls) >= _MOST_GRAPHS):
-            return False
-        self._calls[key] = self._calls.get(key, 0) + 1
-        if self._calls[key] <= WARM_UP_CALLS:
-            return False
-        inputs = tree_map_only(Tensor, Tensor.clone, arguments)
+    def close(self) -> None:
+        """Free the graphs now. Further calls are plain."""
+        if self._stream is not None:
+            torch.cuda.synchronize(self._stream.device)
+        for graph in self._graphs:
+            graph.replay = graph.outputs = None
+        self._graphs, self._stream = [], None
+        _open.discard(self)
+
+    def _graph_for(self, leaves: list[Any], nest: Any) -> _Graph | None:
+        forms = [(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        kind = forms, nest, torch.is_inference_mode_enabled()
+        known = next((graph for graph in self._graphs if graph.kind == kind), None)
+        if known or len(self._graphs) >= _MOST_GRAPHS:
+            return known
+        device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
         try:
-            replay, outputs = capture(lambda: self._function(*inputs))
+            if self._stream is None:
+                self._stream = free_stream(device, [other._stream for other in _open])
+            # The warm-up gets these too, or compiled code would meet new strides inside the capture.
+            fixed = [leaf.new_empty(leaf.shape) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         except RuntimeError as error:
-            self._is_given_up = True
-            cause = str(error).strip().partition("\n")[0]
-            _log.warning(
-                "%s runs without CUDA graphs (%s). pipeline.cuda_graphs=false skips the try.",
-                self._name,
-                cause,
+            self._give_up(_first_cause(error))
+            return None
+        self._graphs.append(_Graph(kind, device, nest.unflatten(fixed), fixed))
+        return self._graphs[-1]
+
+    def _call_and_prove(self, graph: _Graph, leaves: list[Any]) -> Any:
+        """Make the plain call, whose results stand whatever the graph then does."""
+        tensors = list(self._state())
+        start = Snapshot(tensors, graph.device)
+        outputs = _copied(self._function(*graph.arguments))
+        if [tensor.data_ptr() for tensor in self._state()] != [tensor.data_ptr() for tensor in tensors]:
+            self._give_up("it replaces tensors instead of changing them in place")
+            return outputs
+        end = Snapshot(tensors, graph.device)
+        try:
+            replay, graph.outputs = capture(partial(self._function, *graph.arguments))
+            graph.replay = replay
+            start.restore()
+            graph.feed(leaves)
+            replay()
+            replayed = Snapshot(tensors, graph.device)
+            checks = {
+                "gave other results": results_agree(graph.outputs, outputs),
+                "drew other random numbers": replayed.drew_like(end),
+                "left other weights": replayed.moved_like(end, start),
+            }
+            fault = next(
+                (f"a replay {words} than the plain call" for words in checks if not checks[words]), ""
             )
-            return False
-        self._graphs[key] = replay, inputs, outputs
-        return True
+        except Exception as error:
+            fault = _first_cause(error)
+        finally:
+            end.restore()
+        if fault:
+            self._give_up(fault)
+        return outputs
+
+    def _give_up(self, cause: str) -> None:
+        self.close()
+        _log.warning(
+            "%s runs without CUDA graphs (%s). pipeline.cuda_graphs=false skips the try.", self._name, cause
+        )
 
 
-def capture(work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-    """Record the work without doing it. Returns what does it, and the tensors that it will write."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-    try:
-        with torch.cuda.graph(graph):
-            outputs = work()
-    finally:
-        # A capture that fails can leave its own stream as the current one.
-        torch.cuda.set_stream(stream)
-    return graph.replay, outputs
+def weakly(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method without its hold on its object, which can then own a `Graphed` of it with no cycle."""
+    reference = weakref.WeakMethod(method)
+
+    def call(*arguments: Any) -> Any:
+        if (bound := reference()) is None:
+            raise ReferenceError("A graph was called after its owner had gone.")
+        return bound(*arguments)
+
+    return call
+
+
+def _copied(outputs: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.clone, outputs)
+
+
+def _first_cause(error: BaseException) -> str:
+    """The end of a broken capture raises too, and says only that something went wrong before."""
+    while error.__context__ and "previous error during capture" in str(error):
+        error = error.__context__
+    return str(error).strip().partition("\n")[0] or type(error).__name__
