@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 OLDEST := .venv-oldest
 EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -17,9 +18,9 @@ test: install
 test-slow: install
 	$(BIN)/pytest -m 'slow and not gpu'
 
-test-gpu: install
-	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no GPU.")'
-	$(BIN)/pytest -m gpu
+# It installs nothing, so that it also runs where there is no network.
+test-gpu:
+	$(GPU_PYTHON) entry/gpu_check.py
 
 # The quick tests, with every dependency at its lower bound in setup.py. The onnx extra's are those of `make test`.
 test-oldest:

@@ -63,9 +63,6 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
         "evaluator.episodes_per_task": 10,
         "pipeline.threads": threads,
     }
-    if torch.cuda.is_available():
-        # Micro-batches are there to keep a CPU's cache warm.
-        overrides["policy.learn.micro_batch_size"] = None
     (job,) = plan(
         "serial_pipeline",
         "cheetah_vel_prompt_dt_paper",
@@ -127,7 +124,6 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
             floatfmt=".2f",
         )
     )
-    torch.backends.cuda.matmul.allow_tf32 = False
     gap = largest_action_gap(assembly)
     click.echo(f"Largest gap between an action and the plain computation's: {gap:.1e}")
     if gap > _ACTION_TOLERANCE:

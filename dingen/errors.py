@@ -30,6 +30,13 @@ def cause_of(error: OSError) -> str:
     return error.strerror or str(error).rstrip(".") or type(error).__name__
 
 
+def reason_of(error: BaseException) -> str:
+    """Return the first line of one of torch's errors, and NCCL's own reason, which comes last."""
+    text = str(error).strip()
+    first, of_nccl = text.partition("\n")[0], text.partition("Last error:")[2].strip().partition("\n")[0]
+    return f"{first}: {of_nccl}" if of_nccl else first or type(error).__name__
+
+
 @contextmanager
 def writing(path: object, fix: str = "Choose another place.") -> Iterator[None]:
     """Turn a failure to write to a place that the user chose into a message."""

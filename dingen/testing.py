@@ -129,6 +129,7 @@ def _split(trial: _Trial) -> None:
     for update in (update for update in _updates(policy) if not update.whole_batch):
         found, gradients = [], Gradients(policy, update, Execution())
         state = copy.deepcopy(policy.state_dict())
+        policy.config.learn.cpu_micro_batch_size = None
         for policy.config.learn.micro_batch_size in (None, max(len(next(iter(batch.values()))) // 3, 1)):
             torch.manual_seed(0)
             gradients(batch)
@@ -209,7 +210,7 @@ def _bf16(trial: _Trial) -> None:
     policy, batch = trial.policy(), trial.batch
     for update in _updates(policy):
         losses = []
-        for execution in (Execution(), Execution(bf16=True)):
+        for execution in (Execution(), Execution(bf16=True, proves=False)):
             torch.manual_seed(0)
             losses.append(Gradients(policy, update, execution)(batch)["loss"].float())
         is_finite = all(

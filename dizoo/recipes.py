@@ -77,7 +77,7 @@ def paper_prompt_dt(
             model=dict(width=128, layers=3, dropout=0.1),
             learn=dict(
                 batch_size=_PAPER_SAMPLES_PER_TASK * training_tasks,
-                micro_batch_size=40,
+                cpu_micro_batch_size=40,
                 learning_rate=1e-4,
                 weight_decay=1e-4,
                 warmup_iter=10_000,

@@ -3,12 +3,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from click.testing import CliRunner
-from hypothesis import HealthCheck, settings
 
 import dingen
 import tests.support.hooks
@@ -23,15 +23,19 @@ from tests.support.toy import toy_config
 ROOT = Path(__file__).parent.parent
 IMPORT_PATH = [ROOT, ROOT / "tests" / "support" / "quick_exit"]
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    max_examples=30,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
-)
-settings.load_profile("seeded")
+# The GPU's tests run without it.
+with suppress(ModuleNotFoundError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        max_examples=30,
+        deadline=None,
+        database=None,
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_collection_finish():

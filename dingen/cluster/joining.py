@@ -7,7 +7,7 @@ import struct
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
@@ -19,7 +19,7 @@ from torch import distributed
 from dingen.cluster.place import HOSTED_BY_LAUNCHER, Place
 from dingen.cluster.watchdog import Watchdog
 from dingen.cluster.world import World
-from dingen.errors import Interrupted, ReportedError, TrainingError, UserError
+from dingen.errors import Interrupted, ReportedError, TrainingError, UserError, reason_of
 from dingen.registry.blame import blame
 
 _JOIN_TIMEOUT = timedelta(minutes=10)
@@ -57,11 +57,14 @@ def joined(place: Place, device: torch.device, peer_timeout: float, stall_timeou
     except RuntimeError as error:
         raise TrainingError(
             f"Rank {place.rank} could not join the job at {place.address}:{place.port} "
-            f"({str(error).strip().splitlines()[0]}). Check that every rank has started and can reach that "
-            "address. GLOO_SOCKET_IFNAME chooses the network."
+            f"({reason_of(error)}). Check that every rank has started and can reach that address. "
+            "GLOO_SOCKET_IFNAME chooses the network."
         ) from error
     try:
-        yield World(place.rank, place.size, watchdog, host_group)
+        world = World(place.rank, place.size, watchdog, host_group)
+        if device.type == "cuda":
+            refuse_shared_gpus(world.map(lambda _: _identity(device), range(place.size)))
+        yield world
     except BaseException as error:
         if isinstance(error, Interrupted):
             _leave(watchdog, host_group)
@@ -71,6 +74,20 @@ def joined(place: Place, device: torch.device, peer_timeout: float, stall_timeou
             raise ReportedError(message) from error
         raise
     _leave(watchdog, host_group)
+
+
+def refuse_shared_gpus(gpus: Sequence[str]) -> None:
+    """Take each rank's GPU. A count cannot tell, since a launcher may show each rank other ones."""
+    for rank, gpu in enumerate(gpus):
+        if (first := gpus.index(gpu)) < rank:
+            raise UserError(
+                f"Ranks {first} and {rank} would share a GPU: {len(gpus)} processes have {len(set(gpus))}. "
+                "Start one for each GPU, as with Slurm's --ntasks-per-node, or set pipeline.device=cpu."
+            )
+
+
+def _identity(device: torch.device) -> str:
+    return f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}"
 
 
 def _leave(watchdog: Watchdog, host_group: Any) -> None:

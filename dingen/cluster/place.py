@@ -23,20 +23,23 @@ class Place:
     port: int
     hosts_store: bool
     restarted: bool
+    is_bound: bool = False
+    """Whether the launcher has given it cores of its own, and perhaps a GPU that the others cannot see."""
 
 
 def find_place() -> Place | None:
     """Read the launcher's variables. Returns None outside a job."""
     env = os.environ
     try:
-        if "RANK" in env and "WORLD_SIZE" in env:
+        is_bound = not ("RANK" in env and "WORLD_SIZE" in env)
+        if not is_bound:
             rank, size = int(env["RANK"]), int(env["WORLD_SIZE"])
             local = int(env.get("LOCAL_RANK", rank)), int(env.get("LOCAL_WORLD_SIZE", 1))
             address, port = env["MASTER_ADDR"], int(env["MASTER_PORT"])
         elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
             rank, size = int(env["SLURM_PROCID"]), int(env["SLURM_STEP_NUM_TASKS"])
-            # Slurm has already given each task its own cores.
-            local = int(env["SLURM_LOCALID"]), 1
+            by_node = tasks_by_node(env.get("SLURM_STEP_TASKS_PER_NODE", "1"))
+            local = int(env["SLURM_LOCALID"]), by_node[min(int(env.get("SLURM_NODEID", 0)), len(by_node) - 1)]
             address = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
             port = int(env.get("MASTER_PORT") or _SLURM_PORTS[int(env["SLURM_JOB_ID"]) % len(_SLURM_PORTS)])
         else:
@@ -49,9 +52,14 @@ def find_place() -> Place | None:
     if not 0 <= rank < size:
         raise UserError(f"RANK is {rank} and WORLD_SIZE is {size}. Number the ranks from 0 to {size - 1}.")
     restarted = any(env.get(f"{name}_RESTART_COUNT", "0") != "0" for name in ("TORCHELASTIC", "SLURM"))
-    return Place(
-        rank, size, *local, address, port, rank == 0 and env.get(HOSTED_BY_LAUNCHER) != "True", restarted
-    )
+    hosts_store = rank == 0 and env.get(HOSTED_BY_LAUNCHER) != "True"
+    return Place(rank, size, *local, address, port, hosts_store, restarted, is_bound)
+
+
+def tasks_by_node(counts: str) -> list[int]:
+    """Spell out a Slurm list such as 4(x2),3."""
+    runs = (part.removesuffix(")").partition("(x") for part in counts.split(","))
+    return [int(tasks) for tasks, _, nodes in runs for _ in range(int(nodes or 1))]
 
 
 def first_host(hosts: str) -> str:

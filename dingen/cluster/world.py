@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from dingen.cluster.watchdog import Watchdog
+from dingen.errors import reason_of
 
 Value = TypeVar("Value")
 Item = TypeVar("Item")
@@ -77,7 +78,7 @@ class World:
         try:
             yield
         except RuntimeError as error:
-            self.watchdog.abort(str(error).strip().partition("\n")[0])
+            self.watchdog.abort(reason_of(error))
         self.watchdog.leave()
 
 

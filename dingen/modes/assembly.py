@@ -31,7 +31,7 @@ from dingen.train.execution import Execution, choose_execution
 from dingen.train.sizes import weights_that_fit
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.allocator import reuse_freed_memory
-from dingen.utils.system.devices import choose_device, seed_torch
+from dingen.utils.system.devices import allow_tf32, choose_device, seed_torch
 from dingen.utils.system.spinning import yield_cores_when_crowded
 from dingen.utils.text import listed
 
@@ -131,7 +131,8 @@ def assemble(
     execution = choose_execution(config.pipeline, policy, device, world, is_online)
     policy.uses_cuda_graphs = execution.graph_plans
     if device.type == "cuda":
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = execution.tf32
+        # torch's default rounds convolutions. Only the learner's updates may.
+        allow_tf32(False)
     return Assembly(config, request, task, policy, evaluator, execution)
 
 

@@ -39,7 +39,8 @@ class DistributedPipeline(SerialPipeline):
         if (place := find_place()) is None:
             return self.run_alone(job)
         device = self.rank_device(place)
-        torch.set_num_threads(self.config.threads or self.rank_threads(place.local_size))
+        sharing_cores = 1 if place.is_bound else place.local_size
+        torch.set_num_threads(self.config.threads or self.rank_threads(sharing_cores))
         with joined(place, device, self.config.peer_timeout, self.config.stall_timeout) as world:
             try:
                 led_result = self.lead(_restarted(job, place), world, device) if world.leads else None
@@ -72,9 +73,11 @@ class DistributedPipeline(SerialPipeline):
 
     def check_devices(self, local_size: int) -> None:
         """Raise UserError if processes on this machine would share a GPU."""
-        name = self.config.device
+        name, place = self.config.device, find_place()
         gpus = 1 if ":" in name else torch.cuda.device_count()
-        if choose_device(name, "pipeline.device").type == "cuda" and local_size > gpus:
+        # Ranks that may each see other GPUs compare them as they join.
+        sees_all = not (place and place.is_bound)
+        if choose_device(name, "pipeline.device").type == "cuda" and sees_all and local_size > gpus:
             raise UserError(
                 f"{local_size} processes on this machine would share the GPUs of pipeline.device={name}, of "
                 f"which there are {gpus}. Start one for each GPU with device auto, or use cpu."

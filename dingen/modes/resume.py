@@ -24,6 +24,7 @@ _MAY_CHANGE = (
     "dataset.test_path",
     "collector.worker",
     "policy.learn.micro_batch_size",
+    "policy.learn.cpu_micro_batch_size",
 )
 
 # Once a run has finished, only these can change without a new score being due.
@@ -33,6 +34,8 @@ _NO_EFFECT_ON_THE_SCORE = (
     "dataset.path",
     "dataset.test_path",
     "collector.worker",
+    "policy.learn.micro_batch_size",
+    "policy.learn.cpu_micro_batch_size",
     *(
         f"pipeline.{key}"
         for key in ("type", "device", "threads", "keep_checkpoints", "peer_timeout", "stall_timeout")

@@ -14,7 +14,7 @@ from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.planning import PlanningActor
 from dingen.registry import MODEL_REGISTRY
-from dingen.utils.system.graphs import Graphed
+from dingen.utils.system.graphs import graphed_for
 
 
 class ActionDiffusionConfig(DiffusionConfig):
@@ -68,8 +68,7 @@ class ChunkSampler:
 
     def actor(self, briefing: Briefing, generate: Callable[[Tensor, Tensor], Tensor] | None = None) -> Actor:
         """Return an actor that executes a chunk, then asks `generate` for the next."""
-        generate = generate or self.generate
-        generate = Graphed(generate, "Denoising") if self._policy.uses_cuda_graphs else generate
+        generate = graphed_for(self._policy, generate or self.generate, "Denoising")
         return PlanningActor(
             self._policy.device,
             lambda observations, _, noise: (generate(observations, noise), None),

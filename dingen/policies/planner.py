@@ -22,7 +22,7 @@ from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY
-from dingen.utils.system.graphs import Graphed
+from dingen.utils.system.graphs import graphed_for
 
 
 class GuideSteps(Section):
@@ -145,5 +145,5 @@ class DiffusionPlanner(Policy):
         def planner(observations: Tensor, which: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
             return plan(observations, which, noise.transpose(0, 1))
 
-        replayed = Graphed(planner, "Planning") if self.uses_cuda_graphs else planner
+        replayed = graphed_for(self, planner, "Planning")
         return PlanningActor(self.device, replayed, seeds, noise_shape, self.config.replan_every)

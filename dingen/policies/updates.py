@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self, TypeAlias
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -83,6 +84,8 @@ class LearnConfig(Section):
     """Samples in one training iteration."""
     micro_batch_size: int | None = Field(None, ge=1)
     """Samples computed at once. A smaller number saves memory and gives the same gradient."""
+    cpu_micro_batch_size: int | None = Field(None, ge=1)
+    """The same for a CPU alone, where pieces that fit its cache are quicker. micro_batch_size comes first."""
     learning_rate: float = Field(1e-3, gt=0)
     """The learning rate at the end of the warm-up."""
     schedule: Schedule = "constant"
@@ -97,3 +100,7 @@ class LearnConfig(Section):
     """If set, an exponential moving average (EMA) of the weights with this decay is evaluated and acts."""
     ema_warmup_iter: int = Field(0, ge=0)
     """Iterations in which the EMA is a plain copy, so that it keeps nothing of the random start."""
+
+    def micro_batch_on(self, device: torch.device) -> int | None:
+        """Return how many samples are computed at once on this device, or None for all."""
+        return self.micro_batch_size or (self.cpu_micro_batch_size if device.type == "cpu" else None)

@@ -135,7 +135,7 @@ class OnPolicyCollector(RolloutCollector):
         """
         policy, rows = self.policy, self._rows(rollout)
         count, parts = self._sizes(rows)
-        size = min(-(-count // parts), policy.config.learn.micro_batch_size or count)
+        size = min(-(-count // parts), policy.config.learn.micro_batch_on(policy.device) or count)
         pieces = [
             policy.rescore(policy.minibatch(rows, chosen))
             for chosen in torch.arange(count, device=policy.device).split(size)

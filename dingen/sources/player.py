@@ -9,7 +9,7 @@ from torch import Tensor
 from dingen.envs.endless import Endless, Outcome
 from dingen.policies.on_policy import Choice, OnPolicy
 from dingen.sources.rollouts import Played
-from dingen.utils.system.graphs import Graphed
+from dingen.utils.system.graphs import graphed_for
 
 
 class Player:
@@ -17,7 +17,7 @@ class Player:
 
     def __init__(self, envs: Endless, policy: OnPolicy) -> None:
         self._envs, self._policy = envs, policy
-        self._explore = Graphed(policy.explore, "Acting") if policy.uses_cuda_graphs else policy.explore
+        self._explore = graphed_for(policy, policy.explore, "Acting")
         self._observations = self._tensor(envs.start())
         count = len(self._observations)
         self._memory = torch.zeros(count, policy.memory_size, device=policy.device)

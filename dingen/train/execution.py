@@ -1,8 +1,8 @@
 """How a run uses its hardware: the `auto` settings of the `pipeline` section, decided."""
 
 import importlib.util
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import torch
 
@@ -11,8 +11,11 @@ from dingen.errors import UserError
 from dingen.policies.algorithm import Algorithm
 from dingen.train.settings import TrainSettings
 
-# Compiling takes about a minute, which a short run does not earn back.
-_LEAST_ITERATIONS_TO_COMPILE = 20_000
+# Compiling takes about a minute, which a short stage does not earn back. On a GPU a small update that is
+# replayed as a graph has so little left to gain that it needs far longer.
+_ITERATIONS_TO_COMPILE, _SMALL_ITERATIONS_TO_COMPILE = 20_000, 300_000
+# In weights times samples.
+_SMALL_UPDATE = 2e8
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,20 @@ class Execution:
     compile: bool = False
     graph_updates: bool = False
     graph_plans: bool = False
+    compile_from: int = 0
+    """A stage of fewer iterations is not compiled."""
+    proves: bool = True
+    """Whether bf16 and compilation must match the plain path before they are used."""
+    dropped: set[str] = field(default_factory=set, compare=False)
+    """The settings that have failed in this run, so that later updates and stages do not try them again."""
+
+    def for_stage(self, length: int) -> Self:
+        """Return the settings of a stage of so many iterations."""
+        return replace(
+            self,
+            compile=self.compile and length >= self.compile_from,
+            graph_updates=self.graph_updates and "graph_updates" not in self.dropped,
+        )
 
 
 def choose_execution(
@@ -33,11 +50,11 @@ def choose_execution(
 ) -> Execution:
     """Decide each setting, and refuse one that was asked for but cannot work."""
     on_gpu = device.type == "cuda"
-    is_recent = on_gpu and torch.cuda.get_device_capability(device) >= (8, 0)
+    capability = torch.cuda.get_device_capability(device) if on_gpu else (0, 0)
+    is_recent = capability >= (8, 0)
     # bf16 has three digits, too few for the small differences between bootstrapped values.
     # The same goes for the ratios of probabilities that an online policy clips.
     bootstraps = is_online or any(update.targets for stage in policy.stages() for update in stage.updates)
-    is_long = (config.train_iter or 0) >= _LEAST_ITERATIONS_TO_COMPILE
 
     def decide(key: str, given: bool | str, usual: bool, check: Literal["meta", "fullgraph", "bf16"]) -> bool:
         reason = policy.exemptions.get(check)
@@ -50,15 +67,19 @@ def choose_execution(
     if config.cuda_graphs is True and not on_gpu:
         raise UserError(f"pipeline.cuda_graphs is true, but the device is {device}. Set it to auto.")
     wants_bf16 = {"bf16": True, "fp32": False}.get(config.precision, "auto")
-    can_compile = on_gpu and importlib.util.find_spec("triton") is not None
+    can_compile = capability >= (7, 0) and importlib.util.find_spec("triton") is not None
     graphs = decide("cuda_graphs", config.cuda_graphs, on_gpu, "meta")
+    work = sum(weight.numel() for weight in policy.parameters()) * policy.config.learn.batch_size
+    compile_from = _SMALL_ITERATIONS_TO_COMPILE if work < _SMALL_UPDATE else _ITERATIONS_TO_COMPILE
     return Execution(
         world,
         bf16=decide("precision", wants_bf16, is_recent and not bootstraps, "bf16"),
-        tf32=is_recent and config.tf32 is not False,
+        # An online policy acts in fp32, and its updates must find the same probabilities.
+        tf32=is_recent and (not is_online if config.tf32 == "auto" else config.tf32),
         fused_optimiser=config.fused_optimiser is not False,
-        compile=decide("compile", config.compile, can_compile and is_long, "fullgraph"),
+        compile=decide("compile", config.compile, can_compile, "fullgraph"),
         # The sum of gradients over ranks is watched from the host, which a graph cannot hold.
         graph_updates=graphs and world.size == 1,
         graph_plans=graphs,
+        compile_from=compile_from if can_compile and config.compile == "auto" else 0,
     )

@@ -1,16 +1,17 @@
 """The gradient of one update's mean loss over the global batch, however that is divided."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
 from dingen.data.windows import Batch
-from dingen.errors import UserError
+from dingen.errors import reason_of
 from dingen.policies.algorithm import Algorithm
-from dingen.policies.updates import Loss, Update
+from dingen.policies.updates import Update
 from dingen.train.execution import Execution
+from dingen.train.quick_loss import QuickLoss
 from dingen.train.shared_noise import SharedNoise
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.devices import generator_of, seed_torch
@@ -20,36 +21,50 @@ class Gradients:
     """Fills the `grad` of an update's parameters, and returns its metrics. All ranks get the same."""
 
     def __init__(self, policy: Algorithm, update: Update, execution: Execution) -> None:
-        self._policy, self._name, self._execution = policy, update.name, execution
+        self._policy, self._execution = policy, execution
+        self._loss = QuickLoss(policy, update, execution)
         self._parameters = list(update.parameters)
         self._whole_batch = update.whole_batch
         self.noise: SharedNoise | None = None
-        # Compiled code draws in its own way, and a graph cannot set a generator.
+        # The draws of compiled code cannot be watched, and a graph cannot set a generator.
         if not (update.whole_batch or execution.compile or execution.graph_updates):
             self.noise = SharedNoise(self._loss, policy, policy.device)
-        self._compute: Callable[[Batch], Loss] = update.loss
-        if execution.compile:
-            self._compute = torch.compile(update.loss, dynamic=False)
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         """Take the global batch, of which this rank computes its share."""
-        for parameter in self._parameters:
-            parameter.grad = None
         size, world = len(next(iter(batch.values()))), self._execution.world
-        share, step = world.share(size), self._policy.config.learn.micro_batch_size or size
+        share, step = world.share(size), self._policy.config.learn.micro_batch_on(self._policy.device) or size
         if self._whole_batch:
             # Ranks still add up what they find, so that rounding cannot take their weights apart.
             share, step = slice(0, size), size
-        if world.size == 1 and step >= size:
+        parts = [
+            slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step)
+        ]
+        if not self._loss.shortcuts:
+            return self._fill(batch, parts)
+        if parts:
+            self._loss.prove(batch, parts[0])
+        try:
+            return self._fill(batch, parts)
+        except Exception as error:
+            # A batch of a new shape is compiled afresh, which may fail at any step.
+            if not self._loss.shortcuts:
+                raise
+            cause = reason_of(error)
+        with self._loss.retried(cause):
+            return self._fill(batch, parts)
+
+    def _fill(self, batch: Batch, parts: list[slice]) -> dict[str, Tensor]:
+        for parameter in self._parameters:
+            parameter.grad = None
+        world = self._execution.world
+        if world.size == 1 and len(parts) == 1:
             loss = self._loss(batch)
             mean = loss.total / _divisor(loss.count)
             mean.backward(inputs=self._parameters)
             return {name: value.detach() for name, value in {"loss": mean, **loss.metrics}.items()}
         count: Tensor | int = 0
         sums: dict[str, Tensor] = {}
-        parts = [
-            slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step)
-        ]
         for piece in self._pieces(batch, parts):
             with self.noise.cutting() if self.noise else nullcontext():
                 loss = self._loss(piece)
@@ -62,23 +77,6 @@ class Gradients:
         divisor = _divisor(count)
         torch._foreach_div_([p.grad for p in self._parameters if p.grad is not None], divisor)
         return {name: total / divisor for name, total in sums.items()}
-
-    def _loss(self, batch: Batch) -> Loss:
-        try:
-            if self._execution.bf16:
-                with torch.autocast(self._policy.device.type, torch.bfloat16, cache_enabled=False):
-                    loss = self._compute(batch)
-            else:
-                loss = self._compute(batch)
-        except Exception as error:
-            error.add_note(f"The batch has {', '.join(f'{key} {list(batch[key].shape)}' for key in batch)}.")
-            raise
-        if not isinstance(loss, Loss):
-            raise UserError(
-                f"The loss '{self._name}' of the policy '{self._policy.config.type}' returned a "
-                f"{type(loss).__name__}. Return dingen.Loss.mean(terms)."
-            )
-        return loss
 
     def _pieces(self, batch: Batch, parts: list[slice]) -> Iterator[Batch]:
         if self.noise:

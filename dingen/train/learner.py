@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,7 +13,8 @@ from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Stage, Update
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
-from dingen.utils.system.graphs import Graphed
+from dingen.utils.system.devices import in_tf32
+from dingen.utils.system.graphs import Graphed, weakly
 
 _PLAIN = Execution()
 
@@ -64,9 +66,13 @@ class Learner:
     """Runs the updates of one stage."""
 
     def __init__(self, policy: Algorithm, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
-        self._policy = policy
+        execution = execution.for_stage(length)
+        self._policy, self._precision = policy, in_tf32 if execution.tf32 else nullcontext
         self._gradients = {update.name: Gradients(policy, update, execution) for update in stage.updates}
-        self._graphed = Graphed(self._run_all, "The update") if execution.graph_updates else None
+        self._graphed = None
+        if execution.graph_updates:
+            give_up = partial(execution.dropped.add, "graph_updates")
+            self._graphed = Graphed(weakly(self._run_all), "The update", weakly(self._changing), give_up)
         self._config = config = policy.config.learn
         self._updates = stage.updates
         self._length = length
@@ -108,12 +114,14 @@ class Learner:
             for start in self._starts
         }
         ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
-        if self._graphed is None:
-            metrics = self._run_all(batch, due, factors, ema_rate)
-        else:
-            # A graph would keep a plain number for good.
-            held = {start: torch.full((), factors[start], device=self._policy.device) for start in factors}
-            metrics = self._graphed(batch, due, held, ema_rate)
+        with self._precision():
+            if self._graphed is None:
+                metrics = self._run_all(batch, due, factors, ema_rate)
+            else:
+                # A graph would keep a plain number for good.
+                device = self._policy.device
+                held = {start: torch.full((), factors[start], device=device) for start in factors}
+                metrics = self._graphed(batch, due, held, ema_rate)
         return metrics | {"learning_rate": config.learning_rate * factors[self._updates[0].start]}
 
     def _run_all(
@@ -128,6 +136,11 @@ class Learner:
         if self._averages:
             _move(list(self._averages.values()), list(self._trained.values()), ema_rate)
         return metrics
+
+    def _changing(self) -> list[Tensor]:
+        """Return every tensor that a step may change."""
+        moments = [tensor for each in self._optimisers.values() for tensor in each.state_dict().values()]
+        return [*self._policy.parameters(), *self._policy.buffers(), *self._averages.values(), *moments]
 
     def _logged_as(self, update: Update, metric: str) -> str:
         return f"{update.name}/{metric}" if len(self._updates) > 1 else metric
@@ -156,6 +169,12 @@ class Learner:
         """End the stage, leaving the policy with its averaged weights."""
         self._swap()
         self._averages = {}
+        self.close()
+
+    def close(self) -> None:
+        """Free its CUDA graphs now, and not at a moment of chance."""
+        if self._graphed:
+            self._graphed.close()
 
     @torch.no_grad()
     def _swap(self) -> None:

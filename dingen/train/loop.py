@@ -224,6 +224,7 @@ class Training:
         """Train until the end, a hook's `stop`, or a signal."""
         with self.signals, ExitStack() as cleanup:
             cleanup.callback(self.source.close)
+            cleanup.callback(lambda: self._learner.close())
             self.source.open(self.train_iter, self.total_iter)
             for hook in self._hooks.values():
                 cleanup.callback(hook.close)

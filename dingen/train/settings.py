@@ -44,11 +44,13 @@ class TrainSettings(Component.Config):
     """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, unless the
     policy bootstraps values or learns online. Weights and evaluation stay in fp32."""
     tf32: Switch = "auto"
-    """Whether a GPU may round the inputs of fp32 products to 10 bits. auto does."""
+    """Whether a GPU may round the inputs of an update's fp32 products to 10 bits. auto does, unless the
+    policy learns online."""
     fused_optimiser: Switch = "auto"
     """Whether AdamW runs as one kernel. auto does, on the CPU too."""
     compile: Switch = "auto"
-    """Whether losses go through torch.compile. auto does so on a GPU, from 20,000 iterations."""
+    """Whether losses go through torch.compile. auto does so on a GPU, in a stage that is long enough to
+    repay it. If it fails, the run goes on without."""
     cuda_graphs: Switch = "auto"
     """Whether the denoising loop, and in one process the update, replay as CUDA graphs. auto does on a
     GPU."""

@@ -13,8 +13,10 @@ import pytest
 import torch
 
 import dingen
+from dingen.cluster.joining import refuse_shared_gpus
 from dingen.cluster.place import find_place, first_host
 from dingen.cluster.world import World
+from dingen.errors import reason_of
 from tests.support.files import metrics, stored_result, untimed_metrics
 from tests.support.online import SMALL_DIFFUSION
 from tests.support.processes import children_of, is_running, wait_for
@@ -263,6 +265,29 @@ def test_the_launchers_variables(monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "job")
     with pytest.raises(dingen.UserError, match="Use -m distributed_pipeline"):
         dingen.serial_pipeline(toy_config())
+
+
+@pytest.mark.parametrize(("node", "tasks"), [(0, 4), (1, 4), (2, 3)])
+def test_slurm_says_how_many_tasks_share_a_node(node, tasks, monkeypatch):
+    step = {"NUM_TASKS": 11, "NODELIST": "gpu[1-3]", "TASKS_PER_NODE": "4(x2),3"}
+    variables = {f"STEP_{key}": value for key, value in step.items()}
+    for key, value in (variables | {"PROCID": 5, "LOCALID": 1, "NODEID": node, "JOB_ID": 7}).items():
+        monkeypatch.setenv(f"SLURM_{key}", str(value))
+    assert (find_place().local_size, find_place().is_bound) == (tasks, True)
+
+
+def test_ranks_that_would_share_a_gpu_are_named():
+    refuse_shared_gpus(["a 0", "a 1", "b 0"])
+    with pytest.raises(dingen.UserError, match="Ranks 0 and 2 would share a GPU: 4 processes have 2"):
+        refuse_shared_gpus(["a 0", "a 1", "a 0", "a 1"])
+
+
+def test_nccls_reason_is_kept():
+    error = RuntimeError(
+        "NCCL error in: NCCLUtils.cpp:94, invalid usage\nncclInvalidUsage: Invalid usage.\nLast error:\n"
+        "Duplicate GPU detected : rank 2 and rank 0\nException raised from create"
+    )
+    assert reason_of(error).endswith("invalid usage: Duplicate GPU detected : rank 2 and rank 0")
 
 
 @pytest.mark.slow

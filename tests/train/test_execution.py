@@ -1,14 +1,22 @@
 """The settings of the GPU path, as far as they can be tried on a CPU."""
 
+import gc
+import weakref
+from dataclasses import replace
+
 import pytest
 import torch
 
 import dingen
 from dingen.cluster.world import ALONE, World
+from dingen.modes.launch import plan
 from dingen.sources.dataset import data_fits
 from dingen.train.execution import Execution, choose_execution
+from dingen.train.learner import Learner
 from dingen.utils.system import graphs
 from tests.support.files import metrics
+from tests.support.graphs import rerun
+from tests.support.policies import small_config
 from tests.support.toy import build_policy
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -19,8 +27,9 @@ def choose(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     monkeypatch.setattr("importlib.util.find_spec", lambda name, *_: object())
 
-    def run(policy, device=GPU, world=ALONE, **settings):
-        return choose_execution(dingen.Pipeline.Config(**settings), policy, device, world)
+    def run(policy, device=GPU, world=ALONE, train_iter=3000, is_online=False, **settings):
+        chosen = choose_execution(dingen.Pipeline.Config(**settings), policy, device, world, is_online)
+        return replace(chosen.for_stage(train_iter), compile_from=0)
 
     return run
 
@@ -38,6 +47,38 @@ def test_what_auto_chooses(policies, choose):
     assert not choose(dt, world=World(0, 2)).graph_updates
     off = dict.fromkeys(("tf32", "fused_optimiser", "compile", "cuda_graphs"), False)
     assert choose(dt, precision="fp32", train_iter=10**6, **off) == Execution(fused_optimiser=False)
+
+
+def test_a_gpu_compiles_only_where_that_works_and_repays(choose, monkeypatch):
+    small = build_policy("iql", model={"hidden_sizes": [256, 256]}, learn={"batch_size": 256})
+    large = build_policy("dt", model={"width": 128, "layers": 3}, learn={"batch_size": 560})
+    assert [choose(policy, train_iter=50_000).compile for policy in (small, large)] == [False, True]
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 1))
+    assert not choose(large, train_iter=10**6).compile
+
+
+def test_tf32_holds_in_updates_alone_and_not_where_a_policy_learns_online(policies, choose):
+    policy, seen = policies[1], []
+    assert (choose(policy, is_online=True).tf32, choose(policy, is_online=True, tf32=True).tf32) == (
+        False,
+        True,
+    )
+
+    def loss(_):
+        seen.append((torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
+        return dingen.Loss.mean(policy.log_std)
+
+    stage = dingen.Stage("only", [dingen.Update("only", loss, [policy.log_std])])
+    Learner(policy, stage, 1, Execution(tf32=True)).step({"x": torch.zeros(1)}, 0)
+    loss(None)
+    assert seen == [(True, True), (False, False)]
+
+
+def test_the_papers_micro_batches_are_for_a_cpu():
+    learn = plan("serial_pipeline", "cheetah_vel_prompt_dt_paper", [], {}, None, False)[0].config.policy.learn
+    assert (learn.micro_batch_on(CPU), learn.micro_batch_on(GPU)) == (40, None)
+    learn.micro_batch_size = 70
+    assert (learn.micro_batch_on(CPU), learn.micro_batch_on(GPU)) == (70, 70)
 
 
 def test_an_exemption_turns_auto_off_and_refuses_true(policies, choose):
@@ -108,3 +149,36 @@ def test_a_capture_that_fails_costs_one_warning_and_changes_no_loss(train, monke
     monkeypatch.setattr("dingen.modes.assembly.choose_execution", lambda *_: Execution(graph_updates=True))
     assert losses(train("graphs")) == pytest.approx(usual, rel=1e-4)
     assert caplog.text.count("The update runs without CUDA graphs") == 1
+
+
+@pytest.mark.parametrize(("name", "graph_count"), [("td3bc", 2), ("metadiffuser", 3)])
+def test_a_graph_of_the_update_is_proved_and_changes_no_loss(name, graph_count, monkeypatch, caplog):
+    """One has targets and a delayed update, and the other two stages, a rarer update and an EMA."""
+    captures = []
+    monkeypatch.setattr(graphs, "capture", lambda work: captures.append(None) or rerun()(work))
+    usual = losses(dingen.serial_pipeline(small_config(name), train_iter=24))
+    monkeypatch.setattr("dingen.modes.assembly.choose_execution", lambda *_: Execution(graph_updates=True))
+    assert losses(dingen.serial_pipeline(small_config(name), train_iter=24)) == pytest.approx(usual, rel=1e-4)
+    assert (len(captures), "without CUDA graphs" in caplog.text) == (graph_count, False)
+
+
+def test_a_learner_and_its_graphs_die_without_the_collector(policies):
+    # The first optimiser of a process imports modules, whose frames hold it.
+    Learner(policies[1], *policies[1].stages(), 1)
+    learner = Learner(policies[1], *policies[1].stages(), 1, Execution(graph_updates=True))
+    alive = weakref.ref(learner)
+    gc.disable()
+    try:
+        del learner
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_after_one_failure_a_policy_acts_without_graphs(policies, monkeypatch, caplog):
+    policies[0].uses_cuda_graphs = True
+    monkeypatch.setattr(graphs, "capture", rerun(after=torch.Tensor.zero_))
+    for _evaluation in range(2):
+        plan_of = graphs.graphed_for(policies[0], torch.exp, "Planning")
+        assert [plan_of(torch.zeros(1)).item() for _ in range(6)] == [1] * 6
+    assert caplog.text.count("Planning runs without CUDA graphs") == 1

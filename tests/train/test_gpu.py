@@ -1,4 +1,4 @@
-"""The GPU path, for `make test-gpu`."""
+"""The GPU path. `make test-gpu` runs those that are not slow, and `pytest -m gpu` all."""
 
 import statistics
 
@@ -22,10 +22,11 @@ every_policy = pytest.mark.parametrize("name", dingen.POLICY_REGISTRY.names())
 
 
 def run(name, hooks=None, **pipeline):
-    config = small_config(name) | {"hooks": hooks}
     if name == "grpo":
+        pytest.importorskip("transformers")
         # It is exempt from these two, and would refuse them.
         pipeline = {key: value for key, value in pipeline.items() if key not in ("compile", "cuda_graphs")}
+    config = small_config(name) | {"hooks": hooks}
     config["pipeline"] |= PLAIN | pipeline
     result = dingen.serial_pipeline(config)
     return [line["loss"] for line in metrics(result.run_dir)], result.score
@@ -42,7 +43,11 @@ def test_an_exact_setting_changes_no_loss_and_no_score(name, setting, caplog):
 @every_policy
 @pytest.mark.parametrize(
     "setting",
-    [{"precision": "bf16", "tf32": True}, {"data_on_device": False}, {"compile": True, "cuda_graphs": True}],
+    [
+        {"precision": "bf16", "tf32": True},
+        {"data_on_device": False},
+        pytest.param({"compile": True, "cuda_graphs": True}, marks=pytest.mark.slow),
+    ],
 )
 def test_a_setting_that_rounds_or_draws_otherwise_learns_alike(name, setting):
     assert statistics.mean(run(name, **setting)[0]) == pytest.approx(
@@ -86,6 +91,7 @@ def test_two_gpus_give_the_losses_of_one(python, toy_file, train, tmp_path):
     assert [line["loss"] for line in two] == pytest.approx([line["loss"] for line in one], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cheetah_vel_prompt_dt", "cheetah_vel_metadiffuser"])
 def test_the_gpus_defaults_reach_the_cpus_scores(name):
     assert statistics.mean(dingen.serial_pipeline(name, seed).score for seed in range(3)) >= -27

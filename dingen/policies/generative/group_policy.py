@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -63,6 +64,10 @@ class GroupPolicy(Protocol):
 
     config: Any
     advantage: GroupAdvantage
+
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are."""
 
     def generate(
         self, prompts: Sequence[Prompt], seeds: Sequence[int], count: int, greedy: int = 0

@@ -151,7 +151,8 @@ class GroupCollector(RolloutCollector):
     @torch.no_grad()
     def _rescored(self, rows: Batch) -> torch.Tensor:
         learn = self.policy.config.learn
-        pieces = torch.arange(len(rows["counted"])).split(learn.micro_batch_size or learn.batch_size)
+        size = learn.micro_batch_on(self.policy.device) or learn.batch_size
+        pieces = torch.arange(len(rows["counted"])).split(size)
         return torch.cat(
             [self.policy.log_probs({name: rows[name][piece] for name in rows}) for piece in pieces]
         )

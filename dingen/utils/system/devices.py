@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -24,6 +26,21 @@ def choose_device(name: str, key: str) -> torch.device:
             f"{key} is '{name}', but torch {torch.__version__} finds {found}. Set it to auto or cpu."
         )
     return torch.device("cuda", index)
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Say whether a GPU may round the inputs of fp32 products and convolutions to 10 bits."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+@contextmanager
+def in_tf32() -> Iterator[None]:
+    """Allow that for a while."""
+    allow_tf32(True)
+    try:
+        yield
+    finally:
+        allow_tf32(False)
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from dingen.errors import reason_of
 from dingen.utils.system.capture import capture, free_stream, working_on
 from dingen.utils.system.snapshots import Snapshot, results_agree
 
@@ -49,9 +50,13 @@ class Graphed:
     """
 
     def __init__(
-        self, function: Callable[..., Any], name: str, state: Callable[[], Iterable[Tensor]] = tuple
+        self,
+        function: Callable[..., Any],
+        name: str,
+        state: Callable[[], Iterable[Tensor]] = tuple,
+        on_failure: Callable[[], object] = tuple,
     ) -> None:
-        self._function, self._name, self._state = function, name, state
+        self._function, self._name, self._state, self._on_failure = function, name, state, on_failure
         self._graphs: list[_Graph] = []
         # Graphs of one stream share cuBLAS's workspace, which goes with the first to die (pytorch#193402).
         # So these have a stream to themselves, and die together.
@@ -135,9 +140,17 @@ class Graphed:
 
     def _give_up(self, cause: str) -> None:
         self.close()
+        self._on_failure()
         _log.warning(
             "%s runs without CUDA graphs (%s). pipeline.cuda_graphs=false skips the try.", self._name, cause
         )
+
+
+def graphed_for(policy: Any, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Return a function of a policy, as a graph if it `uses_cuda_graphs`. After a failure it does not."""
+    if not policy.uses_cuda_graphs:
+        return function
+    return Graphed(function, name, on_failure=partial(setattr, policy, "uses_cuda_graphs", False))
 
 
 def weakly(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,4 +173,4 @@ def _first_cause(error: BaseException) -> str:
     """The end of a broken capture raises too, and says only that something went wrong before."""
     while error.__context__ and "previous error during capture" in str(error):
         error = error.__context__
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    return reason_of(error)
