@@ -40,6 +40,7 @@ bench: install
 	$(BIN)/python benchmarks/prompt_dt.py
 	$(BIN)/python benchmarks/metadiffuser.py
 	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/offline_jax.py
 	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/distributed.py
 	$(BIN)/python benchmarks/dppo.py

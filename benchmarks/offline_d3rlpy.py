@@ -2,16 +2,13 @@
 
 import json
 import sys
-import time
 from typing import Any
 
 import d3rlpy
 import h5py
 import numpy as np
 import torch
-from offline_episodes import mean_return
-
-_TORQUE = 2.0
+from offline_episodes import TORQUE, Turns, mean_return
 
 
 def configure(name: str, policy: dict[str, Any]) -> Any:
@@ -21,7 +18,7 @@ def configure(name: str, policy: dict[str, Any]) -> Any:
     shared = {
         "batch_size": learn["batch_size"],
         "observation_scaler": scalers.StandardObservationScaler(),
-        "action_scaler": scalers.MinMaxActionScaler(np.array([-_TORQUE]), np.array([_TORQUE])),
+        "action_scaler": scalers.MinMaxActionScaler(np.array([-TORQUE]), np.array([TORQUE])),
     }
     if name == "dt":
         return d3rlpy.algos.DecisionTransformerConfig(
@@ -54,27 +51,6 @@ def configure(name: str, policy: dict[str, Any]) -> Any:
         return d3rlpy.algos.TD3PlusBCConfig(**shared, alpha=policy["alpha"])
     weights = {"expectile": policy["expectile"], "weight_temp": policy["inverse_temperature"]}
     return d3rlpy.algos.IQLConfig(**shared, **weights, value_encoder_factory=encoder)
-
-
-class Turns:
-    """Times each block of updates, and waits between them."""
-
-    def __init__(self, block: int) -> None:
-        self._block = block
-        sys.stdin.readline()
-        self.answer(0.0)
-
-    def answer(self, value: float) -> None:
-        """Send a number, and wait to be asked again."""
-        print("answer", value, flush=True)
-        if not sys.stdin.readline():
-            sys.exit()
-        self._started = time.perf_counter()
-
-    def __call__(self, _algorithm: object, _epoch: int, step: int) -> None:
-        """Run after each update."""
-        if step % self._block == 0:
-            self.answer(time.perf_counter() - self._started)
 
 
 def main(job: dict[str, Any]) -> None:

@@ -10,7 +10,6 @@ import click
 
 from dingen.cli.detached import end_with_grid, outlive_readers
 from dingen.cluster.place import find_place
-from dingen.cluster.workers import usable_cores
 from dingen.config.overrides import parse_overrides
 from dingen.errors import TrainingError, UserError
 from dingen.modes.base import Job
@@ -20,6 +19,7 @@ from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.utils.figures import column_formats, figure
 from dingen.utils.limits import MOST_PROCESSES
+from dingen.utils.system.cores import usable_cores
 from dingen.utils.text import printable
 
 _PROCESSES_ANYWHERE = 16

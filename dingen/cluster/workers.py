@@ -48,11 +48,6 @@ def start_process(
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=env, cwd=folder)
 
 
-def usable_cores() -> int:
-    """Return how many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class RayCluster:
     """Starts commands on a cluster whose nodes share this one's file system and Python environment."""
 

@@ -7,7 +7,6 @@ import torch
 
 from dingen.cluster.joining import joined
 from dingen.cluster.place import Place, find_place
-from dingen.cluster.workers import usable_cores
 from dingen.cluster.world import World
 from dingen.config.schema import RunConfig
 from dingen.data.training import is_same_data
@@ -20,6 +19,7 @@ from dingen.run.folder import RunFolder
 from dingen.run.result import Result
 from dingen.tasks.base import EarlierTasks
 from dingen.train.loop import Training
+from dingen.utils.system.cores import usable_cores
 from dingen.utils.system.devices import choose_device
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 
 from dingen.cluster.place import Place
-from dingen.cluster.workers import usable_cores
 from dingen.cluster.world import ALONE
 from dingen.config.validate import source_settings
 from dingen.errors import UserError
@@ -17,6 +16,7 @@ from dingen.run.result import Result
 from dingen.sources.actor_pool import ActorPool
 from dingen.sources.rollouts import RolloutCollector
 from dingen.tasks.base import Feed
+from dingen.utils.system.cores import usable_cores
 from dingen.utils.system.devices import choose_device
 
 _LEARNER_DEVICES = "pipeline.sebulba.learner_devices"

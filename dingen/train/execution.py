@@ -1,7 +1,7 @@
 """How a run uses its hardware: the `auto` settings of the `pipeline` section, decided."""
 
-import importlib.util
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import Literal, Self
 
 import torch
@@ -67,7 +67,7 @@ def choose_execution(
     if config.cuda_graphs is True and not on_gpu:
         raise UserError(f"pipeline.cuda_graphs is true, but the device is {device}. Set it to auto.")
     wants_bf16 = {"bf16": True, "fp32": False}.get(config.precision, "auto")
-    can_compile = capability >= (7, 0) and importlib.util.find_spec("triton") is not None
+    can_compile = capability >= (7, 0) and find_spec("triton") is not None
     graphs = decide("cuda_graphs", config.cuda_graphs, on_gpu, "meta")
     work = sum(weight.numel() for weight in policy.parameters()) * policy.config.learn.batch_size
     compile_from = _SMALL_ITERATIONS_TO_COMPILE if work < _SMALL_UPDATE else _ITERATIONS_TO_COMPILE

@@ -25,7 +25,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 @pytest.fixture
 def choose(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    monkeypatch.setattr("importlib.util.find_spec", lambda name, *_: object())
+    monkeypatch.setattr("dingen.train.execution.find_spec", lambda _: object())
 
     def run(policy, device=GPU, world=ALONE, train_iter=3000, is_online=False, **settings):
         chosen = choose_execution(dingen.Pipeline.Config(**settings), policy, device, world, is_online)

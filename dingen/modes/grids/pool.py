@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
-from dingen.cluster.workers import RayCluster, Work, start_process, usable_cores
+from dingen.cluster.workers import RayCluster, Work, start_process
 from dingen.errors import Interrupted
 from dingen.modes.grids.cells import Cell
 from dingen.modes.grids.settings import GridConfig
 from dingen.run.folder import RunFolder
 from dingen.run.result import Result
+from dingen.utils.system.cores import usable_cores
 from dingen.utils.system.signals import StopSignals
 
 _POLL_SECONDS = 0.1

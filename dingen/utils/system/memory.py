@@ -7,15 +7,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from dingen.errors import UserError, cause_of
 from dingen.utils.cache import cache_folder
+from dingen.utils.system.cgroups import limits_in
 
 LIMIT_VARIABLE = "DINGEN_MEMORY_LIMIT"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -142,17 +141,8 @@ def machine_memory() -> int:
         return _ASSUMED_MEMORY
     import resource
 
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()]
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    groups = [*limits_in("memory.max"), *limits_in("memory.limit_in_bytes", controller="memory")]
+    limits += [limit for numbers in groups for limit in numbers]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
     return min(limit for limit in limits if limit > 0)
-
-
-def _cgroup_limits() -> Iterator[int]:
-    """Yield what containers and job schedulers allow this process and the groups above it."""
-    groups = [Path("/")]
-    with suppress(OSError):
-        groups += [Path(line.split(":", 2)[2]) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    for level in {level for group in groups for level in (group, *group.parents)}:
-        for file in (f"{level}/memory.max", f"memory{level}/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                yield int(Path(f"/sys/fs/cgroup/{file}").read_text())
