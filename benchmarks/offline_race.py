@@ -80,7 +80,7 @@ def race(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=file.parent
         ) as TakeTurns.peer:
             compiling, run_dir = ask(TakeTurns.peer), file.parent / f"{name}-{job['threads']}-{seed}"
-            hooked = config | {"hooks": {"take_turns": {}}}
+            hooked: dict[str, Any] = config | {"hooks": {"take_turns": {}}}
             dingen.serial_pipeline(hooked, seed, train_iter=block * BLOCKS, run_dir=run_dir)
             policy = dingen.load_policy(run_dir)
             returns.append((mean_return(policy.reset, policy.act, job["episodes"]), ask(TakeTurns.peer)))

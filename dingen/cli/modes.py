@@ -3,7 +3,7 @@
 import logging
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -70,8 +70,10 @@ def run_mode(
         )
     if place and place.rank:
         logging.getLogger("dingen").setLevel(logging.ERROR)
-    for job in jobs:
-        result = run_job(job)
+    results: Iterable[Result] = map(run_job, jobs)
+    if mode == "serial_pipeline" and len(jobs) > 1:
+        results = _side_by_side(jobs)
+    for result in results:
         if place and place.rank:
             continue
         _print_result(result)
@@ -81,6 +83,22 @@ def run_mode(
         each = ", ".join(f"seed {seed}: {figure(score)}" for seed, score in scores.items())
         mean, std = figure(statistics.mean(scores.values())), figure(statistics.stdev(scores.values()))
         click.echo(f"\nMean score over {len(scores)} seeds: {mean} ± {std} standard deviation ({each})")
+
+
+def _side_by_side(jobs: Sequence[Job]) -> Iterator[Result]:
+    """Yield each seed's result. Those that cannot run side by side run here, in turn."""
+    from dingen.cli.seeds import SideBySide, gains_from_processes
+
+    apart = SideBySide(jobs, debug=click.get_current_context().obj)
+    if gains_from_processes(jobs):
+        apart.run()
+    for job in jobs:
+        if job.config.seed in apart.results:
+            yield apart.results[job.config.seed]
+        elif not apart.status:
+            yield run_job(job)
+    if apart.status:
+        sys.exit(apart.status)
 
 
 def _start_ranks(job: Job, count: int | None, words: list[str]) -> None:

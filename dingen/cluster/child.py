@@ -92,7 +92,7 @@ class Child:
         with suppress(OSError):
             self.connection.send(message)
 
-    def receive(self, timeout: float, setting: str) -> Any:
+    def receive(self, timeout: float | None = None, setting: str = "its time limit") -> Any:
         """Return the next message. Raises the child's error, or names the `setting` of the timeout."""
         if not wait([self.connection], timeout):
             raise TrainingError(
@@ -109,6 +109,10 @@ class Child:
                 message.trace
             )
         return message
+
+    def pass_signal(self, number: int) -> None:
+        """Send it a signal that this process has had."""
+        self._process.send_signal(number)
 
     def _manner_of_death(self) -> str:
         try:

@@ -27,12 +27,12 @@ from dingen.run.evaluation import Evaluation
 from dingen.run.result import Result, Status
 from dingen.tasks.base import EarlierTasks, Feed, RunRequest, Task
 from dingen.tasks.evaluator import Evaluator
-from dingen.train.execution import Execution, choose_execution
+from dingen.train.execution import Execution, choose_execution, work_of
 from dingen.train.sizes import weights_that_fit
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.allocator import reuse_freed_memory
 from dingen.utils.system.devices import allow_tf32, choose_device, seed_torch
-from dingen.utils.system.spinning import yield_cores_when_crowded
+from dingen.utils.system.threads import fit_threads_to, take_cores
 from dingen.utils.text import listed
 
 _SCORES = "score", "normalised_score", "per_task", "table", "by_episode"
@@ -124,6 +124,8 @@ def assemble(
     torch.manual_seed(derive_seed(config.seed, "weights"))
     with weights_that_fit(issubclass(POLICY_REGISTRY.get(config.policy.type), Policy)):
         policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
+    if device.type == "cpu" and not config.pipeline.threads:
+        fit_threads_to(work_of(policy))
     evaluator = task.build_evaluator(request, policy)
     evaluator.world = world
     evaluator.check(policy)
@@ -167,7 +169,4 @@ def _set_up_torch(config: RunConfig, device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     reuse_freed_memory()
-    if config.pipeline.threads:
-        torch.set_num_threads(config.pipeline.threads)
-    if torch.get_num_threads() > 1:
-        yield_cores_when_crowded()
+    take_cores(config.pipeline.threads)

@@ -144,7 +144,9 @@ def _warn_of_unused_settings(values: Mapping[str, Any], folder: RunFolder, given
 
 def run_job(job: Job) -> Result:
     """Run one job in its mode."""
-    with memory_explained():
+    from dingen.utils.system.threads import threads_restored  # Planning needs no torch.
+
+    with memory_explained(), threads_restored():
         return PIPELINE_REGISTRY.build(job.config.pipeline).run(job)
 
 

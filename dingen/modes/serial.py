@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from itertools import pairwise
@@ -33,6 +33,7 @@ from dingen.tasks.base import EarlierTasks, Feed
 from dingen.train.hooks import build_hooks
 from dingen.train.loop import Progress, Training, stage_ends
 from dingen.utils.files import write_json
+from dingen.utils.system.threads import take_cores
 from dingen.utils.text import listed
 
 _log = logging.getLogger(__name__)
@@ -51,6 +52,9 @@ class Opening:
 @PIPELINE_REGISTRY.register("serial_pipeline")
 class SerialPipeline(Pipeline):
     """Trains, evaluates and reports, in one process."""
+
+    # Where seeds share the machine, this is told that training is about to begin, and returns its threads.
+    _on_loaded: Callable[[], int] | None = None
 
     def check(self, jobs: list[Job]) -> None:
         """Refuse to be each of torchrun's processes, which would all do the same run."""
@@ -107,6 +111,10 @@ class SerialPipeline(Pipeline):
             if world.size > 1:
                 world.leaders(Opening(folder.path, assembly.policy.spec, progress, training.parts()))
             folder.write_overrides(job.overrides)
+            if self._on_loaded:
+                # The stored config has them, so that the run resumes to the same bits on its own too.
+                config.pipeline.threads = self._on_loaded()
+                take_cores(config.pipeline.threads)
             return _train(training, assembly)
 
     def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:

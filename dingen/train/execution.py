@@ -1,7 +1,12 @@
 """How a run uses its hardware: the `auto` settings of the `pipeline` section, decided."""
 
+import os
+import shutil
+import sysconfig
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal, Self
 
 import torch
@@ -16,6 +21,8 @@ from dingen.train.settings import TrainSettings
 _ITERATIONS_TO_COMPILE, _SMALL_ITERATIONS_TO_COMPILE = 20_000, 300_000
 # In weights times samples.
 _SMALL_UPDATE = 2e8
+# So that a run shows its first losses, or its first fault, at once.
+_ITERATIONS_BEFORE_COMPILING = 1000
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,15 @@ class Execution:
     tf32: bool = False
     fused_optimiser: bool = True
     compile: bool = False
+    """Whether each loss is compiled."""
+    compile_steps: bool = False
+    """Whether whole steps are, in its place."""
     graph_updates: bool = False
     graph_plans: bool = False
     compile_from: int = 0
     """A stage of fewer iterations is not compiled."""
+    plain_iterations: int = 0
+    """A stage's first iterations, which `compile_steps` leaves alone."""
     proves: bool = True
     """Whether bf16 and compilation must match the plain path before they are used."""
     dropped: set[str] = field(default_factory=set, compare=False)
@@ -41,6 +53,7 @@ class Execution:
         return replace(
             self,
             compile=self.compile and length >= self.compile_from,
+            compile_steps=self.compile_steps and length >= self.compile_from,
             graph_updates=self.graph_updates and "graph_updates" not in self.dropped,
         )
 
@@ -67,19 +80,51 @@ def choose_execution(
     if config.cuda_graphs is True and not on_gpu:
         raise UserError(f"pipeline.cuda_graphs is true, but the device is {device}. Set it to auto.")
     wants_bf16 = {"bf16": True, "fp32": False}.get(config.precision, "auto")
-    can_compile = capability >= (7, 0) and find_spec("triton") is not None
+    is_small = work_of(policy) < _SMALL_UPDATE
+    # On a CPU the casts of a small update cost what its products gain.
+    has_bf16 = is_recent if on_gpu else not is_small and _cpu_has_bf16()
+    bf16 = decide("precision", wants_bf16, has_bf16 and not bootstraps, "bf16")
+    fused = config.fused_optimiser is not False
+    is_undivided = world.size == 1 and policy.config.learn.micro_batch_on(device) is None
+    traces = device.type == "cpu" and is_undivided and fused and not bf16 and _is_traceable(policy)
+    can_compile = (traces and _has_compiler()) or (capability >= (7, 0) and find_spec("triton") is not None)
+    compiles, waits = decide("compile", config.compile, can_compile, "fullgraph"), config.compile == "auto"
+    compile_from = _SMALL_ITERATIONS_TO_COMPILE if on_gpu and is_small else _ITERATIONS_TO_COMPILE
     graphs = decide("cuda_graphs", config.cuda_graphs, on_gpu, "meta")
-    work = sum(weight.numel() for weight in policy.parameters()) * policy.config.learn.batch_size
-    compile_from = _SMALL_ITERATIONS_TO_COMPILE if work < _SMALL_UPDATE else _ITERATIONS_TO_COMPILE
     return Execution(
         world,
-        bf16=decide("precision", wants_bf16, is_recent and not bootstraps, "bf16"),
+        bf16=bf16,
         # An online policy acts in fp32, and its updates must find the same probabilities.
         tf32=is_recent and (not is_online if config.tf32 == "auto" else config.tf32),
-        fused_optimiser=config.fused_optimiser is not False,
-        compile=decide("compile", config.compile, can_compile, "fullgraph"),
+        fused_optimiser=fused,
+        compile=compiles and not traces,
+        compile_steps=compiles and traces,
         # The sum of gradients over ranks is watched from the host, which a graph cannot hold.
         graph_updates=graphs and world.size == 1,
         graph_plans=graphs,
-        compile_from=compile_from if can_compile and config.compile == "auto" else 0,
+        compile_from=compile_from if compiles and waits else 0,
+        plain_iterations=_ITERATIONS_BEFORE_COMPILING if compiles and traces and waits else 0,
     )
+
+
+def work_of(policy: Algorithm) -> int:
+    """Return the size of an update, as weights times samples."""
+    return sum(weight.numel() for weight in policy.parameters()) * policy.config.learn.batch_size
+
+
+def _has_compiler() -> bool:
+    """Tell whether torch will find a C++ compiler, and Python's headers."""
+    compilers = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"]
+    return any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include"), "Python.h").exists()
+
+
+def _is_traceable(policy: Algorithm) -> bool:
+    """Tell whether its steps are known to depend on nothing but tensors and its config."""
+    packages = {type(module).__module__.partition(".")[0] for module in policy.modules()}
+    return packages <= {"dingen", "torch"} and not {"meta", "fullgraph"} & policy.exemptions.keys()
+
+
+def _cpu_has_bf16() -> bool:
+    """Elsewhere bf16 is emulated, and slower. An older torch does not tell."""
+    features: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

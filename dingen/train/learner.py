@@ -11,6 +11,7 @@ from torch import Tensor
 from dingen.data.windows import Batch
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Stage, Update
+from dingen.train.compiled_step import CompiledStep, Step
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
 from dingen.utils.system.devices import in_tf32
@@ -40,6 +41,11 @@ class Optimiser:
             fused=fused and device.type != "meta",
             capturable=device.type == "cuda",
         )
+
+    @property
+    def has_state(self) -> bool:
+        """Whether it has taken a step."""
+        return bool(self._adamw.state)
 
     def step(self, rate: float | Tensor) -> None:
         """Move each parameter that has a gradient."""
@@ -73,6 +79,11 @@ class Learner:
         if execution.graph_updates:
             give_up = partial(execution.dropped.add, "graph_updates")
             self._graphed = Graphed(weakly(self._run_all), "The update", weakly(self._changing), give_up)
+        self._compiled, self._plain_iterations = None, execution.plain_iterations
+        if execution.compile_steps:
+            self._compiled = CompiledStep(
+                weakly(self._run_all), weakly(self._changing), policy, execution.dropped
+            )
         self._config = config = policy.config.learn
         self._updates = stage.updates
         self._length = length
@@ -114,18 +125,26 @@ class Learner:
             for start in self._starts
         }
         ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
+        quick: Step | None = self._graphed
+        # A first step makes the optimiser's state, which a trace must find there.
+        if (
+            self._compiled
+            and done >= self._plain_iterations
+            and all(self._optimisers[n].has_state for n in due)
+        ):
+            quick = self._compiled
         with self._precision():
-            if self._graphed is None:
-                metrics = self._run_all(batch, due, factors, ema_rate)
+            if quick is None:
+                metrics = self._run_all(batch, factors, due, ema_rate)
             else:
                 # A graph would keep a plain number for good.
                 device = self._policy.device
                 held = {start: torch.full((), factors[start], device=device) for start in factors}
-                metrics = self._graphed(batch, due, held, ema_rate)
+                metrics = quick(batch, held, due, ema_rate)
         return metrics | {"learning_rate": config.learning_rate * factors[self._updates[0].start]}
 
     def _run_all(
-        self, batch: Batch, due: tuple[str, ...], factors: Mapping[int, float | Tensor], ema_rate: float
+        self, batch: Batch, factors: Mapping[int, float | Tensor], due: tuple[str, ...], ema_rate: float
     ) -> dict[str, Tensor | float]:
         metrics: dict[str, Tensor | float] = {"loss": 0.0}
         for update in (update for update in self._updates if update.name in due):

@@ -70,7 +70,7 @@ class QuickLoss:
         except BaseException:
             self._dropped.difference_update(names)
             raise
-        _warn(names, cause)
+        warn_of_dropped(names, cause)
 
     def _fault(self, name: str, batch: Batch, start: Snapshot) -> str | None:
         others = self.shortcuts[: self.shortcuts.index(name)]
@@ -100,7 +100,7 @@ class QuickLoss:
 
     def _drop(self, name: str, cause: str) -> None:
         self._dropped.add(name)
-        _warn([name], cause)
+        warn_of_dropped([name], cause)
 
     @cached_property
     def _compiled(self) -> Callable[[Batch], Loss]:
@@ -128,7 +128,8 @@ class QuickLoss:
         return loss
 
 
-def _warn(names: Collection[str], cause: str) -> None:
+def warn_of_dropped(names: Collection[str], cause: str) -> None:
+    """Say that these shortcuts are given up, and why."""
     _log.warning(
         "Training goes on without %s (%s). To skip the try, set %s.",
         " and ".join(names).replace("compile", "compilation"),

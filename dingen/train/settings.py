@@ -39,18 +39,20 @@ class TrainSettings(Component.Config):
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto, which takes CUDA if there is one."""
     threads: int | None = Field(None, ge=1)
-    """CPU threads for torch. By default, torch's own choice."""
+    """CPU cores for the run: torch's threads, and processes that make data or step an evaluation's
+    environments. By default all that it may use, with fewer threads for a small update."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, unless the
-    policy bootstraps values or learns online. Weights and evaluation stay in fp32."""
+    """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, and on such
+    a CPU for a large update, unless the policy bootstraps values or learns online.
+    Weights and evaluation stay in fp32."""
     tf32: Switch = "auto"
     """Whether a GPU may round the inputs of an update's fp32 products to 10 bits. auto does, unless the
     policy learns online."""
     fused_optimiser: Switch = "auto"
     """Whether AdamW runs as one kernel. auto does, on the CPU too."""
     compile: Switch = "auto"
-    """Whether losses go through torch.compile. auto does so on a GPU, in a stage that is long enough to
-    repay it. If it fails, the run goes on without."""
+    """Whether updates go through torch.compile. auto does so where there is a compiler, in a stage that is
+    long enough to repay it. If it fails, the run goes on without."""
     cuda_graphs: Switch = "auto"
     """Whether the denoising loop, and in one process the update, replay as CUDA graphs. auto does on a
     GPU."""

@@ -1,6 +1,7 @@
 """The settings of the GPU path, as far as they can be tried on a CPU."""
 
 import gc
+import sys
 import weakref
 from dataclasses import replace
 
@@ -41,7 +42,7 @@ def policies():
 
 def test_what_auto_chooses(policies, choose):
     dt, iql = policies
-    assert choose(dt, CPU, train_iter=10**6) == Execution()
+    assert choose(dt, CPU, compile=False) == Execution()
     assert choose(dt, train_iter=10**6) == Execution(ALONE, True, True, True, True, True, True)
     assert (choose(dt).compile, choose(iql).bf16, choose(iql, precision="bf16").bf16) == (False, False, True)
     assert not choose(dt, world=World(0, 2)).graph_updates
@@ -55,6 +56,40 @@ def test_a_gpu_compiles_only_where_that_works_and_repays(choose, monkeypatch):
     assert [choose(policy, train_iter=50_000).compile for policy in (small, large)] == [False, True]
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 1))
     assert not choose(large, train_iter=10**6).compile
+
+
+def test_a_cpu_compiles_whole_steps_of_long_runs_where_it_can(policies, choose, monkeypatch):
+    def chosen(policy=policies[1], **settings):
+        execution = choose(policy, CPU, **{"train_iter": 20_000} | settings)
+        return "steps" if execution.compile_steps else "losses" if execution.compile else None
+
+    monkeypatch.setenv("CXX", sys.executable)
+    assert (chosen(), chosen(train_iter=19_999), chosen(train_iter=9, compile=True)) == (
+        "steps",
+        None,
+        "steps",
+    )
+    assert (
+        choose(policies[1], CPU).plain_iterations,
+        choose(policies[1], CPU, compile=True).plain_iterations,
+    ) == (1000, 0)
+    foreign = type("Annealed", (type(policies[1]),), {})(policies[1].config, policies[1].spec)
+    for case in (
+        {"policy": foreign},
+        {"world": World(0, 2)},
+        {"policy": build_policy("bc", learn={"micro_batch_size": 8})},
+    ):
+        assert (chosen(**case), chosen(**case, compile=True)) == (None, "losses")
+    monkeypatch.setenv("CXX", "/nonexistent/g++")
+    assert chosen() is None
+
+
+@pytest.mark.parametrize("has_bf16", [False, True])
+def test_a_cpu_takes_bf16_only_if_it_has_it_and_for_a_large_update(has_bf16, choose, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16}, raising=False)
+    large = {"learn": {"batch_size": 20_000}}
+    policies = build_policy("dt", **large), build_policy("dt"), build_policy("iql", **large)
+    assert [choose(policy, CPU).bf16 for policy in policies] == [has_bf16, False, False]
 
 
 def test_tf32_holds_in_updates_alone_and_not_where_a_policy_learns_online(policies, choose):
@@ -116,8 +151,10 @@ def test_bf16_and_the_plain_optimiser_follow_the_usual_run(train):
 
 
 @pytest.mark.slow
-def test_a_compiled_run_follows_the_usual_one(train):
-    assert losses(train("compiled", {"pipeline.compile": True})) == pytest.approx(losses(train()), rel=1e-3)
+def test_a_run_with_compiled_losses_follows_the_usual_one(train, caplog):
+    compiled = train("compiled", {"pipeline.compile": True, "pipeline.fused_optimiser": False})
+    assert losses(compiled) == pytest.approx(losses(train()), rel=1e-3)
+    assert "goes on without" not in caplog.text
 
 
 def test_a_graph_is_recorded_once_for_each_shape_and_fed_through_fixed_tensors(monkeypatch):

@@ -10,6 +10,10 @@ from dingen.train.gradients import Gradients
 from tests.support.files import metrics
 from tests.support.toy import toy_family
 
+# A divided batch has its losses compiled, and not its whole step.
+DIVIDED = {"policy.learn.micro_batch_size": 16}
+COMPILED = DIVIDED | {"pipeline.compile": True}
+
 
 def losses(result):
     return [line["loss"] for line in metrics(result.run_dir)]
@@ -52,23 +56,23 @@ def unsupported(*_, **__):
 def test_faulty_compilation_costs_one_warning_and_changes_no_loss(
     compiler, words, train, monkeypatch, caplog
 ):
-    usual = losses(train())
+    usual = losses(train(overrides=DIVIDED))
     monkeypatch.setattr(torch, "compile", compiler)
-    assert losses(train("compiled", {"pipeline.compile": True})) == usual
+    assert losses(train("compiled", COMPILED)) == usual
     assert caplog.text.count("goes on without compilation") == 1
     assert words in caplog.text
 
 
 def test_a_failure_after_the_proof_costs_one_warning(train, monkeypatch, caplog):
     monkeypatch.setattr(torch, "compile", raising(after=8))
-    assert train(overrides={"pipeline.compile": True}).train_iter == 12
+    assert train(overrides=COMPILED).train_iter == 12
     assert caplog.text.count("goes on without compilation") == 1
 
 
 def test_the_proof_leaves_no_trace(train, monkeypatch, caplog):
-    usual = losses(train())
+    usual = losses(train(overrides=DIVIDED))
     monkeypatch.setattr(torch, "compile", scaling(1.0))
-    assert losses(train("compiled", {"pipeline.compile": True})) == usual
+    assert losses(train("compiled", COMPILED)) == usual
     assert "goes on without" not in caplog.text
 
 

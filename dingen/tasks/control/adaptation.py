@@ -9,7 +9,6 @@ import torch
 from pydantic import Field
 
 from dingen.envs.rollout import Rollout, roll_out_trials
-from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
@@ -107,7 +106,7 @@ class AdaptationEvaluator(FilmedEvaluator):
             briefing = replace(briefing, task_parameters=self.family.parameters[tasks])
         shift = count * (len(scored) // 2) if self.config.shuffle_rewards else 0
         player = _Player(policy.actor(briefing), shift)
-        with TaskEnvs(self.family, len(tasks)) as envs:
+        with self._simulators.opened(tasks, self.config.episodes) as envs:
             trials = roll_out_trials(envs, tasks, starts, player.act, player.end_episode)
         return {tasks[first]: trials[first : first + count] for first in range(0, len(tasks), count)}
 

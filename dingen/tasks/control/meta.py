@@ -89,7 +89,7 @@ class MetaEvaluator(FilmedEvaluator):
         briefing = Briefing(tasks, seeds, explore=self.config.explore)
         if policy.needs_task_parameters:
             briefing = replace(briefing, task_parameters=self.family.parameters[tasks])
-        with TaskEnvs(self.family, len(tasks)) as envs:
+        with self._simulators.opened(tasks) as envs:
             if policy.needs_demonstrations:
                 briefing = self._with_context(briefing, policy, envs)
             actor = _PlanKeeper(policy.actor(briefing))

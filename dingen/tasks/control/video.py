@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection
 
 from dingen.cluster.child import Child
@@ -15,6 +16,7 @@ from dingen.envs.filming import can_render, film
 from dingen.envs.rollout import Rollout
 from dingen.errors import TrainingError, UserError
 from dingen.policies.base import Policy
+from dingen.tasks.control.simulators import Simulators
 from dingen.tasks.evaluator import Evaluator
 
 _SECONDS_FOR_A_CLIP = 600.0
@@ -44,6 +46,10 @@ class FilmedEvaluator(Evaluator):
     def makes_clips(self) -> bool:
         """Whether the config asks for video."""
         return self.config.video
+
+    @cached_property
+    def _simulators(self) -> Simulators:
+        return Simulators(self.family)
 
     def check(self, policy: Policy) -> None:
         """Refuse a task with no simulator, and video of an environment that has no way to draw itself."""

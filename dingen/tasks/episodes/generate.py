@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from dingen.cluster.sharing import shared_map
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.episode import Episode
 from dingen.envs.family import Behaviour, DataQuality, EnvFamily, Quality, simulator_of
 from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
@@ -21,6 +23,7 @@ from dingen.tasks.base import SplitSettings, Task
 from dingen.utils.cache import cache_folder, cached_at
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.threads import cores_taken, threads_restored
 
 # (task, a seed for each episode) -> what acts in those episodes
 MakeController: TypeAlias = Callable[[int, Sequence[int]], Controller]
@@ -38,21 +41,38 @@ class Order:
     seed: int
 
 
-def generate(family: EnvFamily, order: Order, make_controller: MakeController, label: str) -> EpisodeStore:
-    """Play every task of the family. A task's episodes do not depend on the other tasks."""
+class _TaskPlayer:
+    """Plays one task's episodes. A copy in another process has environments of its own."""
+
+    def __init__(self, family: EnvFamily, order: Order, make_controller: MakeController) -> None:
+        self._order, self._make_controller = order, make_controller
+        self.envs = TaskEnvs(family, order.episodes + order.prompt_episodes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _TaskPlayer, (self.envs.family, self._order, self._make_controller)
+
+    def __call__(self, task: int) -> list[Episode]:
+        order, count = self._order, len(self.envs.running)
+        seeds = [derive_seed(order.seed, "data", task, number) for number in range(count)]
+        rollouts = roll_out(self.envs, [task] * count, seeds, self._make_controller(task, seeds))
+        return [replace(r.episode, is_prompt=number >= order.episodes) for number, r in enumerate(rollouts)]
+
+
+def generate(
+    family: EnvFamily, order: Order, make_controller: MakeController, label: str, cores: int = 1
+) -> EpisodeStore:
+    """Play every task of the family. A task's episodes depend neither on the other tasks nor on `cores`."""
     if family.spec.agents:
         raise UserError(
             f"The env '{family.config.type}' has several agents, and no format stores those. Train online."
         )
-    count = order.episodes + order.prompt_episodes
-    episodes = []
-    with TaskEnvs(family, count) as envs, progress_bar(f"Making {label}", count * len(family.tasks)) as bar:
-        for task in range(len(family.tasks)):
-            seeds = [derive_seed(order.seed, "data", task, number) for number in range(count)]
-            rollouts = roll_out(envs, [task] * count, seeds, make_controller(task, seeds))
-            for number, rollout in enumerate(rollouts):
-                episodes.append(replace(rollout.episode, is_prompt=number >= order.episodes))
-            bar.update(count)
+    player, by_task = _TaskPlayer(family, order, make_controller), {}
+    total = len(player.envs.running) * len(family.tasks)
+    with player.envs, progress_bar(f"Making {label}", total) as bar:
+        for task, played in shared_map(player, len(family.tasks), cores):
+            by_task[task] = played
+            bar.update(len(played))
+    episodes = [episode for task in sorted(by_task) for episode in by_task[task]]
     provenance = Provenance(
         f"The {label}",
         family=family.config.type,
@@ -74,7 +94,10 @@ def behaviour_data(task: Task, quality: DataQuality, order: Order) -> EpisodeSto
 
     def write(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
-        native.write(generate(family, order, make_controller, f"{quality} {name} data"), path)
+        # A helper has one thread, and more might round a network's actions otherwise.
+        with threads_restored(meanwhile=1):
+            store = generate(family, order, make_controller, f"{quality} {name} data", cores_taken())
+        native.write(store, path)
 
     path = cache_folder() / "datasets" / f"{name}-{quality}-{_cache_key(family, quality, order)}"
     return cached_at(path, "data", write, native.read)

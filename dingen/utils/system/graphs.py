@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 from dingen.errors import reason_of
 from dingen.utils.system.capture import capture, free_stream, working_on
-from dingen.utils.system.snapshots import Snapshot, results_agree
+from dingen.utils.system.snapshots import Snapshot, mismatch
 
 # Libraries choose kernels and make workspaces in the first calls, which a graph must not record.
 WARM_UP_CALLS = 3
@@ -121,15 +121,7 @@ class Graphed:
             start.restore()
             graph.feed(leaves)
             replay()
-            replayed = Snapshot(tensors, graph.device)
-            checks = {
-                "gave other results": results_agree(graph.outputs, outputs),
-                "drew other random numbers": replayed.drew_like(end),
-                "left other weights": replayed.moved_like(end, start),
-            }
-            fault = next(
-                (f"a replay {words} than the plain call" for words in checks if not checks[words]), ""
-            )
+            fault = mismatch(graph.outputs, outputs, Snapshot(tensors, graph.device), end, start)
         except Exception as error:
             fault = _first_cause(error)
         finally:

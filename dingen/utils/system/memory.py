@@ -146,3 +146,10 @@ def machine_memory() -> int:
     limits += [limit for numbers in groups for limit in numbers]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
     return min(limit for limit in limits if limit > 0)
+
+
+def peak_memory() -> int:
+    """Return the most bytes that this process has held. It needs Linux or macOS."""
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -53,6 +53,16 @@ class Snapshot:
         return by_chance <= _SHARE_OF_CHANCE * sum(value.numel() for value in self._values)
 
 
+def mismatch(found: Any, wanted: Any, after: Snapshot, wanted_after: Snapshot, start: Snapshot) -> str:
+    """Say how a quick call differed from the plain one, in its results or its traces, or return ""."""
+    checks = {
+        "gave other results": results_agree(found, wanted),
+        "drew other random numbers": after.drew_like(wanted_after),
+        "left other weights": after.moved_like(wanted_after, start),
+    }
+    return next((f"it {words} than the plain call" for words in checks if not checks[words]), "")
+
+
 def results_agree(found: Any, wanted: Any) -> bool:
     """Say whether two nests of tensors and plain values are the same, but for rounding."""
     (leaves, nest), (wanted_leaves, wanted_nest) = tree_flatten(found), tree_flatten(wanted)

@@ -10,8 +10,11 @@ threads. No result changes, since torch's own threads stay the same.
 import ctypes
 import functools
 import os
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _INTERVAL = 0.25
@@ -22,19 +25,38 @@ _CALM_INTERVALS = 8
 
 def yield_cores_when_crowded() -> None:
     """Start this process's watcher, unless the user has set how threads wait. It needs Linux and libgomp."""
-    if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+    if _openmp():
         _start_watcher(os.getpid())
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """Stop the spinning for a while, as when this run's own helpers want the cores."""
+    release = threading.Event()
+    if openmp := _openmp():
+        threading.Thread(target=_hold_idle_team, args=(openmp, release), daemon=True).start()
+    try:
+        yield
+    finally:
+        release.set()
+
+
+def _openmp() -> ctypes.CDLL | None:
+    if sys.platform != "linux" or {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+        return None
+    try:
+        return ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return None
 
 
 @functools.cache
 def _start_watcher(process: int) -> None:
     statistics = Path(f"/proc/{process}/task/{threading.get_native_id()}/schedstat")
     if statistics.exists():
-        try:
-            openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
-        except OSError:
-            return
-        threading.Thread(target=_watch, args=(statistics, openmp), name="dingen-cores", daemon=True).start()
+        threading.Thread(
+            target=_watch, args=(statistics, _openmp()), name="dingen-cores", daemon=True
+        ).start()
 
 
 class Crowding:

@@ -61,11 +61,11 @@ def crash(*_):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (lambda _, loss: loss.mul_(1.1), "a replay gave other results"),
-        (lambda *_: torch.rand(1), "a replay drew other random numbers"),
-        (lambda trainer, _: trainer.network[0].weight.data.add_(1e-3), "a replay left other weights"),
-        (lambda trainer, _: trainer.state()[-1].fill_(torch.nan), "a replay left other weights"),
-        (lambda trainer, _: trainer.state()[4].sub_(1), "a replay left other weights"),
+        (lambda _, loss: loss.mul_(1.1), "it gave other results"),
+        (lambda *_: torch.rand(1), "it drew other random numbers"),
+        (lambda trainer, _: trainer.network[0].weight.data.add_(1e-3), "it left other weights"),
+        (lambda trainer, _: trainer.state()[-1].fill_(torch.nan), "it left other weights"),
+        (lambda trainer, _: trainer.state()[4].sub_(1), "it left other weights"),
         (crash, "(launch failed)"),
     ],
 )

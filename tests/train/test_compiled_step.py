@@ -1,0 +1,120 @@
+"""Whole steps as one function. The quick tests run the trace as it is, and the slow ones compile it."""
+
+import pytest
+import torch
+
+import dingen
+from dingen.train.execution import Execution
+from dingen.train.learner import Learner
+from tests.support.files import metrics, same_weights
+from tests.support.policies import small_config
+from tests.support.toy import build_policy
+
+COMPILED = {"pipeline.compile": True}
+TRACEABLE = [name for name in dingen.POLICY_REGISTRY.names() if name != "grpo"]
+QUICK = "td3bc", "prompt_dt"
+
+
+def losses(result):
+    return [line["loss"] for line in metrics(result.run_dir)]
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """How often each trace has been run."""
+    counts = {}
+
+    def uncompiled(trace, **_):
+        def run(*arguments):
+            counts[trace] = counts.get(trace, 0) + 1
+            return trace(*arguments)
+
+        return run
+
+    monkeypatch.setattr(torch, "compile", uncompiled)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in TRACEABLE]
+)
+def test_a_trace_of_the_step_changes_no_loss(name, traces, caplog):
+    usual = losses(dingen.serial_pipeline(small_config(name)))
+    assert not traces
+    assert losses(dingen.serial_pipeline(small_config(name), overrides=COMPILED)) == pytest.approx(
+        usual, rel=2e-3, abs=1e-4
+    )
+    assert max(traces.values()) > 1
+    assert "goes on without" not in caplog.text
+
+
+def stepped(execution, steps=6):
+    torch.manual_seed(0)
+    policy = build_policy("bc", learn={"weight_decay": 0.5, "learning_rate": 0.01, "schedule": "linear"})
+    learner = Learner(policy, *policy.stages(), 10, execution)
+    for done in range(steps):
+        learner.step({"observations": torch.randn(8, 2), "actions": torch.randn(8, 1)}, done)
+    return policy, learner
+
+
+def test_its_adamw_is_torchs_and_hooks_still_see_gradients(traces):
+    (policy, learner), (plain, plain_learner) = stepped(Execution(compile_steps=True)), stepped(Execution())
+    assert list(traces.values()) == [5]
+    torch.testing.assert_close(policy.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(learner.state_dict(), plain_learner.state_dict())
+    torch.testing.assert_close([p.grad for p in policy.parameters()], [p.grad for p in plain.parameters()])
+
+
+def test_the_first_iterations_can_be_left_plain(traces):
+    stepped(Execution(compile_steps=True, plain_iterations=4))
+    assert list(traces.values()) == [2]
+
+
+def twice(trace, **_):
+    return lambda *arguments: (trace(*arguments), trace(*arguments))[0]
+
+
+def failing(trace, **_):
+    def run(*arguments):
+        trace(*arguments)
+        raise RuntimeError("No working C++ compiler found")
+
+    return run
+
+
+@pytest.mark.parametrize(("compiler", "words"), [(twice, "left other weights"), (failing, "C++ compiler")])
+def test_a_faulty_compiler_costs_one_warning_and_leaves_the_plain_weights(
+    compiler, words, monkeypatch, caplog
+):
+    monkeypatch.setattr(torch, "compile", compiler)
+    found, wanted = (stepped(Execution(compile_steps=on))[0].state_dict() for on in (True, False))
+    torch.testing.assert_close(found, wanted)
+    assert (caplog.text.count("goes on without compilation"), words in caplog.text) == (1, True)
+
+
+def test_a_hook_that_changes_the_config_is_obeyed(traces, caplog):
+    policy, learner = stepped(Execution(compile_steps=True))
+    policy.config.learn.learning_rate, before = 1e-12, [p.clone() for p in policy.parameters()]
+    learner.step({"observations": torch.randn(8, 2), "actions": torch.randn(8, 1)}, 6)
+    torch.testing.assert_close(list(policy.parameters()), before)
+    assert "config changes during the run" in caplog.text
+
+
+def test_batches_of_ever_new_sizes_are_not_each_compiled(traces, caplog):
+    _, learner = stepped(Execution(compile_steps=True), steps=1)
+    for size in range(1, 11):
+        learner.step({"observations": torch.randn(size, 2), "actions": torch.randn(size, 1)}, 1)
+    assert (len(traces), caplog.text.count("keep changing shape")) == (8, 1)
+
+
+@pytest.mark.slow
+def test_a_compiled_run_follows_the_usual_one_and_resumes_to_the_same_bits(train, caplog):
+    settings = COMPILED | {"pipeline.threads": 2, "policy.learn.batch_size": 700, "policy.model.dropout": 0.1}
+    whole = train("whole", settings)
+    assert losses(whole) == pytest.approx(
+        losses(train("usual", settings | {"pipeline.compile": False})), rel=1e-3
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train("cut", settings | {"hooks": {"mishap": {"at": 7}}})
+    assert same_weights(whole.run_dir, train("cut", settings | {"hooks": None}, resume=True).run_dir)
+    assert "goes on without" not in caplog.text
