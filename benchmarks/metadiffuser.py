@@ -27,7 +27,7 @@ from dingen.train.learner import Learner
 _STEPS = {"cheetah_vel_metadiffuser": 200, "cheetah_vel_metadiffuser_paper": 5}
 
 
-def player(name: str, assignments: Sequence[str] = ()) -> Callable[[], None]:
+def player(name: str, assignments: Sequence[str] = (), compiled: bool = False) -> Callable[[], None]:
     """Return a function that plays the first steps of an episode with this config's policy."""
     overrides = {
         "pipeline": {"device": "cpu", "threads": 1},
@@ -43,11 +43,14 @@ def player(name: str, assignments: Sequence[str] = ()) -> Callable[[], None]:
     env = family.make_env(family.tasks[task])
     demonstrations = assembly.task.run_episodes.store.demonstrations(task)
 
+    if compiled:
+        policy.compile()
+
     def play() -> None:
         policy.reset(demonstrations)
-        observation, _ = env.reset(seed=0)
+        observation, reward = env.reset(seed=0)[0], None
         for _ in range(_STEPS[name]):
-            observation, *_ = env.step(policy.act(observation))
+            observation, reward, *_ = env.step(policy.act(observation, reward))
 
     return play
 
@@ -104,12 +107,24 @@ def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
     laptop, paper = _STEPS
     seconds = median_seconds(player(laptop, assignments), player(paper), rounds)
     rates = {name: steps / each for (name, steps), each in zip(_STEPS.items(), seconds, strict=True)}
+    plain, quick = median_seconds(
+        player(laptop, assignments), player(laptop, assignments, compiled=True), rounds
+    )
+    rates[compiled := f"{laptop}, compiled"] = rates[laptop] * plain / quick
     rows = [(name, rate, rate / rates[paper]) for name, rate in rates.items()]
     click.echo(tabulate(rows, ("1 thread", "decisions a second", "speed-up"), floatfmt=".1f"))
     ours, baseline = median_seconds(*updaters(), rounds)
     click.echo(f"Updates of {paper}: {baseline / ours:.2f} times the plain loop's")
     if as_json:
-        click.echo(json.dumps({"decisions": rates[laptop] / rates[paper], "update": baseline / ours}))
+        click.echo(
+            json.dumps(
+                {
+                    "decisions": rates[laptop] / rates[paper],
+                    "compiled": rates[compiled] / rates[paper],
+                    "update": baseline / ours,
+                }
+            )
+        )
 
 
 if __name__ == "__main__":

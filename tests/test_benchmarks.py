@@ -41,6 +41,14 @@ def test_the_offline_benchmark_installs_its_peer_and_ends_with_its_ratios(python
 
 
 @pytest.mark.slow
+def test_the_jax_benchmark_installs_its_peer_and_ends_with_its_ratios(python, repository):
+    words = "--json", "--updates", 100, "--episodes", 1, "--no-compile"
+    outcome = python(repository / "benchmarks" / "offline_jax.py", *words)
+    assert outcome.returncode == 0, outcome.stderr
+    assert list(json.loads(outcome.stdout.splitlines()[-1])) == ["iql", "td3bc"]
+
+
+@pytest.mark.slow
 def test_the_grpo_benchmark_installs_its_peer_and_ends_with_its_ratio(python, repository, tiny_model):
     small = ["-o", f"policy.model.name={tiny_model}", "-o", "policy.max_prompt_tokens=100"]
     outcome = python(repository / "benchmarks" / "grpo.py", "--json", "--updates", 2, *small)

@@ -1,6 +1,8 @@
 """What Diffuser and MetaDiffuser share: plans of actions and states, made by a denoiser."""
 
+import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,7 +24,10 @@ from dingen.policies.base import Policy
 from dingen.policies.planning import Planner, PlanningActor
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY
+from dingen.utils.system.compiled import Compiled
 from dingen.utils.system.graphs import graphed_for
+
+_log = logging.getLogger(__name__)
 
 
 class GuideSteps(Section):
@@ -49,7 +54,7 @@ class ScaledSteps(NamedTuple):
 class DiffusionPlanner(Policy):
     """A policy that generates the next H steps from the present state, and executes their start.
 
-    A subclass builds `denoiser` for `plan_shape`.
+    A subclass builds `denoiser` for `plan_shape`, and writes `plan`, a function of tensors alone.
     """
 
     class Config(Policy.Config):
@@ -78,6 +83,7 @@ class DiffusionPlanner(Policy):
 
     config: Config
     denoiser: Denoiser
+    plan: Callable[..., tuple[Tensor, Tensor]]
     is_shown: Tensor
     loss_weights: Tensor
     is_first_state: Tensor
@@ -93,6 +99,18 @@ class DiffusionPlanner(Policy):
         self.register_buffer("is_shown", is_shown, persistent=False)
         self.register_buffer("is_first_state", is_first_state, persistent=False)
         self.register_buffer("loss_weights", weights, persistent=False)
+
+    def compile(self) -> None:  # type: ignore[override]
+        """Make plans by compiled code from now on, which is several times as quick for one environment.
+
+        It needs a CPU and a C++ compiler, and the next plan takes about a minute. If that fails, or gives
+        another plan than plain code, a warning says so and plans are made as before.
+        """
+        if self.device.type != "cpu":
+            raise UserError("policy.compile() is for a CPU. Load the policy with device='cpu'.")
+        if not isinstance(self.plan, Compiled):
+            warn = partial(_log.warning, "Planning goes on without compilation (%s).")
+            self.plan = Compiled(self.plan, warn, self.config)
 
     def plan_windows(self, episodes: EpisodeStore, returns: np.ndarray | None = None) -> Windows:
         """Return the windows that plans are learned from."""

@@ -53,7 +53,9 @@ class Execution:
         return replace(
             self,
             compile=self.compile and length >= self.compile_from,
-            compile_steps=self.compile_steps and length >= self.compile_from,
+            compile_steps=self.compile_steps
+            and length >= self.compile_from
+            and "compile" not in self.dropped,
             graph_updates=self.graph_updates and "graph_updates" not in self.dropped,
         )
 

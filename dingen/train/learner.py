@@ -11,7 +11,7 @@ from torch import Tensor
 from dingen.data.windows import Batch
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Stage, Update
-from dingen.train.compiled_step import CompiledStep, Step
+from dingen.train.compiled_step import Step, compiled_step
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
 from dingen.utils.system.devices import in_tf32
@@ -81,7 +81,7 @@ class Learner:
             self._graphed = Graphed(weakly(self._run_all), "The update", weakly(self._changing), give_up)
         self._compiled, self._plain_iterations = None, execution.plain_iterations
         if execution.compile_steps:
-            self._compiled = CompiledStep(
+            self._compiled = compiled_step(
                 weakly(self._run_all), weakly(self._changing), policy, execution.dropped
             )
         self._config = config = policy.config.learn

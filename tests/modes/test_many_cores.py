@@ -135,12 +135,10 @@ def test_a_component_that_only_this_process_knows_trains_in_turn(two_seeds):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_every_seed_and_they_resume(number, toy_file, python, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    words = ["-m", "dingen", "-m", "serial_pipeline", "--run-dir", "seeds"]
+    words = ["-m", "dingen", "-m", "serial_pipeline", "--run-dir", "seeds", "-c", toy_file]
     command = [
         sys.executable,
         *words,
-        "-c",
-        toy_file,
         "-s0",
         "-s1",
         "--train-iter=500",

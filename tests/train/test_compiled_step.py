@@ -1,11 +1,14 @@
 """Whole steps as one function. The quick tests run the trace as it is, and the slow ones compile it."""
 
+import numpy as np
 import pytest
 import torch
 
 import dingen
+from dingen.models.layers import Dropout
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
+from dingen.utils.system.compiled import Compiled
 from tests.support.files import metrics, same_weights
 from tests.support.policies import small_config
 from tests.support.toy import build_policy
@@ -65,6 +68,31 @@ def test_its_adamw_is_torchs_and_hooks_still_see_gradients(traces):
     torch.testing.assert_close([p.grad for p in policy.parameters()], [p.grad for p in plain.parameters()])
 
 
+def test_dropout_draws_in_a_trace_what_it_draws_outside(traces):
+    dropout, failures = Dropout(0.5), []
+    compiled = Compiled(lambda inputs: dropout(inputs), failures.append, None)
+    for seed in range(2):
+        torch.manual_seed(seed)
+        found = compiled(torch.ones(64))
+        torch.manual_seed(seed)
+        assert torch.equal(found, dropout(torch.ones(64)))
+    assert (failures, list(traces.values())) == ([], [2])
+
+
+@pytest.mark.parametrize("name", ["metadiffuser", pytest.param("diffuser", marks=pytest.mark.slow)])
+def test_a_compiled_planner_acts_as_the_plain_one_on_each_new_task(name, traces, caplog):
+    config = small_config(name, diffusion={"sampling_steps": 2})
+    plain, compiled = map(dingen.load_policy, [dingen.serial_pipeline(config).run_dir] * 2)
+    compiled.compile()
+    for seed in range(2):
+        for policy in (plain, compiled):
+            policy.reset([], seed=seed)
+        for step in range(3):
+            seen = np.array([0.1 * step, 0.0]), -0.5 * seed
+            assert compiled.act(*seen) == pytest.approx(plain.act(*seen), abs=1e-4)
+    assert (list(traces.values()), "without compilation" in caplog.text) == ([6], False)
+
+
 def test_the_first_iterations_can_be_left_plain(traces):
     stepped(Execution(compile_steps=True, plain_iterations=4))
     assert list(traces.values()) == [2]
@@ -97,7 +125,7 @@ def test_a_hook_that_changes_the_config_is_obeyed(traces, caplog):
     policy.config.learn.learning_rate, before = 1e-12, [p.clone() for p in policy.parameters()]
     learner.step({"observations": torch.randn(8, 2), "actions": torch.randn(8, 1)}, 6)
     torch.testing.assert_close(list(policy.parameters()), before)
-    assert "config changes during the run" in caplog.text
+    assert "config has been changed" in caplog.text
 
 
 def test_batches_of_ever_new_sizes_are_not_each_compiled(traces, caplog):

@@ -1,0 +1,137 @@
+"""A function of tensors as one piece of machine code for the CPU, with any gradients and optimiser in it.
+
+`torch.compile` alone leaves autograd and the optimiser in Python, and gains little on a CPU. So a call is
+first traced into one graph. A trace, like a CUDA graph, fixes every Python value that it meets.
+"""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten
+
+from dingen.errors import reason_of
+from dingen.utils.system.rewrites import rewrites
+from dingen.utils.system.snapshots import Snapshot, mismatch
+
+_MOST_VARIANTS = 8
+_OPTIONS: dict[str, Any] = {
+    "cpp_wrapper": True,
+    # With torch's own generator, compiled code draws the noise that plain code does.
+    "fallback_random": True,
+    # It would put each bias back into its product.
+    "pattern_matcher": False,
+    # A trace has no branch, and is chosen by its arguments' shapes.
+    "guard_filter_fn": lambda guards: [False] * len(guards),
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Compiled:
+    """Calls `function` through code that is compiled for each set of shapes and plain arguments.
+
+    Each must first match a plain call, in the part of its results that `judged` picks and in the tensors of
+    `state`, which are all that a call may change. After a failure `on_failure` is told why, and every call is
+    plain. So it is once the object `settings` has been changed.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        on_failure: Callable[[str], object],
+        settings: Any,
+        state: Callable[[], Sequence[Tensor]] = tuple,
+        judged: Callable[[Any], Any] = lambda results: results,
+    ) -> None:
+        self._function, self._on_failure, self._state, self._judged = function, on_failure, state, judged
+        self._settings = self._first_settings = settings
+        self._variants: dict[Any, Callable[..., Any]] | None = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Return what the function does."""
+        leaves, nest = tree_flatten(arguments)
+        kind = nest, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        if self._variants and self._settings != self._first_settings:
+            self._give_up("the policy's config has been changed")
+        if self._variants and kind not in self._variants and len(self._variants) == _MOST_VARIANTS:
+            self._give_up("its inputs keep changing shape")
+        if self._variants is None:
+            return self._function(*arguments)
+        tensors = [leaf.contiguous() for leaf in leaves if isinstance(leaf, Tensor)]
+        if kind in self._variants:
+            return _run(self._variants[kind], tensors)
+
+        def of_tensors(*given: Tensor) -> Any:
+            rest = iter(given)
+            return self._function(
+                *nest.unflatten([next(rest) if isinstance(x, Tensor) else x for x in leaves])
+            )
+
+        return self._compile_and_prove(kind, of_tensors, tensors)
+
+    def _compile_and_prove(self, kind: Any, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        """The compiled call's result stands, so that a resumed run, which proves again, has the same bits."""
+        assert self._variants is not None
+        if not self._variants:
+            self._first_settings = copy.deepcopy(self._settings)
+            _log.info("Compiling, which takes about a minute, or less if it has been done before.")
+        state, device = self._state(), tensors[0].device
+        start = Snapshot(state, device)
+        wanted, end = function(*tensors), Snapshot(state, device)
+        try:
+            start.restore()
+            compiled = torch.compile(
+                _trace(function, tensors), dynamic=False, fullgraph=True, options=_OPTIONS
+            )
+            start.restore()
+            found = _run(compiled, tensors)
+            fault = mismatch(self._judged(found), self._judged(wanted), Snapshot(state, device), end, start)
+        except Exception as error:
+            fault = reason_of(error)
+        if fault:
+            end.restore()
+            self._give_up(fault)
+            return wanted
+        self._variants[kind] = compiled
+        return found
+
+    def _give_up(self, cause: str) -> None:
+        self._variants = None
+        self._on_failure(cause)
+
+
+def _trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    trace = make_fx(function, rewrites())(*tensors)
+    for node in reversed(trace.graph.nodes):
+        if getattr(node.target, "namespace", None) == "profiler":
+            trace.graph.erase_node(node)
+    trace.recompile()
+    return trace
+
+
+def _run(compiled: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+    with torch.no_grad(), _deterministic():
+        return compiled(*tensors)
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """Otherwise threads add up an embedding's gradient in an order of chance."""
+    settings: Any = torch.utils.deterministic
+    was_on, filled = torch.are_deterministic_algorithms_enabled(), settings.fill_uninitialized_memory
+    settings.fill_uninitialized_memory = False
+    if not was_on:
+        torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        settings.fill_uninitialized_memory = filled
+        if not was_on:
+            torch.use_deterministic_algorithms(False)
