@@ -100,31 +100,25 @@ def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
 @click.option(
     "--json", "as_json", is_flag=True, help="End with a line of JSON: the laptop config's speed-up."
 )
+@click.option("--compile/--no-compile", "compiles", default=True, help="Also time it after policy.compile().")
 @click.option("--rounds", default=7, help="Timed rounds.")
 @click.option("-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change the laptop config.")
-def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
+def main(as_json: bool, compiles: bool, rounds: int, assignments: Sequence[str]) -> None:
     """Measure both configs."""
     laptop, paper = _STEPS
     seconds = median_seconds(player(laptop, assignments), player(paper), rounds)
     rates = {name: steps / each for (name, steps), each in zip(_STEPS.items(), seconds, strict=True)}
-    plain, quick = median_seconds(
-        player(laptop, assignments), player(laptop, assignments, compiled=True), rounds
-    )
-    rates[compiled := f"{laptop}, compiled"] = rates[laptop] * plain / quick
+    ratios = {"decisions": rates[laptop] / rates[paper]}
+    if compiles:
+        plain, quick = median_seconds(player(laptop, assignments), player(laptop, assignments, True), rounds)
+        rates[f"{laptop}, compiled"] = _STEPS[laptop] / quick
+        ratios["compiled"] = ratios["decisions"] * plain / quick
     rows = [(name, rate, rate / rates[paper]) for name, rate in rates.items()]
     click.echo(tabulate(rows, ("1 thread", "decisions a second", "speed-up"), floatfmt=".1f"))
     ours, baseline = median_seconds(*updaters(), rounds)
     click.echo(f"Updates of {paper}: {baseline / ours:.2f} times the plain loop's")
     if as_json:
-        click.echo(
-            json.dumps(
-                {
-                    "decisions": rates[laptop] / rates[paper],
-                    "compiled": rates[compiled] / rates[paper],
-                    "update": baseline / ours,
-                }
-            )
-        )
+        click.echo(json.dumps(ratios | {"update": baseline / ours}))
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def fit_critics(agent: Agent, batch: Batch, next_values: Any, policy: dict[str, 
 
 
 def iql(agent: Agent, batch: Batch, _key: Any, _number: int, policy: dict[str, Any]) -> Agent:
-    """Update V, the actor, the critics and their targets, in the order of the authors' code."""
+    """Update V, the actor, the critics and their targets. As in ours, all see V from before its step."""
     states, actions, expectile = batch["states"], batch["actions"], policy["expectile"]
     q = jnp.minimum(*agent["critics"].apply_fn(agent["target_critics"], states, actions))
 
@@ -86,7 +86,7 @@ def iql(agent: Agent, batch: Batch, _key: Any, _number: int, policy: dict[str, A
         gaps = q - network(states)[:, 0]
         return (jnp.where(gaps > 0, expectile, 1 - expectile) * gaps**2).mean()
 
-    value = descend(agent["value"], value_loss)
+    value = agent["value"]
     advantages = q - value.apply_fn(value.params, states)[:, 0]
     weights = jnp.minimum(jnp.exp(policy["inverse_temperature"] * advantages), 100.0)
 
@@ -96,7 +96,7 @@ def iql(agent: Agent, batch: Batch, _key: Any, _number: int, policy: dict[str, A
 
     critics = fit_critics(agent, batch, value.apply_fn(value.params, batch["next_states"])[:, 0], policy)
     targets = optax.incremental_update(critics.params, agent["target_critics"], policy["target_rate"])
-    actor = descend(agent["actor"], actor_loss)
+    value, actor = descend(value, value_loss), descend(agent["actor"], actor_loss)
     return agent | {"value": value, "actor": actor, "critics": critics, "target_critics": targets}
 
 

@@ -25,6 +25,7 @@ def block_of(training: dingen.Training) -> int:
 class TakeTurns(dingen.Hook):
     """After each block of our updates, lets the peer do as many, and records both times."""
 
+    only_watches = True
     peer: ClassVar["subprocess.Popen[str]"]
     seconds: ClassVar[list[tuple[float, float]]] = []
     first_seconds: ClassVar[float] = 0.0

@@ -28,6 +28,7 @@ def save_actor(policy: SAC, path: Path, notes: dict[str, Any]) -> None:
 class ShippedActorFamily(TaskFamily):
     """A family whose expert and medium data is sampled from stored SAC actors."""
 
+    is_self_contained = True
     actor_folder: ClassVar[Path]
     actor_name: ClassVar[str]
 

@@ -55,7 +55,7 @@ def steps(folder: Path, train_iter: int | None) -> list[Step]:
     return [
         *jobs,
         Step("Prompt-DT speed-ups", prompt_dt, _speed_ups, 90, needs="transformers"),
-        Step("MetaDiffuser speed-ups", metadiffuser, _speed_ups, 90),
+        Step("MetaDiffuser speed-ups", [*metadiffuser, "--no-compile"], _speed_ups, 90),
         Step("Each setting, on each policy", tests, lambda output: (True, _last_line(output)), 300, "pytest"),
     ]
 

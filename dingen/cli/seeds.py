@@ -58,13 +58,15 @@ class SideBySide:
         self._jobs, self._waiting, self._debug = jobs, list(jobs), debug
         self._running: dict[Child, int] = {}
         self._room: int | None = None
+        self._signal = 0
 
     def run(self) -> None:
         """Train them. If the first cannot load, all are left to this process, which can tell why."""
         with StopSignals() as signals:
             try:
                 while self._running or self._waiting:
-                    if signals.received and self.status < _SIGNALLED:
+                    if signals.received and not self._signal:
+                        self._signal = signals.received
                         self._end_with(_SIGNALLED + signals.received)
                         for child in self._running:
                             child.pass_signal(signals.received)
@@ -92,11 +94,17 @@ class SideBySide:
             kind, content = child.receive()
         except (TrainingError, UserError) as error:
             kind, content = "status", 1
-            if self._room and not self.status:
+            if error.__cause__ and self._room:
+                # What no message explains keeps its traceback, as it does in one process.
+                click.echo(str(error.__cause__), err=True, nl=False)
+            elif self._room and not self._signal:
                 fix = "Add --resume to continue. If memory ran out, train one seed at a time."
                 click.echo(f"Error: {error} {fix}", err=True)
         if kind == "line":
             click.echo(f"Seed {seed}: {content}" if self._room else content, err=True)
+        elif kind == "loaded" and self._signal:
+            # It was still starting, and so deaf to the signal.
+            child.pass_signal(self._signal)
         elif kind == "loaded":
             child.send(self._threads_after_loading(content))
         else:

@@ -61,7 +61,7 @@ class Child:
             raise UserError(f"{name} is a subprocess, which needs Linux or macOS. Run it in this process.")
         try:
             self._task: bytes | None = cloudpickle.dumps((work, arguments))
-        except (pickle.PicklingError, TypeError) as error:
+        except Exception as error:
             raise UserError(
                 f"{name} cannot be sent its components ({error}). Open files, locks and connections in "
                 "`make_env`, and not in the family's or the policy's `__init__`."

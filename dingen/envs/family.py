@@ -48,6 +48,10 @@ class EnvFamily:
     reward_keys: ClassVar[tuple[str, ...]] = ()
     """Where tasks differ in reward alone: the `info` entries that `reward` needs."""
 
+    is_self_contained: ClassVar[bool] = False
+    """Whether an episode depends only on the family's attributes, its task, its seed and the actions, and
+    on no global that a script has set. Data is then made, and long evaluations are played, on every core."""
+
     def make_env(self, parameters: Any) -> gymnasium.Env:
         """Return a new environment for the task with these parameters."""
         raise self.not_written("make_env")

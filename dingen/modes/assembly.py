@@ -28,6 +28,7 @@ from dingen.run.result import Result, Status
 from dingen.tasks.base import EarlierTasks, Feed, RunRequest, Task
 from dingen.tasks.evaluator import Evaluator
 from dingen.train.execution import Execution, choose_execution, work_of
+from dingen.train.hooks import may_change_policy
 from dingen.train.sizes import weights_that_fit
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.allocator import reuse_freed_memory
@@ -130,7 +131,7 @@ def assemble(
     evaluator.world = world
     evaluator.check(policy)
     is_online = COLLECTOR_REGISTRY.get(source.type).is_online
-    execution = choose_execution(config.pipeline, policy, device, world, is_online)
+    execution = choose_execution(config.pipeline, policy, device, world, is_online, may_change_policy(config))
     policy.uses_cuda_graphs = execution.graph_plans
     if device.type == "cuda":
         # torch's default rounds convolutions. Only the learner's updates may.

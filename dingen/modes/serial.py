@@ -110,11 +110,12 @@ class SerialPipeline(Pipeline):
                 return earlier
             if world.size > 1:
                 world.leaders(Opening(folder.path, assembly.policy.spec, progress, training.parts()))
-            folder.write_overrides(job.overrides)
+            overrides = dict(job.overrides)
             if self._on_loaded:
-                # The stored config has them, so that the run resumes to the same bits on its own too.
-                config.pipeline.threads = self._on_loaded()
+                # They are stored, so that the run resumes to the same bits on its own too.
+                config.pipeline.threads = overrides["pipeline.threads"] = self._on_loaded()
                 take_cores(config.pipeline.threads)
+            folder.write_overrides(overrides)
             return _train(training, assembly)
 
     def feed(self, assembly: Assembly, fit_statistics: bool) -> Feed:

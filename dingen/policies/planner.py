@@ -100,8 +100,8 @@ class DiffusionPlanner(Policy):
         self.register_buffer("is_first_state", is_first_state, persistent=False)
         self.register_buffer("loss_weights", weights, persistent=False)
 
-    def compile(self) -> None:  # type: ignore[override]
-        """Make plans by compiled code from now on, which is several times as quick for one environment.
+    def compile(self) -> None:
+        """Make plans by compiled code from the next `reset` on. For one environment it is far quicker.
 
         It needs a CPU and a C++ compiler, and the next plan takes about a minute. If that fails, or gives
         another plan than plain code, a warning says so and plans are made as before.

@@ -88,7 +88,7 @@ def _recorded(loss: Callable[[Batch], object], policy: nn.Module, batch: Batch) 
     # No graph is kept, to save memory, unless the loss takes gradients itself.
     for with_graph in (False, True):
         # A fault of the loss's own is raised when it meets the real batch.
-        with suppress(Exception), _spare_buffers(policy), torch.set_grad_enabled(with_graph):
+        with suppress(Exception), spare_buffers(policy), torch.set_grad_enabled(with_graph):
             with _Recorder() as recorder:
                 loss(batch)
             return recorder.seen
@@ -96,7 +96,7 @@ def _recorded(loss: Callable[[Batch], object], policy: nn.Module, batch: Batch) 
 
 
 @contextmanager
-def _spare_buffers(policy: nn.Module) -> Iterator[None]:
+def spare_buffers(policy: nn.Module) -> Iterator[None]:
     """Keep a trial out of any running statistics."""
     held = [(module, *named) for module in policy.modules() for named in module.named_buffers(recurse=False)]
     for module, name, buffer in held:

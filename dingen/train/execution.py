@@ -61,9 +61,17 @@ class Execution:
 
 
 def choose_execution(
-    config: TrainSettings, policy: Algorithm, device: torch.device, world: World, is_online: bool = False
+    config: TrainSettings,
+    policy: Algorithm,
+    device: torch.device,
+    world: World,
+    is_online: bool = False,
+    is_hooked: bool = False,
 ) -> Execution:
-    """Decide each setting, and refuse one that was asked for but cannot work."""
+    """Decide each setting, and refuse one that was asked for but cannot work.
+
+    A policy `is_hooked` if a hook may change it.
+    """
     on_gpu = device.type == "cuda"
     capability = torch.cuda.get_device_capability(device) if on_gpu else (0, 0)
     is_recent = capability >= (8, 0)
@@ -88,7 +96,9 @@ def choose_execution(
     bf16 = decide("precision", wants_bf16, has_bf16 and not bootstraps, "bf16")
     fused = config.fused_optimiser is not False
     is_undivided = world.size == 1 and policy.config.learn.micro_batch_on(device) is None
-    traces = device.type == "cpu" and is_undivided and fused and not bf16 and _is_traceable(policy)
+    traces = (
+        device.type == "cpu" and is_undivided and fused and not (bf16 or is_hooked) and _is_traceable(policy)
+    )
     can_compile = (traces and _has_compiler()) or (capability >= (7, 0) and find_spec("triton") is not None)
     compiles, waits = decide("compile", config.compile, can_compile, "fullgraph"), config.compile == "auto"
     compile_from = _SMALL_ITERATIONS_TO_COMPILE if on_gpu and is_small else _ITERATIONS_TO_COMPILE

@@ -33,6 +33,12 @@ def build_hooks(config: RunConfig) -> dict[str, Hook]:
     return {name: HOOK_REGISTRY.build(section) for name, section in sections.items()}
 
 
+def may_change_policy(config: RunConfig) -> bool:
+    """Tell whether the config has a hook from elsewhere that does not say that it only watches."""
+    hooks = [HOOK_REGISTRY.get(section.type) for section in config.hooks.values()]
+    return not all(hook.only_watches or hook.__module__.startswith("dingen.") for hook in hooks)
+
+
 @HOOK_REGISTRY.register("evaluate")
 class EvaluateHook(Hook):
     """Scores the policy before training, every pipeline.eval_freq iterations, and at the end. Always on."""

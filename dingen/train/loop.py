@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -59,6 +59,8 @@ class Hook(Component):
     """
 
     kind = "hook"
+    only_watches: ClassVar[bool] = False
+    """Set it if the hook leaves the policy as it is. Otherwise a CPU does not compile whole updates."""
 
     def __init__(self, config: Component.Config) -> None:
         self.config = config

@@ -13,6 +13,7 @@ from dingen.data.windows import Batch
 from dingen.errors import UserError, reason_of
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import Loss, Update
+from dingen.train.draws import spare_buffers
 from dingen.train.execution import Execution
 from dingen.utils.system.snapshots import Snapshot
 
@@ -50,7 +51,7 @@ class QuickLoss:
             return
         self._steps_to_prove -= 1
         piece = {key: column[rows] for key, column in batch.items()}
-        start = Snapshot(list(self._policy.buffers()), self._policy.device)
+        start = Snapshot([], self._policy.device)
         try:
             # What fails without a shortcut is not its fault. It may even be what makes the batch fit.
             with suppress(Exception):
@@ -94,7 +95,8 @@ class QuickLoss:
         return f"the gradient of '{self._update.name}' {size} that of the plain path"
 
     def _gradient(self, batch: Batch, shortcuts: Collection[str]) -> Tensor:
-        total = self._loss(batch, shortcuts).total
+        with spare_buffers(self._policy):
+            total = self._loss(batch, shortcuts).total
         parts = torch.autograd.grad(total, list(self._update.parameters), materialize_grads=True)
         return torch.cat([part.float().flatten() for part in parts])
 

@@ -84,6 +84,7 @@ class ML1Family(TaskFamily):
     """For each quality, the share of the script's motion that is made, and the noise added to its action."""
     episode_length = 500
     gauge = Gauge("obj_to_target", "distance to the goal", "m")
+    is_self_contained = True
     success_key = "success"
     # Its episodes are long and slow, and those of a task all begin alike.
     run_defaults: ClassVar = {

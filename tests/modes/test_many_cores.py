@@ -1,12 +1,14 @@
 """Making data, evaluating and training seeds in several processes gives what one does."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from operator import itemgetter
 
 import cloudpickle
 import pytest
@@ -14,12 +16,13 @@ import pytest
 import dingen
 from dingen.cli.seeds import seeds_at_once
 from dingen.cluster import sharing
+from dingen.envs.vector import TaskEnvs
 from dingen.tasks.control import simulators
 from dingen.tasks.episodes.generate import Order, behaviour_data
 from dingen.utils.system.threads import take_cores
 from tests.support.files import same_weights, stored_result
 from tests.support.processes import children_of, wait_for
-from tests.support.toy import toy_family
+from tests.support.toy import Toy, ToyEnv, toy_family
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def until_helped(work, tmp_path):
     parent, mark = os.getpid(), tmp_path / "helped"
 
     def held(number):
-        if os.getpid() != parent:
+        if os.getpid() != parent and number:
             mark.touch()
         elif number and not mark.exists():
             time.sleep(0.1)
@@ -44,24 +47,56 @@ def until_helped(work, tmp_path):
 
 
 def test_helpers_take_a_share_and_each_item_is_done_once(eager_helpers, tmp_path):
-    done = list(sharing.shared_map(until_helped(lambda n, apart: (n * n, apart), tmp_path), 600, cores=3))
+    done = list(
+        sharing.shared_map(until_helped(lambda n, apart: (n * n, apart), tmp_path), 600, 3, itemgetter(0))
+    )
     assert sorted((number, square) for number, (square, _) in done) == [(n, n * n) for n in range(600)]
     assert {apart for _, (_, apart) in done} == {False, True}
 
 
 def test_what_a_helper_fails_at_is_done_without_it(eager_helpers, tmp_path):
-    work = until_helped(lambda number, apart: os._exit(1) if apart else number, tmp_path)
+    work = until_helped(lambda number, apart: os._exit(1) if apart and number else number, tmp_path)
     assert dict(sharing.shared_map(work, 600, cores=2)) == {number: number for number in range(600)}
     assert (tmp_path / "helped").exists()
 
 
-def test_work_that_cannot_be_sent_stays_here(eager_helpers):
-    lock = threading.Lock()
+def test_a_helper_that_finds_another_answer_is_dropped(eager_helpers, tmp_path):
+    parent, mark = os.getpid(), tmp_path / "answered"
+
+    def work(number):
+        if os.getpid() != parent:
+            mark.touch()
+        elif number:
+            wait_for(mark.exists)
+            time.sleep(0.01)
+        return os.getpid()
+
+    assert set(dict(sharing.shared_map(work, 50, cores=2)).values()) == {parent}
+
+
+def test_helpers_that_miss_a_scripts_change_to_the_env_are_dropped(eager_helpers, monkeypatch):
+    step = ToyEnv.step
+    monkeypatch.setattr(ToyEnv, "step", lambda env, action: step(env, action + 1))
+    monkeypatch.setattr(simulators, "cores_taken", lambda: 2)
+    with simulators.Simulators(toy_family()).opened([0, 1]) as envs:
+        assert type(envs) is TaskEnvs
+
+
+def test_a_family_stays_in_this_process_unless_it_says_otherwise(eager_helpers, train, monkeypatch, tmp_path):
+    monkeypatch.setattr(Toy, "is_self_contained", dingen.TaskFamily.is_self_contained)
+    monkeypatch.setattr(sharing, "Child", lambda *_, **__: pytest.fail("A helper was started."))
+    monkeypatch.setenv("DINGEN_CACHE", str(tmp_path / "empty"))
+    assert train(overrides={"pipeline.threads": 2}, train_iter=1).status == "finished"
+
+
+@pytest.mark.parametrize("make_lock", [threading.Lock, multiprocessing.Lock])
+def test_work_that_cannot_be_sent_stays_here(make_lock, eager_helpers):
+    lock = make_lock()
     assert dict(sharing.shared_map(lambda number: lock and number, 4, cores=2)) == {0: 0, 1: 1, 2: 2, 3: 3}
 
 
 def test_data_is_the_same_whichever_process_plays_which_task(monkeypatch, tmp_path):
-    def by_copies(work, count, _cores):
+    def by_copies(work, count, *_):
         return ((task, cloudpickle.loads(cloudpickle.dumps(work))(task)) for task in reversed(range(count)))
 
     take_cores(1)

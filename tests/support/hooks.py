@@ -17,6 +17,8 @@ class Mishap(dingen.Hook):
         what: str = "SIGINT"
         """A signal's name, raise, stop, hang or nan."""
 
+    only_watches = True
+
     def after_step(self, training):
         if training.train_iter != self.config.at:
             return

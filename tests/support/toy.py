@@ -38,6 +38,7 @@ class Toy(dingen.TaskFamily):
     tasks = tuple(np.linspace(-1, 1, 10))
     test_tasks = (2, 7)
     episode_length = 12
+    is_self_contained = True
     reward_keys = ("x",)
     gauge = dingen.Gauge("x", "position", "m", target=float)
 

@@ -6,12 +6,14 @@ import torch
 
 import dingen
 from dingen.models.layers import Dropout
+from dingen.modes.assembly import assemble
+from dingen.modes.launch import plan
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
 from dingen.utils.system.compiled import Compiled
 from tests.support.files import metrics, same_weights
 from tests.support.policies import small_config
-from tests.support.toy import build_policy
+from tests.support.toy import build_policy, toy_config
 
 COMPILED = {"pipeline.compile": True}
 TRACEABLE = [name for name in dingen.POLICY_REGISTRY.names() if name != "grpo"]
@@ -126,6 +128,18 @@ def test_a_hook_that_changes_the_config_is_obeyed(traces, caplog):
     learner.step({"observations": torch.randn(8, 2), "actions": torch.randn(8, 1)}, 6)
     torch.testing.assert_close(list(policy.parameters()), before)
     assert "config has been changed" in caplog.text
+
+
+def test_a_hook_that_may_change_the_policy_rules_a_trace_out():
+    def execution(hook):
+        job = plan("serial_pipeline", toy_config(), [], COMPILED | {f"hooks.{hook}": {}}, None, False)[0]
+        return assemble(job.config, to_train=True).execution
+
+    assert [execution(hook).compile_steps for hook in ("counter", "mishap", "evaluate")] == [
+        False,
+        True,
+        True,
+    ]
 
 
 def test_batches_of_ever_new_sizes_are_not_each_compiled(traces, caplog):

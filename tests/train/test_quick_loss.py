@@ -82,9 +82,11 @@ class Line(dingen.Policy):
     def __init__(self, measure):
         super().__init__(dingen.Policy.Config(), toy_family().spec)
         self.norm, self.layer, self.measure = nn.BatchNorm1d(8), nn.Linear(8, 8), measure
+        self.register_buffer("calls", torch.tensor(0))
         self.batch = {"x": torch.randn(32, 8)}
 
     def loss(self, batch):
+        self.calls = self.calls + 1
         return dingen.Loss.mean(self.measure(self.layer(self.norm(batch["x"]))).float())
 
     def gradient(self, execution):
@@ -97,7 +99,7 @@ def test_bf16_that_rounds_the_signal_away_is_dropped_for_every_update(caplog):
     plain = policy.gradient(Execution())
     assert all(torch.equal(policy.gradient(execution), plain) for _ in range(2))
     assert caplog.text.count("goes on without bf16") == 1
-    assert policy.norm.num_batches_tracked == 3
+    assert policy.norm.num_batches_tracked == policy.calls == 3
 
 
 def test_bf16_that_only_draws_other_noise_is_kept():

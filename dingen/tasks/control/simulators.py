@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -12,8 +12,10 @@ import numpy as np
 from dingen.cluster.child import LEAST_STARTING_SECONDS, Child, close_all
 from dingen.cluster.sharing import MOST_HELPERS, SECONDS_FOR_A_HELPER, start_helpers
 from dingen.envs.family import EnvFamily
+from dingen.envs.rollout import roll_out
 from dingen.envs.vector import NextEpisode, Steps, TaskEnvs
 from dingen.errors import TrainingError, UserError
+from dingen.utils.cache import digest_of
 from dingen.utils.system.spinning import without_spinning
 from dingen.utils.system.threads import cores_taken
 
@@ -32,14 +34,14 @@ class Simulators:
         self._step_seconds: float | None = None
         self._seconds_so_far = 0.0
         self._helpers: list[Child] = []
-        self._may_start = True
+        self._may_start = family.is_self_contained
         weakref.finalize(self, close_all, self._helpers)
 
     @contextmanager
     def opened(self, tasks: Sequence[int], episodes: int = 1) -> Iterator[TaskEnvs]:
         """Yield an environment for each of `tasks`, which will play so many episodes."""
         if self._may_start and (wanted := self._helpers_wanted(tasks, episodes)) > 0:
-            self._start(wanted)
+            self._start(wanted, tasks[0])
         if not (helpers := self._helpers[: len(tasks) - 1]):
             with TaskEnvs(self._family, len(tasks)) as envs:
                 yield envs
@@ -63,24 +65,31 @@ class Simulators:
         shares = int(len(tasks) * self._step_seconds / _LEAST_SHARE_SECONDS)
         return min(cores_taken(), len(tasks), shares, MOST_HELPERS + 1) - 1
 
-    def _start(self, count: int) -> None:
+    def _start(self, count: int, task: int) -> None:
+        """Keep the helpers only if each plays a trial episode just as this process does."""
         self._may_start = False
-        self._helpers += start_helpers(count, _serve, self._family)
+        self._helpers += start_helpers(count, _serve, self._family, task)
+        agree = False
         try:
-            for helper in self._helpers:
-                helper.receive(LEAST_STARTING_SECONDS)
-        except BaseException as error:
-            self._stop()
-            if not isinstance(error, TrainingError | UserError):
-                raise
+            with suppress(TrainingError, UserError):
+                wanted = _trial(self._family, task)
+                agree = all(helper.receive(LEAST_STARTING_SECONDS) == wanted for helper in self._helpers)
+        finally:
+            if not agree:
+                self._stop()
 
     def _stop(self) -> None:
         close_all(self._helpers)
         self._helpers.clear()
 
 
+def _idle_action(family: EnvFamily) -> np.ndarray:
+    middle = np.mean([family.spec.action_low, family.spec.action_high], axis=0)
+    return np.broadcast_to(middle, (1, *family.spec.action_shape))
+
+
 def _time_a_step(family: EnvFamily, task: int) -> float:
-    action, times = np.broadcast_to(family.spec.action_low, (1, *family.spec.action_shape)), []
+    action, times = _idle_action(family), []
     with TaskEnvs(family, 1) as envs:
         for _ in range(_TIMED_STEPS):
             envs.begin(lambda _: (task, 0))
@@ -88,6 +97,12 @@ def _time_a_step(family: EnvFamily, task: int) -> float:
             envs.step(action)
             times.append(time.perf_counter() - started)
     return float(np.median(times))
+
+
+def _trial(family: EnvFamily, task: int) -> str:
+    with TaskEnvs(family, 1) as envs:
+        episode = roll_out(envs, [task], [0], lambda *_: _idle_action(family))[0].episode
+    return digest_of(episode.observations, episode.rewards)
 
 
 class _SpreadEnvs(TaskEnvs):
@@ -151,9 +166,9 @@ class _Share:
         return steps._replace(infos=[{k: info[k] for k in info if k in self._keys} for info in steps.infos])
 
 
-def _serve(connection: Connection, family: EnvFamily) -> None:
+def _serve(connection: Connection, family: EnvFamily, task: int) -> None:
     share = _Share(family)
-    connection.send(None)
+    connection.send(_trial(family, task))
     try:
         while True:
             connection.send(share.answer(*connection.recv()))

@@ -20,7 +20,7 @@ from dingen.envs.rollout import Controller, Rollout, roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.errors import UserError
 from dingen.tasks.base import SplitSettings, Task
-from dingen.utils.cache import cache_folder, cached_at
+from dingen.utils.cache import cache_folder, cached_at, digest_of
 from dingen.utils.progress import progress_bar
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.threads import cores_taken, threads_restored
@@ -58,6 +58,10 @@ class _TaskPlayer:
         return [replace(r.episode, is_prompt=number >= order.episodes) for number, r in enumerate(rollouts)]
 
 
+def _fingerprint(episodes: Sequence[Episode]) -> str:
+    return digest_of(*(rows for each in episodes for rows in (each.observations, each.actions, each.rewards)))
+
+
 def generate(
     family: EnvFamily, order: Order, make_controller: MakeController, label: str, cores: int = 1
 ) -> EpisodeStore:
@@ -69,7 +73,7 @@ def generate(
     player, by_task = _TaskPlayer(family, order, make_controller), {}
     total = len(player.envs.running) * len(family.tasks)
     with player.envs, progress_bar(f"Making {label}", total) as bar:
-        for task, played in shared_map(player, len(family.tasks), cores):
+        for task, played in shared_map(player, len(family.tasks), cores, _fingerprint):
             by_task[task] = played
             bar.update(len(played))
     episodes = [episode for task in sorted(by_task) for episode in by_task[task]]
@@ -94,9 +98,10 @@ def behaviour_data(task: Task, quality: DataQuality, order: Order) -> EpisodeSto
 
     def write(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
+        cores = cores_taken() if family.is_self_contained else 1
         # A helper has one thread, and more might round a network's actions otherwise.
         with threads_restored(meanwhile=1):
-            store = generate(family, order, make_controller, f"{quality} {name} data", cores_taken())
+            store = generate(family, order, make_controller, f"{quality} {name} data", cores)
         native.write(store, path)
 
     path = cache_folder() / "datasets" / f"{name}-{quality}-{_cache_key(family, quality, order)}"

@@ -1,4 +1,4 @@
-"""Operations that are written otherwise in a trace, for the compiler's sake. `Compiled` checks the results."""
+"""Operations that a trace writes otherwise, for the compiler's sake. `Compiled` checks the results."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
