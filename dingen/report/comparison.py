@@ -135,7 +135,10 @@ class Comparison:
             self.notes.append(f"Left out, since {reason}: {listed(_places(runs))}.")
 
     def _pool(self, kind: str, runs: Sequence[Run]) -> Pool:
-        datasets = list(dict.fromkeys(run.dataset for run in runs if run.kind == kind))
+        # Every kind has its columns in one order, whichever was scored first on a dataset.
+        columns = list(dict.fromkeys(run.column for run in runs))
+        of_kind = sorted((run for run in runs if run.kind == kind), key=lambda run: columns.index(run.column))
+        datasets = list(dict.fromkeys(run.dataset for run in of_kind))
         ran = {method: [(d, method) in self.groups for d in datasets] for method in self.methods}
         return Pool(kind, datasets, [m for m in ran if any(ran[m])], [m for m in ran if all(ran[m])])
 

@@ -48,6 +48,16 @@ def table(cli):
     return run
 
 
+def test_both_kinds_of_score_have_their_datasets_in_one_order(train, score, table):
+    train("runs/0")
+    train("runs/1", {"dataset.quality": "medium", "evaluator": None, "evaluator.type": "adaptation"})
+    score("runs/0", ADAPTING)
+    score("runs/1", "evaluator.type=meta")
+    headers = re.findall(r"^method +(toy.*?)  +(toy.*?)(?:  |$)", table()[1], re.MULTILINE)
+    assert len(headers) >= 2
+    assert len(set(headers)) == 1
+
+
 def test_another_evaluator_has_rows_and_charts_of_its_own(train, score, table):
     own = [train(f"runs/{seed}", seed=seed).score for seed in (0, 1)]
     later = [score(f"runs/{seed}", ADAPTING) for seed in (0, 1)]
