@@ -40,14 +40,13 @@ class Cell(NamedTuple):
     further: tuple[str, ...] = ()
 
 
-_UNSHOWN = ("no demonstration",)
 _CELLS = (
     Cell("belief", "cheetah_vel", "expert", ("demonstration",)),
     Cell("belief", "cheetah_vel", "mixed", ("demonstration", "shuffled rewards")),
     Cell("belief", "cheetah_vel", "medium"),
     Cell("belief", "point_robot", "mixed", ("demonstration", "shuffled rewards")),
     Cell("belief", "point_robot", "random"),
-    Cell("belief", "ant_dir", "mixed", ("demonstration", "shuffled rewards")),
+    Cell("belief", "ant_dir", "mixed", ("shuffled rewards",)),
     Cell("belief", "hopper_param", "mixed"),
     Cell("belief", "ml1_reach", "mixed"),
     Cell("metadiffuser", "cheetah_vel", "expert", ("no demonstration",)),
@@ -60,14 +59,6 @@ _CELLS = (
     Cell("prompt_dt", "cheetah_vel", "expert", ("no demonstration",)),
     Cell("prompt_dt", "cheetah_vel", "mixed", ("no demonstration", "shuffled rewards")),
     Cell("prompt_dt", "point_robot", "mixed", ("no demonstration",)),
-    *(Cell(policy, "ant_dir", "mixed", _UNSHOWN) for policy in ("metadiffuser", "prompt_dt")),
-    *(
-        Cell(policy, family, "mixed", ("demonstration",) if policy == "ad" else _UNSHOWN)
-        for family in ("point_robot", "cheetah_vel", "ant_dir")
-        for policy in ("focal", "csro", "unicorn", "meta_dt", "ad")
-    ),
-    *(Cell(policy, "dark_room", "mixed", ("demonstration",)) for policy in ("belief", "ad")),
-    *(Cell(policy, "dark_room", "mixed", _UNSHOWN) for policy in ("prompt_dt", "meta_dt")),
 )
 
 
