@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 
 from dingen.policies.algorithm import Algorithm
 from dingen.train.quick_loss import warn_of_dropped
 from dingen.utils.system.compiled import Compiled
+from dingen.utils.system.snapshots import results_agree
 
 Metrics: TypeAlias = dict[str, Tensor | float]
 Step: TypeAlias = Callable[..., Metrics]
+_Results: TypeAlias = tuple[Metrics, dict[int, Tensor]]
+
+# A tensor's gradient may be off by the first share of its length. One that is nothing but rounding is
+# judged by the second share of the longest.
+_TOLERANCE, _ROUNDING = 0.02, 1e-4
 
 
 def compiled_step(
@@ -21,13 +27,13 @@ def compiled_step(
     """Return `step`, compiled. `state` returns every tensor that it may change."""
     parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
 
-    def with_gradients(*arguments: Any) -> tuple[Metrics, dict[int, Tensor]]:
+    def with_gradients(*arguments: Any) -> _Results:
         for parameter in parameters:
             parameter.grad = None
         metrics = step(*arguments)
         return metrics, {index: p.grad for index, p in enumerate(parameters) if p.grad is not None}
 
-    compiled = Compiled(with_gradients, partial(_drop, dropped), policy.config, state, itemgetter(0))
+    compiled = Compiled(with_gradients, partial(_drop, dropped), policy.config, state, _agree)
 
     def run(*arguments: Any) -> Metrics:
         metrics, gradients = compiled(*arguments)
@@ -37,6 +43,19 @@ def compiled_step(
         return metrics
 
     return run
+
+
+def _agree(found: _Results, wanted: _Results) -> bool:
+    """Gradients are compared too, since Adam's momentum hides much of a wrong one from the weights."""
+    (metrics, gradients), (wanted_metrics, wanted_gradients) = found, wanted
+    if not results_agree(metrics, wanted_metrics) or gradients.keys() != wanted_gradients.keys():
+        return False
+    lengths = {index: float(gradient.norm()) for index, gradient in wanted_gradients.items()}
+    rounding = _ROUNDING * max(lengths.values(), default=0.0)
+    return all(
+        torch.dist(gradients[index], wanted_gradients[index]) <= _TOLERANCE * length + rounding
+        for index, length in lengths.items()
+    )
 
 
 def _drop(dropped: set[str], cause: str) -> None:

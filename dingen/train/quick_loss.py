@@ -15,6 +15,7 @@ from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import Loss, Update
 from dingen.train.draws import spare_buffers
 from dingen.train.execution import Execution
+from dingen.utils.system.compiled import stop_outer_loop_fusion
 from dingen.utils.system.snapshots import Snapshot
 
 # One is too few, since an output layer that starts at zero hides all before it.
@@ -106,6 +107,7 @@ class QuickLoss:
 
     @cached_property
     def _compiled(self) -> Callable[[Batch], Loss]:
+        stop_outer_loop_fusion()
         # With torch's own generator, compiled code draws the noise that plain code does.
         return torch.compile(self._update.loss, dynamic=False, options={"fallback_random": True})
 

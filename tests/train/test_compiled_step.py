@@ -122,6 +122,19 @@ def test_a_faulty_compiler_costs_one_warning_and_leaves_the_plain_weights(
     assert (caplog.text.count("goes on without compilation"), words in caplog.text) == (1, True)
 
 
+def test_a_wrong_gradient_is_found_though_momentum_hides_it_from_the_weights(monkeypatch, caplog):
+    def skewed(trace, **_):
+        def run(*arguments):
+            found, gradients = trace(*arguments)
+            return found, gradients | {0: 1.1 * gradients[0]}
+
+        return run
+
+    monkeypatch.setattr(torch, "compile", skewed)
+    stepped(Execution(compile_steps=True))
+    assert "gave other results" in caplog.text
+
+
 def test_a_hook_that_changes_the_config_is_obeyed(traces, caplog):
     policy, learner = stepped(Execution(compile_steps=True))
     policy.config.learn.learning_rate, before = 1e-12, [p.clone() for p in policy.parameters()]
@@ -159,4 +172,14 @@ def test_a_compiled_run_follows_the_usual_one_and_resumes_to_the_same_bits(train
     with pytest.raises(KeyboardInterrupt):
         train("cut", settings | {"hooks": {"mishap": {"at": 7}}})
     assert same_weights(whole.run_dir, train("cut", settings | {"hooks": None}, resume=True).run_dir)
+    assert "goes on without" not in caplog.text
+
+
+@pytest.mark.slow
+def test_the_main_job_compiles_to_the_right_gradients(caplog):
+    """Its shapes meet a fault in torch's fusion of loops."""
+    few = {"dataset.episodes_per_task": 1, "evaluator.episodes_per_task": 1, "pipeline.train_iter": 3}
+    with caplog.at_level("INFO", "dingen"):
+        dingen.serial_pipeline("cheetah_vel_prompt_dt", overrides=COMPILED | few)
+    assert "Compiling" in caplog.text
     assert "goes on without" not in caplog.text

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_flatten
 
 from dingen.errors import reason_of
 from dingen.utils.system.rewrites import rewrites
-from dingen.utils.system.snapshots import Snapshot, mismatch
+from dingen.utils.system.snapshots import Snapshot, mismatch, results_agree
 
 _MOST_VARIANTS = 8
 _OPTIONS: dict[str, Any] = {
@@ -35,9 +35,9 @@ _log = logging.getLogger(__name__)
 class Compiled:
     """Calls `function` through code that is compiled for each set of shapes and plain arguments.
 
-    Each must first match a plain call, in the part of its results that `judged` picks and in the tensors of
-    `state`, which are all that a call may change. After a failure `on_failure` is told why, and every call is
-    plain. So it is once the object `settings` has been changed.
+    Each must first match a plain call: in its results, as `agree` judges them, and in the tensors of `state`,
+    which are all that a call may change. After a failure `on_failure` is told why, and every call is plain.
+    So it is once the object `settings` has been changed.
     """
 
     def __init__(
@@ -46,9 +46,9 @@ class Compiled:
         on_failure: Callable[[str], object],
         settings: Any,
         state: Callable[[], Sequence[Tensor]] = tuple,
-        judged: Callable[[Any], Any] = lambda results: results,
+        agree: Callable[[Any, Any], bool] = results_agree,
     ) -> None:
-        self._function, self._on_failure, self._state, self._judged = function, on_failure, state, judged
+        self._function, self._on_failure, self._state, self._agree = function, on_failure, state, agree
         self._settings = self._first_settings = settings
         self._variants: dict[Any, Callable[..., Any]] | None = {}
 
@@ -85,12 +85,13 @@ class Compiled:
         wanted, end = function(*tensors), Snapshot(state, device)
         try:
             start.restore()
+            stop_outer_loop_fusion()
             compiled = torch.compile(
                 _trace(function, tensors), dynamic=False, fullgraph=True, options=_OPTIONS
             )
             start.restore()
             found = _run(compiled, tensors)
-            fault = mismatch(self._judged(found), self._judged(wanted), Snapshot(state, device), end, start)
+            fault = mismatch(self._agree(found, wanted), Snapshot(state, device), end, start)
         except Exception as error:
             fault = reason_of(error)
         if fault:
@@ -103,6 +104,18 @@ class Compiled:
     def _give_up(self, cause: str) -> None:
         self._variants = None
         self._on_failure(cause)
+
+
+def stop_outer_loop_fusion() -> None:
+    """Turn off a pass of torch's compiler for the CPU, which has no option, for the whole process.
+
+    Where a fused loop is also tiled, rows share one buffer (pytorch#185702). That gives a mixture head a
+    wrong gradient.
+    """
+    from torch._inductor.codegen import cpp
+
+    scheduling: Any = cpp.CppScheduling
+    scheduling.can_fuse_vertical_outer_loop = lambda *_: False
 
 
 def _trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:

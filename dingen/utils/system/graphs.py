@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 from dingen.errors import reason_of
 from dingen.utils.system.capture import capture, free_stream, working_on
-from dingen.utils.system.snapshots import Snapshot, mismatch
+from dingen.utils.system.snapshots import Snapshot, mismatch, results_agree
 
 # Libraries choose kernels and make workspaces in the first calls, which a graph must not record.
 WARM_UP_CALLS = 3
@@ -121,7 +121,9 @@ class Graphed:
             start.restore()
             graph.feed(leaves)
             replay()
-            fault = mismatch(graph.outputs, outputs, Snapshot(tensors, graph.device), end, start)
+            fault = mismatch(
+                results_agree(graph.outputs, outputs), Snapshot(tensors, graph.device), end, start
+            )
         except Exception as error:
             fault = _first_cause(error)
         finally:

@@ -53,10 +53,10 @@ class Snapshot:
         return by_chance <= _SHARE_OF_CHANCE * sum(value.numel() for value in self._values)
 
 
-def mismatch(found: Any, wanted: Any, after: Snapshot, wanted_after: Snapshot, start: Snapshot) -> str:
+def mismatch(same_results: bool, after: Snapshot, wanted_after: Snapshot, start: Snapshot) -> str:
     """Say how a quick call differed from the plain one, in its results or its traces, or return ""."""
     checks = {
-        "gave other results": results_agree(found, wanted),
+        "gave other results": same_results,
         "drew other random numbers": after.drew_like(wanted_after),
         "left other weights": after.moved_like(wanted_after, start),
     }
