@@ -170,15 +170,18 @@ def test_a_component_that_only_this_process_knows_trains_in_turn(two_seeds):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_every_seed_and_they_resume(number, toy_file, python, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    words = ["-m", "dingen", "-m", "serial_pipeline", "--run-dir", "seeds", "-c", toy_file]
-    command = [
-        sys.executable,
-        *words,
-        "-s0",
-        "-s1",
+    words = [
+        "-m",
+        "dingen",
+        "-m",
+        "serial_pipeline",
+        "--run-dir",
+        "seeds",
+        "-c",
+        toy_file,
         "--train-iter=500",
-        "-opipeline.save_freq=0",
     ]
+    command = [sys.executable, *words, "-s0", "-s1", "-opipeline.save_freq=0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         wait_for((tmp_path / "seeds/seed1/metrics.jsonl").exists)
         assert children_of(process.pid)
