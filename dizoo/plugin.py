@@ -17,7 +17,7 @@ ON_MIXED_LOGS = {
 }
 
 _TUNED = ("prompt_dt", "metadiffuser")
-_SINGLE_TASK = ("bc", "td3bc", "iql", "dt", "diffusion_bc", "dppo", "ppo")
+_SINGLE_TASK = ("bc", "td3bc", "iql", "rebrac", "fql", "dt", "diffusion_bc", "dppo", "ppo")
 # Each family's suite, its module there, and the endings of the configs that have a file in that suite.
 _FAMILIES = {
     "cheetah_vel": ("mujoco", "cheetah", ("prompt_dt_speeds", "sac")),

@@ -13,7 +13,9 @@ def test_the_meta_rl_table_scores_each_method_in_both_ways(python, repository, t
     outcome = python(repository / "entry" / "meta_rl_table.py", "dark_room", "--out", "out", *words)
     assert outcome.returncode == 0, outcome.stderr
     with (tmp_path / "out" / "table.csv").open(encoding="utf-8-sig") as file:
-        scored = {(row["dataset"], row["method"]) for row in csv.DictReader(file) if row["runs"] == "1"}
+        scored = {
+            (row["dataset"], row["method"]) for row in csv.DictReader(file) if row["measure"] == "score"
+        }
     assert len(scored) == 4 * 2
 
 

@@ -145,6 +145,8 @@ def _print_result(result: Result) -> None:
         )
     if result.reason:
         click.echo(f"Ended at iteration {result.train_iter}: {result.reason}")
+    for warning in result.warnings:
+        click.echo(f"Warning: {printable(warning)}")
     if result.by_episode:
         click.echo(f"Mean return by episode: {', '.join(map(figure, result.by_episode))}")
     if result.score is not None:

@@ -32,11 +32,12 @@ class Transitions(Steps):
     """Draws single steps with their `rewards`, `next_observations`, `terminated` and `truncated`.
 
     At a time limit only `truncated` is true. The last step of a truncated episode is drawn only if its
-    final observation is known.
+    final observation is known. At an episode's last step, `next_actions` repeats the action.
     """
 
-    def __init__(self, store: EpisodeStore, device: torch.device) -> None:
+    def __init__(self, store: EpisodeStore, device: torch.device, with_next_actions: bool = False) -> None:
         super().__init__(store, device)
+        self._with_next_actions = with_next_actions
         finals = store.final_observations
         # Every step that can be drawn gets a number, task by task, so that a task's steps are one range.
         order = np.argsort(store.task_ids, kind="stable")
@@ -52,6 +53,7 @@ class Transitions(Steps):
         self.tasks = as_tensor(tasks, device)
         """The ids of the tasks that have a step to draw."""
         self._task_bounds = as_tensor(np.append((bounds - counts)[counts > 0][firsts], bounds[-1]), device)
+        self._order = as_tensor(order, device)
         self._rewards = as_tensor(store.rewards, device)
         self._bounds = as_tensor(bounds, device)
         self._row_of_number = as_tensor(store.offsets[order] - (bounds - counts), device)
@@ -62,6 +64,12 @@ class Transitions(Steps):
     def __call__(self, size: int) -> Batch:
         """Return a batch of that size, every step of every task being as likely."""
         return self._numbered(torch.randint(self._count, (size,), device=self._bounds.device))
+
+    def once_each(self, most: int) -> Batch:
+        """Return every step, or `most` at random, with the place in the store of each one's `episodes`."""
+        numbers = torch.randperm(self._count, device=self._bounds.device)[:most]
+        places = torch.searchsorted(self._bounds, numbers, right=True)
+        return self._numbered(numbers) | {"episodes": self._order[places]}
 
     def even_tasks(self, count: int) -> Tensor:
         """Return `count` task ids, with every task as often as any other, give or take one."""
@@ -105,7 +113,10 @@ class Transitions(Steps):
         if self._finals is not None:
             ended = is_last.view(-1, *[1] * (following.dim() - 1))
             following = torch.where(ended, self._finals.index_select(0, episodes), following)
-        return self._at(rows) | {
+        steps = self._at(rows)
+        if self._with_next_actions:
+            steps["next_actions"] = self._actions.index_select(0, rows + ~is_last)
+        return steps | {
             "rewards": self._rewards[rows],
             "next_observations": following,
             "terminated": is_last & terminates,

@@ -21,6 +21,8 @@ class MLP(VectorModel):
         """The width of each hidden layer."""
         activation: Activation = "relu"
         """What follows each hidden layer: relu, gelu, silu, mish or tanh."""
+        layer_norm: bool = False
+        """Whether layer norm follows each activation. It keeps a critic's values bounded outside the data."""
 
     def __init__(self, config: Config, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -28,6 +30,8 @@ class MLP(VectorModel):
         self.layers = nn.Sequential()
         for size_in, size_out in pairwise(sizes):
             self.layers.extend([Linear(size_in, size_out), ACTIVATIONS[config.activation]()])
+            if config.layer_norm:
+                self.layers.append(nn.LayerNorm(size_out))
         self.layers.append(Linear(sizes[-1], outputs))
 
     def forward(self, inputs: Tensor) -> Tensor:

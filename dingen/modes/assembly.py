@@ -36,7 +36,7 @@ from dingen.utils.system.devices import allow_tf32, choose_device, seed_torch
 from dingen.utils.system.threads import fit_threads_to, take_cores
 from dingen.utils.text import listed
 
-_SCORES = "score", "normalised_score", "per_task", "table", "by_episode"
+_SCORES = "score", "normalised_score", "per_task", "table", "by_episode", "warnings"
 
 
 @dataclass

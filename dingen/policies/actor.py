@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dingen.data.store import EpisodeStore
 from dingen.envs.spec import Spec
+from dingen.utils.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def example_inputs(spec: Spec, **shapes: tuple[int, ...]) -> dict[str, Tensor]:
 class Actor:
     """Acts in N environments, and holds what it remembers of their episodes."""
 
+    has_memory = True
+    """Whether an action may depend on earlier steps. `fqe` scores only an actor that says it does not."""
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
@@ -85,6 +89,8 @@ class Actor:
 class StatelessActor(Actor):
     """Acts on the present observation alone."""
 
+    has_memory = False
+
     def __init__(self, device: torch.device, decide: Callable[[Tensor], Tensor]) -> None:
         super().__init__(device)
         self._decide = decide
@@ -92,3 +98,22 @@ class StatelessActor(Actor):
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """Return the decisions for `observations`."""
         return self._decide(observations)
+
+
+class SamplingActor(StatelessActor):
+    """Acts on the present observation and on standard normal noise, from each environment's own generator."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        generate: Callable[[Tensor, Tensor], Tensor],
+        seeds: Sequence[int],
+        size: int,
+    ) -> None:
+        generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds]
+
+        def decide(observations: Tensor) -> Tensor:
+            noise = np.stack([rng.standard_normal(size, np.float32) for rng in generators])
+            return generate(observations, torch.from_numpy(noise).to(device))
+
+        super().__init__(device, decide)

@@ -64,7 +64,7 @@ class Policy(Algorithm):
         if spec.discrete and not self.takes_discrete_actions:
             raise UserError(
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
-                "Choose bc, dt, prompt_dt, meta_dt, ad, belief or ppo."
+                "Choose bc, dt, iql, prompt_dt, meta_dt, ad, belief or ppo."
             )
         self.observation_scaler = ObservationEncoder(spec)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)

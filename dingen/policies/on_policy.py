@@ -169,7 +169,7 @@ class OnPolicy(Policy):
 class _ExploringActor(Actor):
     def __init__(self, policy: OnPolicy, briefing: Briefing) -> None:
         super().__init__(policy.device)
-        self._policy = policy
+        self._policy, self.has_memory = policy, policy.memory_size > 0
         self._memory = torch.zeros(len(briefing.seeds), policy.memory_size, device=self.device)
         self._noise = np.zeros((len(briefing.seeds), *policy.noise_shape), np.float32)
         seeds = briefing.seeds if briefing.explore else ()

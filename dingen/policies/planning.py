@@ -33,7 +33,7 @@ class PlanningActor(Actor):
         self._planner = planner
         self._seeds = seeds
         self._noise_shape = noise_shape
-        self._replan_every = replan_every
+        self._replan_every, self.has_memory = replan_every, replan_every > 1
         self._generators = [_generator(seed) for seed in seeds]
         self._executed = np.full(len(seeds), replan_every)
         self._actions: Tensor | None = None

@@ -8,7 +8,7 @@ MODULES = {
         "policies.generative.": "flow_grpo grpo image_generator",
         "policies.meta.": "ad belief meta_dt metadiffuser prompt_dt",
         "policies.meta.contrastive.": "csro focal unicorn",
-        "policies.offline.": "bc diffuser diffusion_bc dt iql td3bc",
+        "policies.offline.": "bc diffuser diffusion_bc dt fql iql rebrac td3bc",
         "policies.online.": "dppo ppo sable sac",
     },
     "model": {
@@ -60,7 +60,7 @@ MODULES = {
     "evaluator": {
         "tasks.control.": "adaptation episodes finetune meta",
         "tasks.images.evaluator": "images",
-        "tasks.logs.": "action_error",
+        "tasks.logs.": "action_error fqe",
         "tasks.text.": "answers",
     },
     "pipeline": {

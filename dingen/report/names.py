@@ -17,6 +17,8 @@ _POLICIES = {
     "grpo": "GRPO",
     "image_generator": "Image generator",
     "iql": "IQL",
+    "rebrac": "ReBRAC",
+    "fql": "FQL",
     "ppo": "PPO",
     "sable": "Sable",
     "sac": "SAC",

@@ -66,7 +66,7 @@ def _results(
     result: Result, shown: Mapping[str, Any], video: ClipFolder | None, drawn: Mapping[str, str]
 ) -> list[str]:
     initial, charts = shown.get("initial") or {}, shown.get("charts", [])
-    body = [_table(result.rows())]
+    body = [_table(result.rows()), *(f"<p><b>Warning:</b> {escape(text)}</p>" for text in result.warnings)]
     if initial.get("table"):
         body += ["<h3>Before training</h3>", _table(initial["table"])]
     body += _video(result, video) if video else []

@@ -12,7 +12,7 @@ from dingen.config.overrides import flatten
 from dingen.errors import UserError
 from dingen.report.datasets import Run, apart_by_data, apart_by_scoring
 from dingen.report.names import plain_name
-from dingen.report.scorings import ACTION_ERROR, evaluator_of, other_conditions, other_policy, protocol
+from dingen.report.scorings import evaluator_of, other_conditions, other_policy, protocol, scale_suffix
 from dingen.run.folder import RunFolder
 from dingen.run.later import read_later
 from dingen.run.result import Result
@@ -124,8 +124,7 @@ def method_name(config: Mapping[str, Any]) -> str:
 
 def dataset_name(config: Mapping[str, Any]) -> str:
     """Return the name of the data's file or id, or else of the env with the data's quality or type."""
-    # An error in actions is on another scale than a return, so the two must not share a row.
-    return _data_name(config) + f" ({ACTION_ERROR})" * (evaluator_of(config).get("type") == "action_error")
+    return _data_name(config) + scale_suffix(config)
 
 
 def _data_name(config: Mapping[str, Any]) -> str:
@@ -174,5 +173,5 @@ def _read(folder: RunFolder) -> Run:
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder.config} was not written by a run. Name other folders.") from error
     is_scored = result and result.status == "finished" and isinstance(result.score, int | float)
-    data = dataset.removesuffix(f" ({ACTION_ERROR})")
+    data = dataset.removesuffix(scale_suffix(config))
     return Run(folder, method, data, flatten(config), result if is_scored else None, config, scoring=scoring)

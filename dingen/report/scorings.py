@@ -6,13 +6,14 @@ from typing import Any
 from dingen.run.later import LaterEvaluation
 from dingen.run.result import Result
 
-ACTION_ERROR = "action error"
+# These score with no simulator, on another scale than a return's.
+_ON_LOGS = {"action_error": "action error", "fqe": "estimated return"}
 _EVALUATORS = {
     "meta": "with demonstrations",
     "adaptation": "no demonstration",
     "finetune": "fine-tuned on demonstrations",
     "episodes": "fresh episodes",
-    "action_error": ACTION_ERROR,
+    **_ON_LOGS,
 }
 _FLAGS = {
     "wrong_task": "of another task",
@@ -30,12 +31,18 @@ _NO_PART_IN_SCORING = {"import_names", "learn", "init_from"}
 
 def is_return(config: Mapping[str, Any]) -> bool:
     """Tell whether a run's score is a mean return, which other policies' returns can be set beside."""
-    return evaluator_of(config).get("type") in _EVALUATORS.keys() - {"action_error"}
+    return evaluator_of(config).get("type") in _EVALUATORS.keys() - _ON_LOGS.keys()
 
 
 def is_usual(scoring: str) -> bool:
     """Tell whether these words may go unsaid where all scores have the same."""
-    return scoring in {*_EVALUATORS.values(), "answers", "images"} - {ACTION_ERROR}
+    return scoring in {*_EVALUATORS.values(), "answers", "images"} - {*_ON_LOGS.values()}
+
+
+def scale_suffix(config: Mapping[str, Any]) -> str:
+    """Return what follows a dataset's name where the score is no return, so that the two share no row."""
+    words = _ON_LOGS.get(evaluator_of(config).get("type", ""))
+    return f" ({words})" if words else ""
 
 
 def evaluator_of(config: Mapping[str, Any]) -> Mapping[str, Any]:

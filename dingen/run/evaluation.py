@@ -65,6 +65,8 @@ class Evaluation:
     """Further figures to follow over training, besides the score."""
     by_episode: list[float] = field(default_factory=list)
     """Where a trial has several episodes, the mean return of each."""
+    warnings: list[str] = field(default_factory=list)
+    """Reasons to doubt the score. Those of a run's last evaluation are printed, and shown in its report."""
 
     def __post_init__(self) -> None:
         self.score = float(self.score)

@@ -40,6 +40,8 @@ class Result:
     """The name of each task that has one, by its id."""
     data_digest: str | None = None
     """A checksum of the data that the run read, which tells two versions of a file apart."""
+    warnings: list[str] = field(default_factory=list)
+    """The evaluator's reasons to doubt the score."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what is stored. The folder's own path is left out, so that the folder can move."""

@@ -78,7 +78,7 @@ class ReplayCollector(Collector):
         """Environment steps with uniform actions before training starts."""
         action_noise: float = Field(0.0, ge=0)
         """The standard deviation of Gaussian noise on continuous actions, where their range is [-1, 1]. It is
-        0.1 for td3bc, which does not explore by itself."""
+        0.1 for td3bc and rebrac, which do not explore by themselves."""
         capacity: int = Field(500_000, ge=1)
         """Transitions kept in the buffer. Checkpoints hold them too."""
         relabel: float = Field(0.0, ge=0, le=1)

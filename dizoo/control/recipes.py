@@ -15,6 +15,8 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
         inverse_temperature=10.0,
         learn=dict(batch_size=256, schedule="cosine"),
     ),
+    rebrac=dict(target_rate=0.02, reward_scale=0.1, learn=dict(batch_size=256, schedule="cosine")),
+    fql=dict(target_rate=0.01, reward_scale=0.1, learn=dict(batch_size=256, schedule="cosine")),
     dt=dict(
         context_length=5,
         learn=dict(learning_rate=2e-3, schedule="cosine", warmup_iter=200, max_grad_norm=1.0),
@@ -26,7 +28,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=200),
     ),
 )
-_ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, dt=6000, diffuser=10_000)
+_ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, rebrac=20_000, fql=15_000, dt=6000, diffuser=10_000)
 
 
 def runner(method: str) -> EasyDict:

@@ -12,7 +12,9 @@ _OFFLINE = {
     "bc": "Behaviour cloning",
     "diffuser": "Diffuser",
     "dt": "Decision Transformer",
+    "fql": "FQL",
     "iql": "IQL",
+    "rebrac": "ReBRAC",
     "td3bc": "TD3+BC",
 }
 _DATA = "the zoo's medium data, or a file or a D4RL id in dataset.path."

@@ -52,6 +52,14 @@ def exported(run_dir, suffix, cli):
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
+def test_fql_takes_its_noise_as_an_input(suffix, cli):
+    policy = dingen.load_policy(run_dir := trained("fql"))
+    seen, noise = torch.randn(5, 2), torch.randn(5, 1)
+    (actions,) = exported(run_dir, suffix, cli)[0]({"observations": seen.numpy(), "noise": noise.numpy()})
+    np.testing.assert_allclose(actions, policy.generate(seen, noise).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 @pytest.mark.parametrize("name", ["bc", "iql", "td3bc", "sac", "ppo"])
 def test_a_policy_with_no_memory_gives_the_same_raw_actions(name, suffix, cli):
     policy = dingen.load_policy(run_dir := trained(name))

@@ -67,7 +67,7 @@ def test_sac_learns_from_both():
     assert run.env_step == 700
 
 
-@pytest.mark.parametrize("name", ["iql", "td3bc"])
+@pytest.mark.parametrize("name", ["iql", "td3bc", "rebrac", "fql"])
 def test_an_offline_run_goes_on_in_the_env_and_that_resumes(name):
     first = dingen.serial_pipeline(config(name) | {"collector": None}, train_iter=10)
     start = {"policy.init_from": str(first.run_dir)}

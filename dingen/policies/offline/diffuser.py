@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
+from dingen.data.returns import logged_returns
 from dingen.data.store import EpisodeStore
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
@@ -21,7 +22,6 @@ from dingen.policies.offline.logged import CountsEpochs
 from dingen.policies.planner import DiffusionPlanner, GuideSteps
 from dingen.policies.updates import Loss, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.rl.returns import discounted_returns
 
 
 class ValueGuideConfig(GuideSteps):
@@ -61,15 +61,7 @@ class Diffuser(DiffusionPlanner, CountsEpochs):
 
     def returns(self, store: EpisodeStore) -> np.ndarray:
         """Return each step's discounted return [N]. A truncated episode goes on at its mean reward."""
-        discount, returns = self.config.discount, np.empty(len(store.rewards), dtype=np.float32)
-        ends = np.where(
-            store.terminated, self.config.termination_value, store.returns / store.lengths / (1 - discount)
-        )
-        for episodes, rows in store.chunks():
-            offsets = torch.from_numpy(store.offsets[episodes.start : episodes.stop + 1] - rows.start)
-            rewards, end_values = torch.tensor(store.rewards[rows]), torch.from_numpy(ends[episodes])
-            returns[rows] = discounted_returns(rewards, offsets, discount, end_values).numpy()
-        return returns
+        return logged_returns(store, self.config.discount, self.config.termination_value)
 
     def fit_statistics(self, data: TrainingData) -> None:
         """Set the statistics of returns."""

@@ -3,19 +3,19 @@
 import math
 from functools import partial
 
-import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
+from dingen.data.training import TrainingData
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
-from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor, example_inputs
+from dingen.models.masks import ActionMask
+from dingen.policies.actor import Actor, Briefing, Portable, SamplingActor, example_inputs
 from dingen.policies.offline.offline_q import OfflineActorCritic
 from dingen.policies.updates import Loss, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import gaussian_log_density
-from dingen.utils.seeds import derive_seed
 
 _LOG_STD_RANGE = -5.0, 2.0
 
@@ -39,15 +39,25 @@ class IQL(OfflineActorCritic):
         cloning, and higher favours actions with a high advantage."""
         max_weight: float = Field(100.0, ge=1)
         """The cap on an action's weight exp(β A)."""
+        mask_columns: list[NonNegativeInt] | None = None
+        """For discrete actions: the observation's column for each one, which is above 0 where it is legal.
+        By default they are a dict observation's `action_mask`, if it has one. With [] there is no mask."""
 
     config: Config
+    takes_discrete_actions = True
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.value_network = MODEL_REGISTRY.build(
             config.critic_model or config.model, spec.observation_size, 1
         )
-        self.log_std = nn.Parameter(torch.zeros(spec.action_size))
+        self.action_mask = ActionMask(spec, config.mask_columns)
+        if not spec.discrete:
+            self.log_std = nn.Parameter(torch.zeros(spec.action_size))
+
+    def prepare(self, data: TrainingData) -> None:
+        """Refuse logs that break their own masks."""
+        self.action_mask.check(data.episodes)
 
     def updates(self) -> list[Update]:
         """Train all in one update, where they share their passes, unless the critics have their own rate."""
@@ -55,7 +65,8 @@ class IQL(OfflineActorCritic):
         target = Target(self.target_critics, self.critics, self.config.target_rate)
         if (rate := self.config.critic_learning_rate) is None:
             return [Update("policy", self.loss, trained, targets=[target])]
-        acting = {id(parameter) for parameter in (*self.actor_network.parameters(), self.log_std)}
+        spread = () if self.spec.discrete else (self.log_std,)
+        acting = {id(parameter) for parameter in (*self.actor_network.parameters(), *spread)}
         critics = [parameter for parameter in trained if id(parameter) not in acting]
         actor = [parameter for parameter in trained if id(parameter) in acting]
         return [
@@ -77,7 +88,7 @@ class IQL(OfflineActorCritic):
             terms["value_loss"] = self.value_loss(advantages)
             terms["critic_loss"] = self.critic_loss(states, actions, batch)
         if of_actor:
-            terms["actor_loss"] = self.actor_loss(states, actions, advantages.detach())
+            terms["actor_loss"] = self.actor_loss(states, actions, advantages.detach(), batch)
         stacked = torch.stack(list(terms.values()))
         means = dict(zip(terms, stacked.detach().mean(1), strict=True))
         return Loss.mean(stacked.sum(0), value=action_values.mean(), **means)
@@ -92,25 +103,38 @@ class IQL(OfflineActorCritic):
             next_values = self.value_network(self.states(batch["next_observations"])).squeeze(1)
         return (self.critic_targets(batch, next_values) - self.critics(states, actions)).square().sum(0)
 
-    def actor_loss(self, states: Tensor, actions: Tensor, advantages: Tensor) -> Tensor:
+    def actor_loss(self, states: Tensor, actions: Tensor, advantages: Tensor, batch: Batch) -> Tensor:
         """Return -L_π [B] (eq. 7): -exp(β A) log π(a|s)."""
-        config, log_std = self.config, self.log_std.clamp(*_LOG_STD_RANGE)
+        config, outputs = self.config, self.actor_network(states)
         weights = (config.inverse_temperature * advantages).clamp(max=math.log(config.max_weight)).exp()
-        z_scores = (actions - self.actor_network(states).tanh()) / log_std.exp()
-        return -weights * gaussian_log_density(z_scores, log_std).sum(1)
+        if self.spec.discrete:
+            logits = self.action_mask(outputs, batch["observations"])
+            return -weights * (actions * logits.log_softmax(1)).sum(1)
+        log_std = self.log_std.clamp(*_LOG_STD_RANGE)
+        return -weights * gaussian_log_density((actions - outputs.tanh()) / log_std.exp(), log_std).sum(1)
+
+    def decide(self, observations: Tensor) -> Tensor:
+        """Return the mean action, or the likeliest that is legal."""
+        if self.spec.discrete:
+            return self.action_scaler.restore(self._logits(observations))
+        return super().decide(observations)
+
+    def _logits(self, observations: Tensor) -> Tensor:
+        return self.action_mask(self.actor_network(self.states(observations)), observations)
 
     def actor(self, briefing: Briefing) -> Actor:
-        """Act by the mean, or when exploring by a draw from the Gaussian that was fitted."""
+        """Act by the mean, or when exploring by a draw from the distribution that was fitted."""
         if not briefing.explore:
             return super().actor(briefing)
-        generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
+        return SamplingActor(self.device, self._sample, briefing.seeds, self.spec.action_size)
 
-        def sample(observations: Tensor) -> Tensor:
-            noise = np.stack([rng.standard_normal(self.spec.action_size, np.float32) for rng in generators])
-            offsets = self.log_std.clamp(*_LOG_STD_RANGE).exp() * torch.from_numpy(noise).to(self.device)
-            return self.action_scaler.restore(self.action_scaler(self.decide(observations)) + offsets)
-
-        return StatelessActor(self.device, sample)
+    def _sample(self, observations: Tensor, noise: Tensor) -> Tensor:
+        if self.spec.discrete:
+            # The Gumbel-max trick, with Gumbel noise made from the normal.
+            gumbel = -(-torch.special.log_ndtr(noise)).log()
+            return self.action_scaler.restore(self._logits(observations) + gumbel)
+        offsets = self.log_std.clamp(*_LOG_STD_RANGE).exp() * noise
+        return self.action_scaler.restore(self.action_scaler(self.decide(observations)) + offsets)
 
     def portable(self) -> Portable:
         """Act by the mean, unless a subclass has an actor of its own."""

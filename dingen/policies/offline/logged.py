@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
@@ -63,10 +64,17 @@ class StepLearner(CountsEpochs):
         """Return a sampler whose actions are what the env was given."""
         if not self.config.unit_actions:
             return sampler
-        scaler = self.action_scaler
 
         def draw(size: int) -> Batch:
             batch = sampler(size)
-            return batch | {"actions": scaler.restore(batch["actions"])}
+            return batch | {
+                key: given_to_env(self, batch[key]) for key in batch.keys() & {"actions", "next_actions"}
+            }
 
         return draw
+
+
+def given_to_env(policy: Policy, logged: Tensor) -> Tensor:
+    """Return logged actions in the units that the policy acts in."""
+    is_unit = isinstance(policy, StepLearner) and policy.config.unit_actions
+    return policy.action_scaler.restore(logged) if is_unit else logged

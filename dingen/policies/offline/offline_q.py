@@ -1,5 +1,7 @@
 """What the offline actor-critics share: an actor, twin critics with targets, and logged transitions."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -13,9 +15,15 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.base import VectorModel
 from dingen.models.critics import TwinCritics, frozen_copy
+from dingen.models.mlp import MLP
 from dingen.policies.offline.logged import StepLearner
 from dingen.registry import MODEL_REGISTRY
 from dingen.rl.returns import td_target
+
+
+def mean_size(values: Tensor) -> Tensor:
+    """Return mean |Q| as a constant. Dividing by it frees an actor's loss from the rewards' scale."""
+    return values.detach().abs().mean().clamp(min=1e-6)
 
 
 class OfflineActorCritic(StepLearner):
@@ -27,7 +35,8 @@ class OfflineActorCritic(StepLearner):
         model: ComponentConfig = part(MODEL_REGISTRY, "mlp", VectorModel)
         """The network of the actor and of each critic."""
         critic_model: ComponentConfig | None = part(MODEL_REGISTRY, "mlp", VectorModel, optional=True)
-        """The network of each critic, where it is not `model`."""
+        """The network of each critic, where it is not `model`. `rebrac` and `fql` add layer norm to `model`,
+        but not to this."""
         critic_learning_rate: float | None = Field(None, gt=0)
         """The critics' learning rate, where it is not `learn.learning_rate`."""
         discount: float = Field(0.99, ge=0, le=1)
@@ -44,14 +53,20 @@ class OfflineActorCritic(StepLearner):
 
     config: Config
     sources = ("dataset", "mixed", "replay")
+    normalises_critics: ClassVar[bool] = False
+    """Whether critics that follow an `mlp` in `model` get layer norm."""
+    actor_takes_noise: ClassVar[bool] = False
+    """Whether the actor's input ends with noise of an action's size."""
     range_scale: Tensor
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.actor_network = MODEL_REGISTRY.build(config.model, spec.observation_size, spec.action_size)
-        self.critics = TwinCritics.build(
-            config.critic_model or config.model, spec.observation_size, spec.action_size
-        )
+        inputs = spec.observation_size + spec.action_size * self.actor_takes_noise
+        self.actor_network = MODEL_REGISTRY.build(config.model, inputs, spec.action_size)
+        critic = config.critic_model or config.model
+        if self.normalises_critics and not config.critic_model and isinstance(critic, MLP.Config):
+            critic = critic.model_copy(update={"layer_norm": True})
+        self.critics = TwinCritics.build(critic, spec.observation_size, spec.action_size)
         self.target_critics = frozen_copy(self.critics)
         if config.return_range:
             self.register_buffer("range_scale", torch.ones(()))

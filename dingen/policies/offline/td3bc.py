@@ -1,67 +1,31 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3, with the actor also drawn toward the logged action."""
 
-from typing import ClassVar
-
-import torch
 from pydantic import Field
 
 from dingen.data.windows import Batch
-from dingen.envs.spec import Spec
-from dingen.models.critics import frozen_copy
-from dingen.policies.offline.offline_q import OfflineActorCritic
-from dingen.policies.updates import Loss, Target, Update
+from dingen.policies.offline.offline_q import mean_size
+from dingen.policies.offline.td3 import TD3
+from dingen.policies.updates import Loss
 from dingen.registry import POLICY_REGISTRY
 
 
 @POLICY_REGISTRY.register("td3bc")
-class TD3BC(OfflineActorCritic):
+class TD3BC(TD3):
     """TD3+BC: raises the critic's value while staying near the logged actions."""
 
-    class Config(OfflineActorCritic.Config):
+    class Config(TD3.Config):
         """Settings of `td3bc`."""
 
         alpha: float = Field(2.5, ge=0)
         """α in the actor's weight λ = α / mean |Q|. 0 is behaviour cloning, and higher trusts Q more."""
-        target_noise: float = Field(0.2, ge=0)
-        """The standard deviation σ of target policy smoothing, with actions in [-1, 1]."""
-        target_noise_clip: float = Field(0.5, ge=0)
-        """The bound c that this noise is clipped to."""
-        actor_every: int = Field(2, ge=1)
-        """Policy delay d: updates of the critics for each one of the actor and of the target networks."""
 
     config: Config
-    run_defaults: ClassVar = {"collector.action_noise": 0.1}
-
-    def __init__(self, config: Config, spec: Spec) -> None:
-        super().__init__(config, spec)
-        self.target_actor = frozen_copy(self.actor_network)
-
-    def updates(self) -> list[Update]:
-        """Train the critics, and less often the actor, after which the targets follow."""
-        rate, every, actor = self.config.target_rate, self.config.actor_every, self.actor_network
-        targets = [Target(self.target_critics, self.critics, rate), Target(self.target_actor, actor, rate)]
-        critic_rate = self.config.critic_learning_rate
-        return [
-            Update("critic", self.critic_loss, self.critics.parameters(), learning_rate=critic_rate),
-            # The actor's loss divides by the batch's mean |Q|.
-            Update("actor", self.actor_loss, actor.parameters(), every, targets=targets, whole_batch=True),
-        ]
-
-    def critic_loss(self, batch: Batch) -> Loss:
-        """Return both critics' squared error to r + γ min Q'(s', π'(s') + clip(noise, -c, c))."""
-        with torch.no_grad():
-            next_states, limit = self.states(batch["next_observations"]), self.config.target_noise_clip
-            noise = (torch.randn_like(batch["actions"]) * self.config.target_noise).clamp(-limit, limit)
-            actions = (self.target_actor(next_states).tanh() + noise).clamp(-1, 1)
-            targets = self.critic_targets(batch, self.target_critics(next_states, actions).amin(0))
-        values = self.critics(self.states(batch["observations"]), self.action_scaler(batch["actions"]))
-        return Loss.mean((values - targets).square().sum(0), value=values.detach().mean())
 
     def actor_loss(self, batch: Batch) -> Loss:
         """Return -λ Q(s, π(s)) + (π(s) - a)², where λ = α / mean |Q|."""
         states = self.states(batch["observations"])
         actions = self.actor_network(states).tanh()
         values = self.critics.first(states, actions)
-        weight = self.config.alpha / values.detach().abs().mean().clamp(min=1e-6)
+        weight = self.config.alpha / mean_size(values)
         errors = (actions - self.action_scaler(batch["actions"])).square().mean(1)
         return Loss.mean(-weight * values + errors, cloning_error=errors.detach().mean())

@@ -1,4 +1,4 @@
-"""BC, TD3+BC, IQL, Decision Transformer and Diffuser: worked values, and small tasks that they learn."""
+"""The offline methods for one task: worked values, and small tasks that they learn."""
 
 import math
 from dataclasses import replace
@@ -10,33 +10,13 @@ import torch
 import dingen
 from dingen.data.transitions import Transitions
 from dingen.train.learner import Learner
+from tests.support.by_hand import BATCH, CHOICE, LINEAR, fix, fix_critics, mean
 from tests.support.files import same_weights
 from tests.support.logs import episodes, without_finals
 from tests.support.single import ReachEnv, reach_config
 from tests.support.toy import build_policy
 
 CPU = torch.device("cpu")
-LINEAR = {"hidden_sizes": []}
-CHOICE = dingen.Spec((2,), (1.0,), (3.0,), 12, discrete=True)
-# The toy's actions span -2 to 2, so these scale to 0.5 and -0.5.
-BATCH = {
-    "observations": torch.ones(2, 2),
-    "next_observations": torch.ones(2, 2),
-    "actions": torch.tensor([[1.0], [-1.0]]),
-    "rewards": torch.tensor([1.0, 2.0]),
-    "terminated": torch.tensor([False, True]),
-}
-
-
-def fix(network, bias, last_weight=0.0):
-    """Make a linear network give `bias`, plus `last_weight` times its last input."""
-    layer = network.layers[0]
-    layer.weight.data.zero_()[:, -1] = last_weight
-    layer.bias.data[:] = torch.tensor(bias)
-
-
-def mean(loss):
-    return (loss.total / loss.count).item()
 
 
 @pytest.mark.parametrize("knows_finals", [True, False])
@@ -84,8 +64,7 @@ def test_dts_discrete_loss_by_hand():
 @pytest.fixture
 def td3bc():
     policy = build_policy("td3bc", model=LINEAR, discount=0.1, reward_scale=2.0, reward_shift=-1.0)
-    for critic, bias in zip([*policy.critics, *policy.target_critics], (3.0, 5.0, 20.0, 10.0), strict=True):
-        fix(critic, [bias], last_weight=4.0)
+    fix_critics(policy)
     fix(policy.actor_network, [math.atanh(0.25)])
     fix(policy.target_actor, [math.atanh(0.75)])
     return policy
@@ -125,8 +104,7 @@ def test_iqls_losses_and_gradients_by_hand():
     policy = build_policy(
         "iql", model=LINEAR, discount=0.1, expectile=0.8, inverse_temperature=2.0, max_weight=5.0
     )
-    for critic, bias in zip([*policy.critics, *policy.target_critics], (3.0, 5.0, 20.0, 10.0), strict=True):
-        fix(critic, [bias], last_weight=4.0)
+    fix_critics(policy)
     fix(policy.value_network, [9.0])
     fix(policy.actor_network, [0.0])
     loss = policy.loss(BATCH)
@@ -178,6 +156,8 @@ SMALL = {
     "bc": {},
     "td3bc": {"alpha": 20.0, "discount": 0.8, "target_rate": 0.1},
     "iql": {"expectile": 0.9, "inverse_temperature": 20.0, "discount": 0.8, "target_rate": 0.1},
+    "rebrac": {"actor_penalty": 0.05, "discount": 0.8, "target_rate": 0.1},
+    "fql": {"alpha": 0.05, "discount": 0.8, "target_rate": 0.1, "flow_steps": 4},
     "dt": {"context_length": 2, "model": {"width": 32, "layers": 1}},
     "diffuser": {
         "horizon": 2,
@@ -194,7 +174,7 @@ def train_on_reach(name, quality, train_iter=400, run_dir=None, **options):
     return dingen.serial_pipeline(config, train_iter=train_iter, run_dir=run_dir)
 
 
-@pytest.mark.parametrize("name", ["td3bc", "iql", "diffuser"])
+@pytest.mark.parametrize("name", ["td3bc", "iql", "rebrac", "fql", "diffuser"])
 def test_rewards_lift_a_policy_far_above_random_data(name):
     result = train_on_reach(name, "random")
     assert result.table[0]["mean of the data"] < -7
@@ -241,7 +221,7 @@ def test_a_resumed_run_ends_with_the_same_bits(name, tmp_path):
     assert same_weights(whole.run_dir, parts.run_dir)
 
 
-@pytest.mark.parametrize("name", ["td3bc", "iql", "diffuser"])
+@pytest.mark.parametrize("name", ["td3bc", "fql", "diffuser"])
 def test_discrete_actions_are_refused_by_name(name):
     with pytest.raises(dingen.UserError, match=f"'{name}' needs continuous actions.*Choose bc, dt"):
         train_on_reach(name, "random", discrete=True)

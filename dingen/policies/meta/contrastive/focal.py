@@ -93,6 +93,8 @@ class FOCAL(Policy):
         """IQL's, which has no use here: rewards are standardised."""
         unit_actions: Literal[False] = False
         """IQL's, which has no use here."""
+        mask_columns: None = None
+        """IQL's, which has no use here."""
         epochs: None = None
         """IQL's, which has no use here: set `pipeline.train_iter`."""
 
