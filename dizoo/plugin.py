@@ -62,6 +62,8 @@ for env in RUNNERS:
     for ending in (*_SINGLE_TASK, "diffuser", "diffusion_bc_paper", "dppo_paper"):
         CONFIG_REGISTRY.declare(f"{env}_{ending}", "dizoo.control.runner_configs")
 
+CONFIG_REGISTRY.declare("cartpole_iql", "dizoo.control.config.cartpole_iql")
+
 for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")
 for name in _MULTI_AGENT:

@@ -5,7 +5,7 @@ from easydict import EasyDict
 main_config = EasyDict(
     dataset=dict(quality="medium", episodes_per_task=200, prompt_episodes_per_task=0),
     policy=dict(
-        actor_penalty=0.04,
+        actor_penalty=0.15,
         discount=0.98,
         target_rate=0.04,
         reward_scale=0.1,
