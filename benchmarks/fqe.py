@@ -1,6 +1,6 @@
 """How well `fqe` ranks policies: Spearman's correlation with their true discounted returns.
 
-For each env, twenty policies of mixed quality learn from one set of logs, by two methods for ten lengths
+Twenty policies of mixed quality learn from each set of logs, by two methods for ten lengths
 each. `fqe` then scores each from those logs at its default settings, and the simulator gives the truth.
 """
 
@@ -22,11 +22,13 @@ from dingen.envs.vector import TaskEnvs
 from dingen.modes.assembly import Assembly, assemble
 from dingen.modes.launch import plan
 
-# Each env's two methods, as a zoo config and any changes to it.
+_RANDOM = {"dataset.quality": "random"}
+# Two methods for each set of logs, as a zoo config and any changes to it.
 _METHODS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "pendulum": [("pendulum_iql", {}), ("pendulum_td3bc", {})],
-    "cartpole": [("cartpole_iql", {}), ("cartpole_iql", {"policy.inverse_temperature": 0.3})],
-    "hopper": [("hopper_iql", {}), ("hopper_td3bc", {})],
+    "pendulum_random": [("pendulum_iql", _RANDOM), ("pendulum_td3bc", _RANDOM)],
+    "pendulum_medium": [("pendulum_iql", {}), ("pendulum_td3bc", {})],
+    "cartpole_random": [("cartpole_iql", {}), ("cartpole_iql", {"policy.inverse_temperature": 0.3})],
+    "hopper_medium": [("hopper_iql", {}), ("hopper_td3bc", {})],
 }
 _LENGTHS = 1, 10, 30, 100, 200, 400, 700, 1000, 1500, 2000
 _EPISODES = 50
@@ -40,16 +42,15 @@ def true_return(assembly: Assembly, policy: dingen.Policy, discount: float) -> f
     return float(np.mean([np.polyval(each.episode.rewards[::-1], discount) for each in played]))
 
 
-def measured(env: str, folder: Path) -> list[dict[str, Any]]:
+def measured(logs: str, folder: Path) -> list[dict[str, Any]]:
     """Return a row for each policy."""
-    rows, scoring = [], {"evaluator": None, "pipeline.device": "cpu"}
-    job = plan("serial_pipeline", _METHODS[env][0][0], [], scoring | {"evaluator.type": "fqe"}, None, False)[
-        0
-    ]
+    rows, (name, changes) = [], _METHODS[logs][0]
+    scoring = {"evaluator": None, "evaluator.type": "fqe", "pipeline.device": "cpu"}
+    (job,) = plan("serial_pipeline", name, [], changes | scoring, None, False)
     assembly = assemble(job.config, to_train=True)
     quiet = {"pipeline.eval_freq": 0, "evaluator.episodes_per_task": 1, "pipeline.device": "cpu"}
-    for seed, ((name, changes), length) in enumerate(product(_METHODS[env], _LENGTHS)):
-        run_dir = folder / f"{env}{seed}"
+    for seed, ((name, changes), length) in enumerate(product(_METHODS[logs], _LENGTHS)):
+        run_dir = folder / str(seed)
         dingen.serial_pipeline(name, seed=seed, overrides=quiet | changes, train_iter=length, run_dir=run_dir)
         policy = dingen.load_policy(run_dir, device="cpu")
         with torch.no_grad():
@@ -66,20 +67,20 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 @click.command(help=__doc__)
-@click.argument("envs", nargs=-1, type=click.Choice(list(_METHODS)))
-@click.option("--json", "as_json", is_flag=True, help="End with a line of JSON: each env's correlation.")
-def main(envs: Sequence[str], as_json: bool) -> None:
-    """Measure each env."""
+@click.argument("names", nargs=-1, type=click.Choice(list(_METHODS)))
+@click.option("--json", "as_json", is_flag=True, help="End with a line of JSON: each correlation.")
+def main(names: Sequence[str], as_json: bool) -> None:
+    """Measure each set of logs."""
     correlations = {}
-    for env in envs or _METHODS:
+    for logs in names or _METHODS:
         with tempfile.TemporaryDirectory() as folder:
-            rows = measured(env, Path(folder))
-        correlations[env] = rank_correlation(
+            rows = measured(logs, Path(folder))
+        correlations[logs] = rank_correlation(
             *([row[key] for row in rows] for key in ("truth", "discounted return"))
         )
         covered = sum(row["95% from"] <= row["truth"] <= row["to"] for row in rows)
         click.echo(tabulate(rows, "keys", floatfmt=".2f"))
-        click.echo(f"{env}: correlation {correlations[env]:.2f}, and {covered} intervals hold the truth.\n")
+        click.echo(f"{logs}: correlation {correlations[logs]:.2f}, and {covered} intervals hold the truth.\n")
     if as_json:
         click.echo(json.dumps(correlations))
 
