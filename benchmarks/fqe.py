@@ -31,13 +31,15 @@ _METHODS: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "hopper_medium": [("hopper_iql", {}), ("hopper_td3bc", {})],
 }
 _LENGTHS = 1, 10, 30, 100, 200, 400, 700, 1000, 1500, 2000
-_EPISODES = 50
+# fqe's return goes on past a time limit. After this many steps, under 1% of it is left.
+_EPISODES, _STEPS = 50, 500
 
 
 def true_return(assembly: Assembly, policy: dingen.Policy, discount: float) -> float:
     """Return the mean discounted return of fresh episodes."""
     tasks, seeds = [0] * _EPISODES, list(range(_EPISODES))
-    with TaskEnvs(assembly.task, _EPISODES) as envs:
+    longer = dingen.ENV_REGISTRY.build(assembly.config.env.model_copy(update={"episode_length": _STEPS}))
+    with TaskEnvs(longer, _EPISODES) as envs:
         played = roll_out(envs, tasks, seeds, policy.actor(dingen.Briefing(tasks, seeds)))
     return float(np.mean([np.polyval(each.episode.rewards[::-1], discount) for each in played]))
 

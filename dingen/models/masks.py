@@ -31,8 +31,10 @@ class ActionMask(nn.Module):
         fits = len(self._columns) == spec.action_size and max(self._columns) < width
         if self._columns and not fits:
             raise UserError(
-                f"{source} has the columns {self._columns}, but there are {spec.action_size} actions. In "
-                f"policy.mask_columns, list a column from 0 to {width - 1} for each, or [] for no mask."
+                f"{source} has the columns {self._columns}, but there are {spec.action_size} actions, from "
+                f"{spec.action_low[0]:g} to {spec.action_high[0]:g}. With no simulator, that is the logged "
+                f"range. In policy.mask_columns, list a column from 0 to {width - 1} for each, or [] for no "
+                "mask."
             )
         self.register_buffer("columns", torch.tensor(self._columns, dtype=torch.int64), persistent=False)
 

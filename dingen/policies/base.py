@@ -45,6 +45,8 @@ class Policy(Algorithm):
     """What scores it on a family of tasks, where the config names no evaluator."""
     takes_discrete_actions: ClassVar[bool] = False
     """Whether it also serves a Discrete action space. `action_scaler` then gives one-hot actions."""
+    joins_choices: ClassVar[bool] = True
+    """Whether several logged columns of whole numbers are by default one choice among their combinations."""
     takes_agents: ClassVar[bool] = False
     """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
     needs_demonstrations = False

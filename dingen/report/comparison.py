@@ -67,7 +67,12 @@ class Comparison:
         references = References(counted)
         self.references = {dataset: references.of(self.runs_on(dataset)) for dataset in self.datasets}
         """For each dataset, the returns of its logs, its expert and the random policy, where known."""
-        self.notes += [*self._notes_on_pools(), *self._notes_on_trials(), *references.notes]
+        self.notes += [
+            *self._notes_on_pools(),
+            *self._notes_on_trials(),
+            *self._notes_on_warnings(),
+            *references.notes,
+        ]
         self.unreferenced = [
             dataset for dataset in self.datasets if not (self._has_own_scale(dataset) or self._span(dataset))
         ]
@@ -155,6 +160,11 @@ class Comparison:
             for method in pool.complete_methods
         ):
             yield "Some datasets have more seeds than others, and so weigh more in the pooled IQM."
+
+    def _notes_on_warnings(self) -> Iterator[str]:
+        for (dataset, method), runs in self.groups.items():
+            if warned := [run.scored.warnings[0] for run in runs if run.scored.warnings]:
+                yield f"{method} on {dataset} has a warning in {len(warned)} of {len(runs)} runs. {warned[0]}"
 
     def _notes_on_trials(self) -> Iterator[str]:
         columns: dict[int, dict[str, None]] = {}

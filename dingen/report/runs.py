@@ -92,7 +92,7 @@ def _later_scores(run: Run) -> Iterator[Run]:
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the dotted keys whose values are not the same in all. Another policy is a difference enough."""
     keys = dict.fromkeys(key for flat in settings for key in flat)
-    differing = [key for key in keys if any(flat.get(key) != settings[0].get(key) for flat in settings)]
+    differing = [key for key in keys if _differs(key, settings)]
     if "policy.type" in differing:
         kinds = {flat.get("policy.type") for flat in settings}
         within = (
@@ -100,6 +100,14 @@ def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
         )
         return ["policy.type", *sorted({key for found in within for key in found})]
     return differing
+
+
+def _differs(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+    """A switch that is off does not tell a run from an older one, which lacks its key."""
+    values = [flat[key] for flat in settings if key in flat]
+    if len(values) < len(settings):
+        return any(value is not None and value is not False for value in values)
+    return any(value != values[0] for value in values)
 
 
 def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:

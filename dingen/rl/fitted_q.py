@@ -14,8 +14,9 @@ MEMBERS = 5
 _WIDTH, _BATCH_SIZE, _LEARNING_RATE = 64, 256, 3e-3
 # The target follows so fast that the fit lasts this many horizons of 1 / (1 - γ) backups.
 _HORIZONS = 8
-# The networks' outputs stay within this size.
-_LARGEST_OUTPUT = 10.0
+# Possible returns map to outputs of this size. The limit is wider, since clipping noise would bias a return
+# that is the greatest possible.
+_LARGEST_OUTPUT, _LIMIT = 4.0, 4.4
 
 
 class Backups(NamedTuple):
@@ -51,10 +52,10 @@ def fitted_values(
     backups: Backups, weights: Tensor, queries: Tensor, discount: float, updates: int
 ) -> Tensor:
     """Return Q [MEMBERS, N] at the inputs `queries`. A member weighs episodes by its row of `weights`."""
-    rewards, ends = backups.rewards, backups.terminated.any()
-    # No return lies outside these bounds. Holding targets to them keeps a fit from diverging.
-    least, most = rewards.min() / (1 - discount), rewards.max() / (1 - discount)
-    least, most = (least.clamp(max=0), most.clamp(min=0)) if ends else (least, most)
+    rewards = backups.rewards
+    # A return is a weighted mean of rewards that last for ever and of one that ends the episode. Holding
+    # targets near the range of those keeps a fit from diverging.
+    least, most = torch.where(backups.terminated, rewards, rewards / (1 - discount)).aminmax()
     centre, scale = (most + least) / 2, (most - least) / 2 / _LARGEST_OUTPUT
     critics = _Critics(queries.shape[1]).to(queries.device)
     targets = copy.deepcopy(critics).requires_grad_(False)
@@ -63,7 +64,7 @@ def fitted_values(
     target_rate = min(1.0, _HORIZONS / (1 - discount) / updates)
 
     def values(network: _Critics, inputs: Tensor) -> Tensor:
-        return (centre + scale * network(inputs)).clamp(least, most)
+        return centre + scale * network(inputs).clamp(-_LIMIT, _LIMIT)
 
     for _ in range(updates if scale else 0):
         rows = torch.randint(len(rewards), (_BATCH_SIZE,), device=rewards.device)

@@ -11,7 +11,7 @@ import torch
 import dingen
 from dingen.report.names import plain_name, policy_name
 from dingen.report.plots import as_figure
-from dingen.report.runs import method_name
+from dingen.report.runs import differing_keys, method_name
 from dingen.tasks.base import Split
 from dingen.tasks.episodes.charts import context_charts
 from tests.support.logs import episodes, flat, write
@@ -122,3 +122,8 @@ def test_a_report_on_logs_shows_the_tasks_names(monkeypatch):
         page = (result.run_dir / "report.html").read_text()
         assert all(f"<td>{cell}" in page for cell in cells)
         assert drawn[0]["series"][0]["x"] == held_out
+
+
+@pytest.mark.parametrize(("value", "differing"), [(False, []), (True, ["policy.model.layer_norm"])])
+def test_a_switch_that_an_older_run_lacks_tells_them_apart_only_if_it_is_on(value, differing):
+    assert differing_keys([{"seed": 0}, {"seed": 0, "policy.model.layer_norm": value}]) == differing

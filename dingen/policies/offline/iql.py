@@ -44,7 +44,7 @@ class IQL(OfflineActorCritic):
         By default they are a dict observation's `action_mask`, if it has one. With [] there is no mask."""
 
     config: Config
-    takes_discrete_actions = True
+    takes_discrete_actions, joins_choices = True, False
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)

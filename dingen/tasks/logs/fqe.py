@@ -9,10 +9,10 @@ from torch import Tensor
 
 from dingen.data.returns import logged_returns
 from dingen.data.store import EpisodeStore
-from dingen.data.transitions import Transitions
+from dingen.data.transitions import Transitions, transition_counts
 from dingen.errors import UserError
 from dingen.models.observations import ObservationEncoder
-from dingen.models.scalers import ActionScaler, OneHotActions
+from dingen.models.scalers import OneHotActions, Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
 from dingen.policies.offline.logged import given_to_env
@@ -24,10 +24,12 @@ from dingen.tasks.evaluator import Evaluator
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.devices import as_tensor, seed_torch
 
-_MOST_TRANSITIONS, _ROWS_AT_ONCE = 500_000, 2048
+_MOST_TRANSITIONS, _MOST_PROBED, _ROWS_AT_ONCE = 500_000, 50_000, 2048
 # Student's t at 97.5%, with one degree of freedom fewer than there are members.
 _STANDARD_ERRORS = 2.776
 _MOST_UNCOVERED = 0.2
+# Steps that cannot be fitted may hold this share of the rewards, or this many times their share of the steps.
+_NEGLIGIBLE_REWARDS, _USUAL_FACTOR = 0.05, 3
 
 
 class _Estimate(NamedTuple):
@@ -47,6 +49,8 @@ class FittedQEvaluator(Evaluator):
 
         discount: float = Field(0.99, ge=0, lt=1)
         """Discount γ of the estimated return. It need not be the policy's own."""
+        episodes_per_task: int | None = Field(None, ge=1)
+        """The most episodes of one task whose first states are scored. All of them are fitted."""
         updates: int = Field(8000, ge=1)
         """Updates of the critics, for each task. They must be at least 10 / (1 - γ)."""
 
@@ -77,12 +81,7 @@ class FittedQEvaluator(Evaluator):
             )
         self.require_episodes("Add some, or change env.test_tasks.")
         for task in self.tasks:
-            if not self._fitted_on(task).rewards.any():
-                raise UserError(
-                    f"{self.data.provenance.origin} has no reward but 0 for task {self.data.name_of(task)}, "
-                    "so fqe has nothing to estimate. Check dataset.columns, or set "
-                    "evaluator.type=action_error."
-                )
+            _check_rewards(self._fitted_on(task), task)
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:
         """Fit critics for each task."""
@@ -124,19 +123,13 @@ class FittedQEvaluator(Evaluator):
         config, spec, device, store = self.config, policy.spec, policy.device, self._fitted_on(task)
         seed_torch(seed, device)
         steps = Transitions(store, device).once_each(_MOST_TRANSITIONS)
-        taken = given_to_env(policy, steps["actions"])
-        encoder, scaler = (
-            ObservationEncoder(spec),
-            OneHotActions(spec) if spec.discrete else ActionScaler(spec),
-        )
+        taken, actor = given_to_env(policy, steps["actions"]), self._actor(policy, task, seed, _ROWS_AT_ONCE)
+        encoder = ObservationEncoder(spec).to(device)
         encoder.fit(store.observations)
-        if isinstance(scaler, ActionScaler):
+        # The policy's own scaler would clip wider logs, and credit its extreme actions with their rewards.
+        scaler = (OneHotActions(spec) if spec.discrete else Standardizer(spec.action_shape)).to(device)
+        if isinstance(scaler, Standardizer):
             scaler.fit(taken.cpu().numpy())
-        encoder, scaler, actor = (
-            encoder.to(device),
-            scaler.to(device),
-            self._actor(policy, task, seed, _ROWS_AT_ONCE),
-        )
 
         def with_choices(observations: Tensor) -> Tensor:
             chosen = spec.checked(_choices(actor, observations.cpu().numpy()), len(observations))
@@ -147,21 +140,40 @@ class FittedQEvaluator(Evaluator):
         backups = Backups(inputs, steps["rewards"], following, steps["terminated"], steps["episodes"])
         # The Bayesian bootstrap (Rubin, 1981): each member gives each episode a random weight.
         weights = torch.empty(MEMBERS, len(store), device=device).exponential_()
-        scored = np.flatnonzero(store.task_ids == task)
+        scored = np.flatnonzero(store.task_ids == task)[: config.episodes_per_task]
         starts = with_choices(as_tensor(store.observations[store.offsets[scored]], device))
         values = fitted_values(backups, weights, starts, config.discount, config.updates)
         members = (values * weights[:, scored]).sum(1) / weights[:, scored].sum(1)
         value, margin = float(values.mean()), _STANDARD_ERRORS * float(members.std())
-        probed = torch.randperm(len(states), device=device)[: 25 * _ROWS_AT_ONCE]
-        chosen = with_choices(steps["observations"][probed])[:, states.shape[1] :]
         logged = logged_returns(store, config.discount)[store.offsets[scored]].mean()
-        uncovered = uncovered_share(states[probed], actions[probed], chosen)
+        # The steps are in a random order.
+        chosen = with_choices(steps["observations"][:_MOST_PROBED])[:, states.shape[1] :]
+        uncovered = uncovered_share(states[:_MOST_PROBED], actions[:_MOST_PROBED], chosen, spec.discrete)
         return _Estimate(value, value - margin, value + margin, float(logged), uncovered)
 
     def _actor(self, policy: Policy, task: int, seed: int, count: int) -> Actor:
         tasks, seeds = [task] * count, [derive_seed(seed, index) for index in range(count)]
         parameters = self.family.parameters[tasks] if policy.needs_task_parameters else None
         return policy.actor(Briefing(tasks, seeds, None, parameters))
+
+
+def _check_rewards(store: EpisodeStore, task: int) -> None:
+    """Raise UserError unless the steps that can be fitted show the rewards."""
+    origin, sizes = store.provenance.origin, np.abs(store.rewards)
+    if not sizes.any():
+        raise UserError(
+            f"{origin} has no reward but 0 for task {store.name_of(task)}, so fqe has nothing to estimate. "
+            "Check dataset.columns, or set evaluator.type=action_error."
+        )
+    unfitted = store.offsets[1:][transition_counts(store) < store.lengths] - 1
+    share = sizes[unfitted].sum() / sizes.sum()
+    if share > np.clip(_USUAL_FACTOR * len(unfitted) / len(sizes), _NEGLIGIBLE_REWARDS, 0.9):
+        raise UserError(
+            f"{origin} has {share:.0%} of its rewards on the last steps of truncated episodes, which fqe "
+            "cannot use without their next observations. If those episodes really end there, flag them "
+            "as terminated, or in a file with no flags set dataset.horizon above their length. Otherwise add "
+            "next_observations."
+        )
 
 
 def _choices(actor: Actor, observations: np.ndarray) -> np.ndarray:

@@ -183,9 +183,8 @@ class LoggedTasks(EpisodeTask):
         if self.config.discrete is not None:
             return self.config.discrete
         if is_whole and store.actions.shape[1] > 1:
-            return POLICY_REGISTRY.get(request.config.policy.type).takes_discrete_actions and are_choices(
-                store.actions
-            )
+            policy = POLICY_REGISTRY.get(request.config.policy.type)
+            return policy.takes_discrete_actions and policy.joins_choices and are_choices(store.actions)
         return is_whole and store.provenance.discrete
 
     def _widened(self, trained_for: Spec, store: EpisodeStore, request: RunRequest) -> Spec:

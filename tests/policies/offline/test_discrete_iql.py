@@ -104,3 +104,18 @@ def test_a_wrong_mask_is_refused(settings, words, tmp_path):
 def test_continuous_actions_take_no_mask():
     with pytest.raises(dingen.UserError, match="the actions are continuous"):
         build_policy("iql", mask_columns=[0])
+
+
+@pytest.mark.parametrize(("discrete", "size"), [(None, 2), (True, 9)])
+def test_several_columns_of_whole_numbers_are_amounts_unless_they_are_said_to_be_choices(discrete, size):
+    actions, steps = np.random.default_rng(0).integers(3, size=(200, 2)), np.arange(200)
+    np.savez(
+        "two.npz",
+        observations=steps[:, None] / 9,
+        actions=actions,
+        rewards=steps / 9,
+        timeouts=steps % 10 == 9,
+    )
+    config = {"env": {"type": "logs", "discrete": discrete}, "dataset": {"path": "two.npz"}}
+    result = dingen.serial_pipeline(config | {"policy": {"type": "iql"}}, train_iter=1)
+    assert dingen.load_policy(result.run_dir).spec.action_size == size

@@ -12,6 +12,9 @@ import torch
 
 import dingen
 from dingen.rl.coverage import uncovered_share
+from dingen.rl.fitted_q import MEMBERS, Backups, fitted_values
+from dingen.run.folder import RunFolder
+from dingen.run.later import read_later
 from dingen.utils.figures import figure
 from tests.support.policies import small_config
 
@@ -96,7 +99,7 @@ def test_a_policy_that_leaves_the_logs_is_warned_of(config, cli, tmp_path):
     values = config((0, 0), (1, 0.001), **QUICK)
     (path := tmp_path / "config.json").write_text(json.dumps(values))
     printed = cli("-m", "serial_pipeline", "-c", path, "--run-dir", "run").output
-    for text in (printed, (tmp_path / "run" / "report.html").read_text()):
+    for text in (printed, cli("report", "run").output, (tmp_path / "run" / "report.html").read_text()):
         assert "At 33% of logged states the policy acts unlike anything logged" in text
 
 
@@ -106,7 +109,49 @@ def test_coverage_depends_on_the_state(shift, share):
     logged, again = 2 * (states > 0) + torch.rand(2, 3000, 1)
     # At negative states, that gives actions which are logged only at positive ones.
     chosen = again + shift * (states < 0)
-    assert uncovered_share(states, logged, chosen) == pytest.approx(share, abs=0.06)
+    assert uncovered_share(states, logged, chosen, False) == pytest.approx(share, abs=0.06)
+
+
+@pytest.mark.parametrize(("action", "share"), [(0, 0.0), (3, 0.97)])
+def test_an_action_that_is_never_logged_counts_though_the_logs_explore(action, share):
+    logged = torch.eye(4)[torch.multinomial(torch.tensor([0.9, 0.05, 0.05]), 3000, replacement=True)]
+    chosen = torch.eye(4)[[action] * 3000]
+    assert uncovered_share(torch.randn(3000, 1), logged, chosen, True) == pytest.approx(share, abs=0.03)
+
+
+def write_steps(path, actions, rewards, **columns):
+    steps = np.arange(len(actions))
+    seen = np.zeros((len(actions), 1))
+    np.savez(path, observations=seen, actions=actions, rewards=rewards, timeouts=steps % 10 == 9, **columns)
+    return {
+        "env": {"type": "logs"},
+        "dataset": {"path": str(path)},
+        "policy": {"type": "bc"},
+        "evaluator": QUICK,
+    }
+
+
+def test_logs_beyond_the_policys_bounds_are_not_credited_to_its_extreme_action(cli, tmp_path):
+    """The reward is the action. The policy can only take 0.2, which is worth 0.4."""
+    actions = np.random.default_rng(0).uniform(-1, 1, (500, 1))
+    write_steps(tmp_path / "wide.npz", actions, actions[:, 0])
+    narrow = write_steps(tmp_path / "narrow.npz", np.full((500, 1), 0.2), np.full(500, 0.2))
+    run_dir = dingen.serial_pipeline(narrow, train_iter=1).run_dir
+    cli("-m", "eval", "--run-dir", run_dir, "-odataset.path=wide.npz", "-oevaluator.updates=300")
+    assert read_later(RunFolder(run_dir))[0].result.score == pytest.approx(0.4, abs=0.05)
+
+
+def test_a_reward_on_each_last_row_of_truncated_episodes_is_refused(tmp_path):
+    values = write_steps(tmp_path / "steps.npz", np.full((200, 1), 0.5), 1.0 * (np.arange(200) % 10 == 9))
+    with pytest.raises(dingen.UserError, match="100% of its rewards on the last steps"):
+        dingen.serial_pipeline(values)
+
+
+def test_a_rare_large_reward_at_an_end_leaves_the_other_values_exact():
+    inputs, rewards = torch.eye(2)[[0, 1]], torch.tensor([0.1, -20.0])
+    backups = Backups(inputs, rewards, inputs, torch.tensor([False, True]), torch.arange(2))
+    values = fitted_values(backups, torch.ones(MEMBERS, 2), inputs, 0.9, 300)
+    assert values.mean(0).tolist() == pytest.approx([1.0, -20.0], abs=0.1)
 
 
 @pytest.mark.parametrize(
