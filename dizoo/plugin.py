@@ -15,6 +15,18 @@ ON_MIXED_LOGS = {
     **dict.fromkeys(("ant_dir", "cheetah_vel", "point_robot"), _BASELINES),
     "dark_room": ("belief", "prompt_dt", "meta_dt", "ad"),
 }
+_LOCOMOTION = [f"{env}-medium{mix}" for env in RUNNERS for mix in ("", "-replay", "-expert")]
+_MAZES = ("umaze", "umaze-diverse", "medium-play", "medium-diverse", "large-play", "large-diverse")
+# The D4RL id and the policy of each config that has published settings for that id.
+D4RL_PAPERS = {
+    f"{dataset.replace('-', '_')}_{policy}_paper": (f"{dataset}-v2", policy)
+    for datasets, policies in (
+        (_LOCOMOTION, ("bc", "td3bc", "iql", "rebrac", "dt", "diffuser")),
+        ([f"antmaze-{maze}" for maze in _MAZES], ("bc", "td3bc", "iql", "rebrac", "fql")),
+    )
+    for dataset in datasets
+    for policy in policies
+}
 
 _TUNED = ("prompt_dt", "metadiffuser")
 _SINGLE_TASK = ("bc", "td3bc", "iql", "rebrac", "fql", "dt", "diffusion_bc", "dppo", "ppo")
@@ -61,6 +73,9 @@ for family, policies in ON_MIXED_LOGS.items():
 for env in RUNNERS:
     for ending in (*_SINGLE_TASK, "diffuser", "diffusion_bc_paper", "dppo_paper"):
         CONFIG_REGISTRY.declare(f"{env}_{ending}", "dizoo.control.runner_configs")
+
+for name in D4RL_PAPERS:
+    CONFIG_REGISTRY.declare(name, "dizoo.control.paper_configs")
 
 CONFIG_REGISTRY.declare("cartpole_iql", "dizoo.control.config.cartpole_iql")
 

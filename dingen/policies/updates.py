@@ -60,6 +60,8 @@ class Update:
     whole_batch: bool = False
     """Set it if one sample's term depends on the others, as through a mean over the batch. The loss then
     gets the undivided batch, whatever `learn.micro_batch_size`, and on every rank."""
+    schedule: Schedule | None = None
+    """Replaces `learn.schedule` for this update."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", list(self.parameters))

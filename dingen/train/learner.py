@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dingen.data.windows import Batch
 from dingen.policies.algorithm import Algorithm
-from dingen.policies.updates import LearnConfig, Stage, Update
+from dingen.policies.updates import LearnConfig, Schedule, Stage, Update
 from dingen.train.compiled_step import Step, compiled_step
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
@@ -20,14 +20,15 @@ from dingen.utils.system.graphs import Graphed, weakly
 _PLAIN = Execution()
 
 
-def rate_factor(config: LearnConfig, done: int, length: int) -> float:
+def rate_factor(config: LearnConfig, done: int, length: int, schedule: Schedule | None = None) -> float:
     """Return the share of the learning rate to use after `done` of a stage's `length` iterations."""
     if done < config.warmup_iter:
         return (done + 1) / config.warmup_iter
     progress = (done - config.warmup_iter) / (length - config.warmup_iter)
-    if config.schedule == "cosine":
+    schedule = schedule or config.schedule
+    if schedule == "cosine":
         return (1 + math.cos(math.pi * progress)) / 2
-    return 1 - progress if config.schedule == "linear" else 1.0
+    return 1 - progress if schedule == "linear" else 1.0
 
 
 class Optimiser:
@@ -87,7 +88,10 @@ class Learner:
         self._config = config = policy.config.learn
         self._updates = stage.updates
         self._length = length
-        self._starts = {update.start for update in stage.updates}
+        # Updates whose rates follow the same course share one factor.
+        courses = {update.name: (update.start, update.schedule) for update in stage.updates}
+        self._courses = list(dict.fromkeys(courses.values()))
+        self._course_of = {name: self._courses.index(course) for name, course in courses.items()}
         self._limits = {self._logged_as(u, name): u.limits[name] for u in stage.updates for name in u.limits}
         self._optimisers = {
             update.name: Optimiser(list(update.parameters), config.weight_decay, execution.fused_optimiser)
@@ -121,8 +125,8 @@ class Learner:
         config = self._config
         due = tuple(u.name for u in self._updates if done >= u.start and (done + 1) % u.every == 0)
         factors = {
-            start: rate_factor(config, done - start, self._length - start) if done >= start else 0.0
-            for start in self._starts
+            index: rate_factor(config, done - start, self._length - start, schedule) if done >= start else 0.0
+            for index, (start, schedule) in enumerate(self._courses)
         }
         ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
         quick: Step | None = self._graphed
@@ -139,16 +143,18 @@ class Learner:
             else:
                 # A graph would keep a plain number for good.
                 device = self._policy.device
-                held = {start: torch.full((), factors[start], device=device) for start in factors}
+                held = {index: torch.full((), factor, device=device) for index, factor in factors.items()}
                 metrics = quick(batch, held, due, ema_rate)
-        return metrics | {"learning_rate": config.learning_rate * factors[self._updates[0].start]}
+        return metrics | {"learning_rate": config.learning_rate * factors[0]}
 
     def _run_all(
         self, batch: Batch, factors: Mapping[int, float | Tensor], due: tuple[str, ...], ema_rate: float
     ) -> dict[str, Tensor | float]:
         metrics: dict[str, Tensor | float] = {"loss": 0.0}
         for update in (update for update in self._updates if update.name in due):
-            rate = (update.learning_rate or self._config.learning_rate) * factors[update.start]
+            rate = (update.learning_rate or self._config.learning_rate) * factors[
+                self._course_of[update.name]
+            ]
             update_metrics = self._run(update, batch, rate)
             metrics["loss"] += update_metrics["loss"]
             metrics |= {self._logged_as(update, name): value for name, value in update_metrics.items()}

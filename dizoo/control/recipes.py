@@ -6,6 +6,15 @@ from easydict import EasyDict
 
 from dizoo.recipes import changed
 
+TITLES = {
+    "bc": "Behaviour cloning",
+    "diffuser": "Diffuser",
+    "dt": "Decision Transformer",
+    "fql": "FQL",
+    "iql": "IQL",
+    "rebrac": "ReBRAC",
+    "td3bc": "TD3+BC",
+}
 MEDIUM_DATA = dict(quality="medium", episodes_per_task=200, prompt_episodes_per_task=0)
 _POLICIES: dict[str, dict[str, Any]] = dict(
     bc=dict(learn=dict(batch_size=256, schedule="cosine")),

@@ -4,25 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from dizoo.control.fine_tuning import diffusion_bc, dppo, gaussian_ppo, paper_diffusion_bc, paper_dppo
-from dizoo.control.recipes import runner
+from dizoo.control.recipes import TITLES, runner
 from dizoo.plugin import RUNNERS
 from dizoo.recipes import changed
 
-_OFFLINE = {
-    "bc": "Behaviour cloning",
-    "diffuser": "Diffuser",
-    "dt": "Decision Transformer",
-    "fql": "FQL",
-    "iql": "IQL",
-    "rebrac": "ReBRAC",
-    "td3bc": "TD3+BC",
-}
 _DATA = "the zoo's medium data, or a file or a D4RL id in dataset.path."
 
 configs: dict[str, tuple[str, Mapping[str, Any]]] = {}
 
 for env in RUNNERS:
-    rows = {policy: (f"{title} on {env}: {_DATA}", runner(policy)) for policy, title in _OFFLINE.items()} | {
+    rows = {policy: (f"{title} on {env}: {_DATA}", runner(policy)) for policy, title in TITLES.items()} | {
         "diffusion_bc": (f"A diffusion policy on {env}: {_DATA}", diffusion_bc()),
         "diffusion_bc_paper": (
             f"The DPPO paper's pre-training on D4RL's {env}-medium-v2.",

@@ -1,7 +1,7 @@
 """Level-Based Foraging and the multi-robot warehouse, from their own packages."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import gymnasium
 import numpy as np
@@ -53,6 +53,12 @@ class _ForagingEnv(_GridEnv):
 
 
 class _GridTask(SingleTask):
+    class Config(SingleTask.Config):
+        """Settings of every grid world."""
+
+        old_capsule_inertia: Literal[False] = False
+        """Always false, since MuJoCo does not simulate it."""
+
     package: ClassVar[str]
     limit_option: ClassVar[str]
     adapter: ClassVar[type[_GridEnv]] = _GridEnv
@@ -87,7 +93,7 @@ class _GridTask(SingleTask):
 class Foraging(_GridTask):
     """Level-Based Foraging: agents load food together. The team's return is 1 if they load all of it."""
 
-    class Config(SingleTask.Config):
+    class Config(_GridTask.Config):
         """Settings of `lbf`."""
 
         id: str | None = "Foraging-5x5-2p-1f-coop-v3"
@@ -100,7 +106,7 @@ class Foraging(_GridTask):
 class Warehouse(_GridTask):
     """The multi-robot warehouse: robots bring requested shelves. The team's return counts deliveries."""
 
-    class Config(SingleTask.Config):
+    class Config(_GridTask.Config):
         """Settings of `rware`."""
 
         id: str | None = "rware-tiny-2ag-v2"

@@ -7,6 +7,7 @@ import dingen
 from dingen.config.load import load_config
 from dingen.config.validate import validate_config
 from dingen.tasks.episodes.generate import Order, behaviour_data, behaviour_rollouts
+from dizoo.plugin import D4RL_PAPERS
 from tests.dizoo.zoo import CONFIGS, family
 from tests.support.files import metrics
 
@@ -35,7 +36,7 @@ def quick_for_one_of_each_recipe(name):
     [
         quick_for_one_of_each_recipe(name)
         for name in CONFIGS
-        if load_config(name)["env"]["type"] not in ("prompts", "images")
+        if load_config(name)["env"]["type"] not in ("prompts", "images") and name not in D4RL_PAPERS
     ],
 )
 def test_every_zoo_config_runs(name, monkeypatch):

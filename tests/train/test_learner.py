@@ -66,6 +66,18 @@ def test_an_update_trains_its_parameters_of_at_its_own_rate_and_frequency():
     assert metrics["loss"] == metrics["first/loss"] + metrics["second/loss"]
 
 
+def test_an_update_may_have_a_schedule_of_its_own():
+    policy = Two(learning_rate=0.1, schedule="cosine")
+    learner = learner_for(
+        policy,
+        dingen.Update("falling", policy.loss, [policy.a]),
+        dingen.Update("steady", policy.loss, [policy.b], schedule="constant"),
+    )
+    # Halfway through, a cosine schedule is at half its rate.
+    assert learner.step(BATCH, 5)["learning_rate"] == pytest.approx(0.05)
+    assert (policy.a.item(), policy.b.item()) == pytest.approx((0.95, 2.1))
+
+
 def test_a_target_follows_by_its_rate():
     policy, follower = Two(learning_rate=0.1), Two()
     target = dingen.Target(follower, policy, 0.25)

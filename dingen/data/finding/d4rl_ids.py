@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class D4RLDataset:
     env_id: str | None = None
     """The gymnasium environment with the same observations and actions, if there is one."""
     env_options: dict[str, Any] = field(default_factory=dict)
+    old_capsule_inertia: bool = False
 
     @property
     def file_name(self) -> str:
@@ -77,7 +78,8 @@ def _runners() -> Iterator[tuple[str, D4RLDataset]]:
             stem = f"{robot}_{quality.replace('-', '_')}"
             for version in ("v1", "v2"):
                 location = f"gym_mujoco_{version}/{stem}-{version}.hdf5"
-                yield f"{robot}-{quality}-{version}", D4RLDataset(location, scores, 1000, *env)
+                dataset = D4RLDataset(location, scores, 1000, *env)
+                yield f"{robot}-{quality}-{version}", replace(dataset, old_capsule_inertia=version == "v2")
             if quality != "full-replay":
                 stem = f"{robot.removesuffix('2d')}_mixed" if quality == "medium-replay" else stem
                 yield f"{robot}-{quality}-v0", D4RLDataset(f"gym_mujoco/{stem}.hdf5", scores, 1000, *env)

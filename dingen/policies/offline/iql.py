@@ -13,7 +13,7 @@ from dingen.envs.spec import Spec
 from dingen.models.masks import ActionMask
 from dingen.policies.actor import Actor, Briefing, Portable, SamplingActor, example_inputs
 from dingen.policies.offline.offline_q import OfflineActorCritic
-from dingen.policies.updates import Loss, Target, Update
+from dingen.policies.updates import Loss, Schedule, Target, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
 from dingen.utils.densities import gaussian_log_density
 
@@ -39,6 +39,9 @@ class IQL(OfflineActorCritic):
         cloning, and higher favours actions with a high advantage."""
         max_weight: float = Field(100.0, ge=1)
         """The cap on an action's weight exp(β A)."""
+        critic_schedule: Schedule | None = None
+        """The schedule of Q's and V's learning rate, where it is not `learn.schedule`. The paper lowers only
+        the actor's rate."""
         mask_columns: list[NonNegativeInt] | None = None
         """For discrete actions: the observation's column for each one, which is above 0 where it is legal.
         By default they are a dict observation's `action_mask`, if it has one. With [] there is no mask."""
@@ -63,7 +66,8 @@ class IQL(OfflineActorCritic):
         """Train all in one update, where they share their passes, unless the critics have their own rate."""
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         target = Target(self.target_critics, self.critics, self.config.target_rate)
-        if (rate := self.config.critic_learning_rate) is None:
+        rate, schedule = self.config.critic_learning_rate, self.config.critic_schedule
+        if rate is None and schedule is None:
             return [Update("policy", self.loss, trained, targets=[target])]
         spread = () if self.spec.discrete else (self.log_std,)
         acting = {id(parameter) for parameter in (*self.actor_network.parameters(), *spread)}
@@ -71,7 +75,9 @@ class IQL(OfflineActorCritic):
         actor = [parameter for parameter in trained if id(parameter) in acting]
         return [
             Update("actor", partial(self._loss, of_critics=False), actor),
-            Update("critic", partial(self._loss, of_actor=False), critics, 1, rate, [target]),
+            Update(
+                "critic", partial(self._loss, of_actor=False), critics, 1, rate, [target], schedule=schedule
+            ),
         ]
 
     def loss(self, batch: Batch) -> Loss:

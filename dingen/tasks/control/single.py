@@ -31,6 +31,9 @@ class SingleTask(TaskFamily):
         """The name for `gymnasium.make`, such as Hopper-v5. A D4RL or Minari dataset gives its own."""
         options: dict[str, Any] = Field(default_factory=dict)
         """Further arguments of `gymnasium.make`."""
+        old_capsule_inertia: bool = False
+        """Give a MuJoCo robot the masses and inertias that it had when D4RL was recorded. A D4RL `-v2` id
+        turns it on."""
         episode_length: int | None = Field(None, ge=1)
         """The time limit. By default, the one that the environment is registered with."""
         reference_scores: tuple[float, float] | None = None
@@ -61,7 +64,7 @@ class SingleTask(TaskFamily):
                 "Hopper-v5. A D4RL maze or kitchen needs env.type=d4rl. With no simulator, set env.type=logs."
             )
         try:
-            return gymnasium.make(config.id, config.episode_length, True, **config.options | options)
+            env = gymnasium.make(config.id, config.episode_length, True, **config.options | options)
         except (gymnasium.error.Error, ImportError) as error:
             raise UserError(
                 f"env.id is '{config.id}': {error} If a package registers it, install that and list it in "
@@ -70,6 +73,11 @@ class SingleTask(TaskFamily):
         except TypeError as error:
             cause = str(error).partition(" was raised from")[0]
             raise UserError(f"env.options do not suit {config.id}: {cause}. Correct them.") from error
+        if config.old_capsule_inertia:
+            from dingen.tasks.control.old_inertia import use_old_capsule_inertia  # It imports MuJoCo.
+
+            use_old_capsule_inertia(env)
+        return env
 
     @classmethod
     def settings_from_data(
@@ -78,7 +86,11 @@ class SingleTask(TaskFamily):
         """Take the recorded environment, unless the config names another."""
         if cls is SingleTask and env.get("id") in (None, recorded.get("id")):
             return dict(recorded)
-        return super().settings_from_data(env, path, recorded)
+        settings = super().settings_from_data(env, path, recorded)
+        is_recorded_env = (env.get("id") or cls.Config.model_fields["id"].default) == recorded.get("id")
+        if is_recorded_env and "old_capsule_inertia" in recorded:
+            settings["old_capsule_inertia"] = recorded["old_capsule_inertia"]
+        return settings
 
     def _pooled_episodes(self, store: EpisodeStore) -> EpisodeStore:
         return _as_one_task(store, self)

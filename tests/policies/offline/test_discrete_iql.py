@@ -101,6 +101,11 @@ def test_a_wrong_mask_is_refused(settings, words, tmp_path):
         dingen.serial_pipeline(menu_config(tmp_path, **settings))
 
 
+def test_the_critics_may_keep_their_rate_while_the_actors_falls():
+    updates = build_policy("iql", learn={"schedule": "cosine"}, critic_schedule="constant").updates()
+    assert {update.name: update.schedule for update in updates} == {"actor": None, "critic": "constant"}
+
+
 def test_continuous_actions_take_no_mask():
     with pytest.raises(dingen.UserError, match="the actions are continuous"):
         build_policy("iql", mask_columns=[0])
