@@ -43,7 +43,8 @@ def policies():
 def test_what_auto_chooses(policies, choose):
     dt, iql = policies
     assert choose(dt, CPU, compile=False) == Execution()
-    assert choose(dt, train_iter=10**6) == Execution(ALONE, True, True, True, True, True, True)
+    everything = Execution(bf16=True, tf32=True, compile=True, graph_updates=True, graph_plans=True)
+    assert choose(dt, train_iter=10**6) == everything
     assert (choose(dt).compile, choose(iql).bf16, choose(iql, precision="bf16").bf16) == (False, False, True)
     assert not choose(dt, world=World(0, 2)).graph_updates
     off = dict.fromkeys(("tf32", "fused_optimiser", "compile", "cuda_graphs"), False)
