@@ -72,12 +72,6 @@ def keep_earlier_defaults(values: dict[str, Any], path: Path, sections: Sequence
             values[key] = _filled(given, earlier[key])
 
 
-def predates(path: Path, section: str, key: str) -> bool:
-    """Tell whether the run at `path` was stored before its section had this key."""
-    stored = (_config_at(path) or {}).get(section)
-    return isinstance(stored, dict) and key not in stored
-
-
 def _config_at(path: Path) -> dict[str, Any] | None:
     """A file that cannot be read is left for whatever opens the run, which says what is wrong with it."""
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):

@@ -69,8 +69,7 @@ def load_dataset(
 def suggested_env(name: str) -> dict[str, Any]:
     """Return the `env` settings that a dataset gives, from its id or its metadata and with no download."""
     if known := d4rl_dataset(name):
-        env = {"id": known.env_id, "options": known.env_options, "reference_scores": known.reference_scores}
-        return env | ({"old_capsule_inertia": True} if known.old_capsule_inertia else {})
+        return {"id": known.env_id, "options": known.env_options, "reference_scores": known.reference_scores}
     # What is wrong with the files is said when they are read.
     with suppress(Exception):
         place, formats = locate(name), _formats()

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ class ObservationEncoder(Standardizer):
     sources: Tensor
     values: Tensor
     is_discrete: Tensor
+    stays_raw = False
 
     def __init__(self, spec: Spec, persistent: bool = True) -> None:
         super().__init__(spec.feature_shape, persistent)
@@ -28,6 +30,11 @@ class ObservationEncoder(Standardizer):
             is_discrete = torch.isin(torch.arange(self.mean.numel()), sources)
             for name, tensor in (("sources", sources), ("values", values), ("is_discrete", is_discrete)):
                 self.register_buffer(name, tensor, persistent=False)
+
+    def fit(self, rows: np.ndarray) -> None:
+        """Take the statistics of `rows`, unless observations are to stay raw."""
+        if not self.stays_raw:
+            super().fit(rows)
 
     def features(self, observations: Tensor) -> Tensor:
         """Return [..., S] for raw observations [..., *shape], or for a team of N agents [..., N, S]."""

@@ -14,7 +14,7 @@ from dingen.config.load import ConfigSource, load_config
 from dingen.config.mistakes import ConfigError, Mistake
 from dingen.config.overrides import flatten, overridden
 from dingen.config.schema import RunConfig
-from dingen.config.stored import is_stored, keep_earlier_defaults, predates
+from dingen.config.stored import is_stored, keep_earlier_defaults
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_config, without_imports
 from dingen.data.finding.d4rl_ids import DATASETS
 from dingen.errors import UserError
@@ -175,7 +175,7 @@ def resolve(
     if is_di_engine(values):
         return _resolve_translated(Translation(values, changes, DATASETS), continued, quiet)
     changed = overridden(values, changes)
-    changed |= _env_of_dataset(changed, continued)
+    changed |= _env_of_dataset(changed)
     if continued:
         keep_earlier_defaults(changed, continued, ("dataset", "policy"))
     if isinstance(policy := changed.get("policy"), dict) and isinstance(policy.get("init_from"), str):
@@ -232,7 +232,7 @@ def _retyped(before: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]
     ]
 
 
-def _env_of_dataset(values: dict[str, Any], continued: Path | None) -> dict[str, Any]:
+def _env_of_dataset(values: dict[str, Any]) -> dict[str, Any]:
     """Return the `env` section with the defaults that its task takes from a dataset's metadata, if any."""
     dataset, env = values.get("dataset"), values.get("env") or {}
     if not (isinstance(dataset, dict) and isinstance(env, dict) and isinstance(dataset.get("path"), str)):
@@ -240,9 +240,7 @@ def _env_of_dataset(values: dict[str, Any], continued: Path | None) -> dict[str,
     from dingen.data.load import suggested_env
 
     # A stored run keeps the env that it was scored in.
-    settled = ["options", "episode_length", "old_capsule_inertia"] if is_stored(values) else []
-    if continued and predates(continued, "env", "old_capsule_inertia"):
-        settled.append("old_capsule_inertia")
+    settled = ("options", "episode_length") if is_stored(values) else ()
     recorded = {
         key: value for key, value in suggested_env(dataset["path"]).items() if value and key not in settled
     }

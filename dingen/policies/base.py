@@ -55,7 +55,6 @@ class Policy(Algorithm):
     """Whether its actions depend on the rewards received so far."""
     adapts = False
     """Whether its actor carries what it has seen from one episode of a task into the next."""
-    _standardises_observations = True
 
     def __init__(self, config: Algorithm.Config, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -87,8 +86,7 @@ class Policy(Algorithm):
             if not is_new:
                 _log.warning(_RESCALED, "The logged actions")
         if is_new:
-            if self._standardises_observations:
-                self.observation_scaler.fit(data.episodes.observations)
+            self.observation_scaler.fit(data.episodes.observations)
             self.fit_statistics(data)
         self.prepare(data)
 

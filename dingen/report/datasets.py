@@ -190,6 +190,7 @@ def _by_tasks(runs: Sequence[Run]) -> list[str]:
 
 def _differing(settings: Sequence[Mapping[str, Any]]) -> set[str]:
     """Return the keys that have several values. An earlier release may lack some."""
+    settings = [{"env.old_capsule_inertia": False, **section} for section in settings]
     keys = {key for section in settings for key in section}
     return {key for key in keys if len({str(section[key]) for section in settings if key in section}) > 1}
 

@@ -49,7 +49,7 @@ def _iql(dataset: str) -> dict[str, Any]:
         _TWO_LAYERS,
         learn=dict(_ADAM, schedule="cosine"),
         critic_schedule="constant",
-        standardise_observations=False,
+        raw_observations=True,
     )
     if _is_maze(dataset):
         return dict(policy=dict(shared, expectile=0.9, inverse_temperature=10.0, reward_shift=-1.0))
@@ -62,7 +62,7 @@ def _rebrac(dataset: str) -> dict[str, Any]:
         model=dict(hidden_sizes=[256] * 3),
         actor_penalty=actor_penalty,
         critic_penalty=critic_penalty,
-        standardise_observations=False,
+        raw_observations=True,
     )
     if _is_maze(dataset):
         policy = dict(shared, learn=_ADAM, critic_learning_rate=5e-5, discount=0.999, reward_scale=100.0)
@@ -77,7 +77,7 @@ def _fql(dataset: str) -> dict[str, Any]:
         alpha=3.0 if "large" in dataset else 10.0,
         normalise_q=False,
         reward_shift=-1.0,
-        standardise_observations=False,
+        raw_observations=True,
     )
     return dict(policy=policy, evaluator=dict(episodes_per_task=50), pipeline=dict(train_iter=500_000))
 
@@ -117,7 +117,7 @@ _SETTINGS = dict(bc=_bc, td3bc=_td3bc, iql=_iql, rebrac=_rebrac, fql=_fql, dt=_d
 def _paper(dataset: str, method: str) -> EasyDict:
     is_maze = _is_maze(dataset)
     protocol = dict(
-        env=dict(type="d4rl" if is_maze else "gym"),
+        env=dict(type="d4rl") if is_maze else dict(type="gym", old_capsule_inertia=True),
         dataset=dict(path=dataset),
         policy=dict(type=method),
         evaluator=dict(episodes_per_task=100 if is_maze else 10),

@@ -82,3 +82,14 @@ def test_it_trains(name, monkeypatch):
     seen = dingen.load_policy(result.run_dir, device="cpu").states(torch.full((1, states), 5.5))
     is_raw = method in ("iql", "rebrac", "fql")
     assert float(seen.mean()) == pytest.approx(5.5 * is_raw, abs=0.2)
+
+
+def test_observations_stay_raw_when_learning_online_too(monkeypatch):
+    monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
+    config = {
+        "env": {"type": "gym_pendulum", "episode_length": 5},
+        "policy": {"type": "td3bc", "raw_observations": True},
+        "collector": {"type": "replay", "random_steps": 16},
+    }
+    policy = dingen.load_policy(dingen.serial_pipeline(config, train_iter=2).run_dir, device="cpu")
+    assert policy.states(torch.tensor([[1.0, 2.0, 3.0]])).tolist() == [[1, 2, 3]]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,6 @@ class D4RLDataset:
     env_id: str | None = None
     """The gymnasium environment with the same observations and actions, if there is one."""
     env_options: dict[str, Any] = field(default_factory=dict)
-    old_capsule_inertia: bool = False
 
     @property
     def file_name(self) -> str:
@@ -78,8 +77,7 @@ def _runners() -> Iterator[tuple[str, D4RLDataset]]:
             stem = f"{robot}_{quality.replace('-', '_')}"
             for version in ("v1", "v2"):
                 location = f"gym_mujoco_{version}/{stem}-{version}.hdf5"
-                dataset = D4RLDataset(location, scores, 1000, *env)
-                yield f"{robot}-{quality}-{version}", replace(dataset, old_capsule_inertia=version == "v2")
+                yield f"{robot}-{quality}-{version}", D4RLDataset(location, scores, 1000, *env)
             if quality != "full-replay":
                 stem = f"{robot.removesuffix('2d')}_mixed" if quality == "medium-replay" else stem
                 yield f"{robot}-{quality}-v0", D4RLDataset(f"gym_mujoco/{stem}.hdf5", scores, 1000, *env)
@@ -120,3 +118,5 @@ DATASETS = {
         for kind, stem in _KITCHENS.items()
     },
 }
+# The files whose robots `env.old_capsule_inertia` restores.
+FROM_OLD_MUJOCO = {dataset.file_name for name, dataset in _runners() if name.endswith("-v2")}

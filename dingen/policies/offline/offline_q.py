@@ -39,8 +39,8 @@ class OfflineActorCritic(StepLearner):
         but not to this."""
         critic_learning_rate: float | None = Field(None, gt=0)
         """The critics' learning rate, where it is not `learn.learning_rate`."""
-        standardise_observations: bool = True
-        """False gives the networks raw observations, as the papers of IQL, ReBRAC and FQL do."""
+        raw_observations: bool = False
+        """Whether observations go unstandardised, as in the papers of IQL, ReBRAC and FQL."""
         discount: float = Field(0.99, ge=0, le=1)
         """Discount γ. Higher looks further ahead."""
         target_rate: float = Field(0.005, gt=0, le=1)
@@ -63,7 +63,7 @@ class OfflineActorCritic(StepLearner):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self._standardises_observations = config.standardise_observations
+        self.observation_scaler.stays_raw = config.raw_observations
         inputs = spec.observation_size + spec.action_size * self.actor_takes_noise
         self.actor_network = MODEL_REGISTRY.build(config.model, inputs, spec.action_size)
         critic = config.critic_model or config.model

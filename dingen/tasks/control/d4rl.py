@@ -52,6 +52,8 @@ class OldGymEnv(gymnasium.Env):
 class D4RLTask(SingleTask):
     """The environment that the `d4rl` package has for a dataset id. It needs old gym and mujoco-py."""
 
+    has_old_inertia = True
+
     @classmethod
     def settings_from_data(
         cls, env: Mapping[str, Any], path: str, recorded: Mapping[str, Any]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
@@ -12,6 +13,7 @@ from gymnasium.envs.registration import parse_env_id
 from pydantic import Field, model_validator
 
 from dingen.config.base import config_error
+from dingen.data.finding.d4rl_ids import FROM_OLD_MUJOCO
 from dingen.data.store import EpisodeStore
 from dingen.errors import UserError
 from dingen.registry import ENV_REGISTRY
@@ -32,8 +34,7 @@ class SingleTask(TaskFamily):
         options: dict[str, Any] = Field(default_factory=dict)
         """Further arguments of `gymnasium.make`."""
         old_capsule_inertia: bool = False
-        """Give a MuJoCo robot the masses and inertias that it had when D4RL was recorded. A D4RL `-v2` id
-        turns it on."""
+        """Give a MuJoCo robot the masses and inertias that it had when D4RL was recorded."""
         episode_length: int | None = Field(None, ge=1)
         """The time limit. By default, the one that the environment is registered with."""
         reference_scores: tuple[float, float] | None = None
@@ -54,6 +55,11 @@ class SingleTask(TaskFamily):
     test_tasks = (0,)
     tests_on_training_tasks = True
     default_evaluator = "episodes"
+
+    @property
+    def has_old_inertia(self) -> bool:
+        """Whether its robot is the one that D4RL's data was recorded with."""
+        return self.config.old_capsule_inertia
 
     def make_env(self, parameters: Any = (), **options: Any) -> gymnasium.Env:
         """Return a new environment. `options`, such as `render_mode`, go to gymnasium."""
@@ -86,11 +92,7 @@ class SingleTask(TaskFamily):
         """Take the recorded environment, unless the config names another."""
         if cls is SingleTask and env.get("id") in (None, recorded.get("id")):
             return dict(recorded)
-        settings = super().settings_from_data(env, path, recorded)
-        is_recorded_env = (env.get("id") or cls.Config.model_fields["id"].default) == recorded.get("id")
-        if is_recorded_env and "old_capsule_inertia" in recorded:
-            settings["old_capsule_inertia"] = recorded["old_capsule_inertia"]
-        return settings
+        return super().settings_from_data(env, path, recorded)
 
     def _pooled_episodes(self, store: EpisodeStore) -> EpisodeStore:
         return _as_one_task(store, self)
@@ -144,6 +146,9 @@ def _warn_of_other_settings(store: EpisodeStore, family: SingleTask) -> None:
     ]
     if recorded.time_limit not in (None, family.episode_length):
         changes.append(f"env.episode_length={recorded.time_limit}")
+    is_from_old_mujoco = Path(recorded.origin).name in FROM_OLD_MUJOCO
+    if is_from_old_mujoco and recorded.env_id in (None, family.config.id) and not family.has_old_inertia:
+        changes.append("env.old_capsule_inertia=true")
     if changes:
         _log.warning(
             "%s was recorded with other settings than the policy is scored with. To match it, set %s.",

@@ -1,6 +1,5 @@
 """The simulator that D4RL's data was recorded in."""
 
-import json
 import math
 
 import numpy as np
@@ -9,10 +8,9 @@ import pytest
 import dingen
 from benchmarks.replay import replay_errors
 from dingen.data.finding.d4rl_ids import DATASETS
-from dingen.modes.launch import plan
+from dingen.report.datasets import _differing
 from dingen.tasks.control.single import SingleTask
-
-ID = "hopper-medium-v2"
+from tests.support.logs import write
 
 
 def model(env_id, **settings):
@@ -52,28 +50,21 @@ def test_real_steps_replay_exactly_and_only_with_it(robot, env_id, real_data, mo
 
 
 @pytest.mark.parametrize(
-    ("config", "changes", "is_on"),
-    [
-        ({"policy": {"type": "bc"}}, {}, True),
-        ("hopper_bc", {}, True),
-        ("hopper_bc", {"env.old_capsule_inertia": False}, False),
-        ("hopper_bc", {"dataset.path": "hopper-medium-v0"}, False),
-        ("hopper_bc", {"dataset.path": None}, False),
-        ({"policy": {"type": "bc"}}, {"env.id": "Pendulum-v1"}, False),
-    ],
+    ("name", "is_on", "is_warned"),
+    [("hopper_medium-v2", False, True), ("hopper_medium-v2", True, False), ("mine", False, False)],
 )
-def test_a_v2_id_turns_it_on_for_its_own_env(config, changes, is_on):
-    (job,) = plan("serial_pipeline", config, [], {"dataset.path": ID} | changes, None, False)
-    assert job.config.env.old_capsule_inertia is is_on
+def test_a_run_on_d4rls_file_is_told_of_it(name, is_on, is_warned, caplog):
+    rows = {"observations": np.eye(11), "actions": np.zeros((11, 3)), "rewards": np.ones(11)}
+    logs = dingen.load_dataset(write(f"{name}.hdf5", rows | {"terminals": np.arange(11) == 10}))
+    SingleTask(SingleTask.Config(type="gym", id="Hopper-v5", old_capsule_inertia=is_on))._pooled_episodes(
+        logs
+    )
+    assert ("set env.old_capsule_inertia=true" in caplog.text) is is_warned
 
 
-@pytest.mark.parametrize("source", [None, "hopper_bc"])
-def test_a_run_from_before_the_key_keeps_its_simulator(source, tmp_path):
-    stored = plan("serial_pipeline", "hopper_bc", [], {"dataset.path": ID}, None, False)[0].config.to_dict()
-    del stored["env"]["old_capsule_inertia"]
-    (tmp_path / "config.json").write_text(json.dumps(stored))
-    (job,) = plan("serial_pipeline", source, [], {"dataset.path": ID}, tmp_path, True)
-    assert not job.config.env.old_capsule_inertia
+def test_reports_tell_it_from_the_simulator_of_a_run_without_the_key():
+    key = "env.old_capsule_inertia"
+    assert [_differing([{}, {key: is_on}]) for is_on in (True, False)] == [{key}, set()]
 
 
 def test_another_kind_of_env_is_refused():
