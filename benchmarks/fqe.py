@@ -5,6 +5,7 @@ each. `fqe` then scores each from those logs at its default settings, and the si
 """
 
 import json
+import subprocess
 import tempfile
 from collections.abc import Sequence
 from itertools import product
@@ -14,6 +15,7 @@ from typing import Any
 import click
 import numpy as np
 import torch
+from peers import peer_python
 from tabulate import tabulate
 
 import dingen
@@ -21,7 +23,10 @@ from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.modes.assembly import Assembly, assemble
 from dingen.modes.launch import plan
+from dingen.run.export import export_policy
+from dingen.tasks.episodes.dataset import load_checked
 
+_PEER = "d3rlpy==2.8.1"
 _RANDOM = {"dataset.quality": "random"}
 # Two methods for each set of logs, as a zoo config and any changes to it.
 _METHODS: dict[str, list[tuple[str, dict[str, Any]]]] = {
@@ -44,12 +49,25 @@ def true_return(assembly: Assembly, policy: dingen.Policy, discount: float) -> f
     return float(np.mean([np.polyval(each.episode.rewards[::-1], discount) for each in played]))
 
 
-def measured(logs: str, folder: Path) -> list[dict[str, Any]]:
+def peers_estimate(python: Path, policy: dingen.Policy, logs: Path, discount: float, seed: int) -> float:
+    """Return what d3rlpy's FQE makes of the same policy and logs."""
+    export_policy(policy, exported := logs.with_name(f"{seed}.pt2"))
+    command = [python, Path(__file__).with_name("fqe_d3rlpy.py"), logs, exported, discount, seed]
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise click.ClickException(f"d3rlpy's side failed:\n{done.stderr}")
+    return float(done.stdout.split()[-1])
+
+
+def measured(logs: str, folder: Path, peer: Path | None) -> list[dict[str, Any]]:
     """Return a row for each policy."""
     rows, (name, changes) = [], _METHODS[logs][0]
     scoring = {"evaluator": None, "evaluator.type": "fqe", "pipeline.device": "cpu"}
     (job,) = plan("serial_pipeline", name, [], changes | scoring, None, False)
     assembly = assemble(job.config, to_train=True)
+    file, discount = folder / "logs.hdf5", job.config.evaluator.discount
+    dataset = dingen.DATASET_REGISTRY.build(job.config.dataset, dingen.ENV_REGISTRY.build(job.config.env))
+    dingen.save_dataset(load_checked(dataset), file, "d4rl")
     quiet = {"pipeline.eval_freq": 0, "evaluator.episodes_per_task": 1, "pipeline.device": "cpu"}
     for seed, ((name, changes), length) in enumerate(product(_METHODS[logs], _LENGTHS)):
         run_dir = folder / str(seed)
@@ -57,8 +75,10 @@ def measured(logs: str, folder: Path) -> list[dict[str, Any]]:
         policy = dingen.load_policy(run_dir, device="cpu")
         with torch.no_grad():
             (found,) = assembly.evaluator.evaluate(policy, seed).table
-        truth = true_return(assembly, policy, job.config.evaluator.discount)
+        truth = true_return(assembly, policy, discount)
         rows.append({"config": name, "updates": length, "truth": truth, **found})
+        if peer:
+            rows[-1]["d3rlpy"] = peers_estimate(peer, policy, file, discount, seed)
     return rows
 
 
@@ -71,18 +91,21 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(_METHODS)))
 @click.option("--json", "as_json", is_flag=True, help="End with a line of JSON: each correlation.")
-def main(names: Sequence[str], as_json: bool) -> None:
+@click.option("--d3rlpy", "with_peer", is_flag=True, help="Also run d3rlpy's FQE, in its own environment.")
+def main(names: Sequence[str], as_json: bool, with_peer: bool) -> None:
     """Measure each set of logs."""
-    correlations = {}
+    correlations, peer = {}, peer_python(_PEER) if with_peer else None
     for logs in names or _METHODS:
         with tempfile.TemporaryDirectory() as folder:
-            rows = measured(logs, Path(folder))
-        correlations[logs] = rank_correlation(
-            *([row[key] for row in rows] for key in ("truth", "discounted return"))
-        )
+            rows = measured(logs, Path(folder), peer)
+        truths = [row["truth"] for row in rows]
+        correlations[logs] = rank_correlation(truths, [row["discounted return"] for row in rows])
         covered = sum(row["95% from"] <= row["truth"] <= row["to"] for row in rows)
         click.echo(tabulate(rows, "keys", floatfmt=".2f"))
-        click.echo(f"{logs}: correlation {correlations[logs]:.2f}, and {covered} intervals hold the truth.\n")
+        click.echo(f"{logs}: correlation {correlations[logs]:.2f}, and {covered} intervals hold the truth.")
+        if peer:
+            correlations[f"{logs}_d3rlpy"] = theirs = rank_correlation(truths, [r["d3rlpy"] for r in rows])
+            click.echo(f"{logs}: d3rlpy's correlation {theirs:.2f}.")
     if as_json:
         click.echo(json.dumps(correlations))
 
