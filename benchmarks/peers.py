@@ -35,6 +35,10 @@ class TakeTurns(dingen.Hook):
         """Start the clock."""
         self._started = time.perf_counter()
 
+    def after_step_every(self, training: dingen.Training) -> int:
+        """Return the length of a turn."""
+        return block_of(training)
+
     def after_step(self, training: dingen.Training) -> None:
         """Hand over. The first block warms both up, and is kept apart."""
         if training.train_iter % block_of(training) == 0:

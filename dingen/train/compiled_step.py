@@ -1,6 +1,6 @@
 """A learner's whole step on the CPU, with its gradients, AdamW and targets, as one compiled function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -21,28 +21,37 @@ _Results: TypeAlias = tuple[Metrics, dict[int, Tensor]]
 _TOLERANCE, _ROUNDING = 0.02, 1e-4
 
 
-def compiled_step(
-    step: Step, state: Callable[[], Sequence[Tensor]], policy: Algorithm, dropped: set[str]
-) -> Step:
-    """Return `step`, compiled. `state` returns every tensor that it may change."""
-    parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+class CompiledStep:
+    """A learner's `step`, compiled. `state` returns every tensor that it may change."""
 
-    def with_gradients(*arguments: Any) -> _Results:
-        for parameter in parameters:
-            parameter.grad = None
-        metrics = step(*arguments)
-        return metrics, {index: p.grad for index, p in enumerate(parameters) if p.grad is not None}
+    def __init__(
+        self, step: Step, state: Callable[[], Sequence[Tensor]], policy: Algorithm, dropped: set[str]
+    ) -> None:
+        self._parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+        function = partial(_with_gradients, step, self._parameters)
+        self._compiled = Compiled(function, partial(_drop, dropped), policy.config, state, _agree)
 
-    compiled = Compiled(with_gradients, partial(_drop, dropped), policy.config, state, _agree)
+    def __call__(self, *arguments: Any) -> Metrics:
+        """Take one step."""
+        return self.in_turn([arguments], [0])[0]
 
-    def run(*arguments: Any) -> Metrics:
-        metrics, gradients = compiled(*arguments)
+    def in_turn(self, steps: Sequence[Sequence[Any]], turns: Iterable[int]) -> list[Metrics]:
+        """Take each step whose index `turns` gives. `steps` holds their arguments."""
+        found, newest = [], {}
+        for metrics, gradients in self._compiled.in_turn(steps, turns):
+            found.append(metrics)
+            newest.update(gradients)
         # A hook may read them.
-        for index, gradient in gradients.items():
-            parameters[index].grad = gradient
-        return metrics
+        for index, gradient in newest.items():
+            self._parameters[index].grad = gradient
+        return found
 
-    return run
+
+def _with_gradients(step: Step, parameters: Sequence[Tensor], *arguments: Any) -> _Results:
+    for parameter in parameters:
+        parameter.grad = None
+    metrics = step(*arguments)
+    return metrics, {index: p.grad for index, p in enumerate(parameters) if p.grad is not None}
 
 
 def _agree(found: _Results, wanted: _Results) -> bool:

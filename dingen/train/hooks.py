@@ -52,6 +52,10 @@ class EvaluateHook(Hook):
             kept = ("examples", "pictures", "table") if has_pictures else ("examples",)
             training.progress.initial_evaluation = {key: asdict(evaluation)[key] for key in kept}
 
+    def after_step_every(self, training: Training) -> int:
+        """Return the iterations between evaluations."""
+        return training.config.pipeline.eval_freq
+
     def after_step(self, training: Training) -> None:
         """Add a point to the learning curve. The finished weights are saved first, in case that crashes."""
         if training.finished:
@@ -84,6 +88,10 @@ class LogHook(Hook):
                 logger.open(training.folder.path, training.config.to_dict(), training.train_iter)
                 self._loggers[name] = logger
         self._write_pictures(training)
+
+    def after_step_every(self, training: Training) -> int:
+        """Return the iterations between lines."""
+        return training.config.pipeline.log_freq
 
     def after_step(self, training: Training) -> None:
         """Write the means since the last line. An evaluation and the end of a stage get a line too."""
@@ -138,6 +146,10 @@ class LogHook(Hook):
 class SaveHook(Hook):
     """Writes a checkpoint every pipeline.save_freq iterations, and when the run stops. Always on."""
 
+    def after_step_every(self, training: Training) -> int:
+        """Return the iterations between checkpoints."""
+        return training.config.pipeline.save_freq
+
     def after_step(self, training: Training) -> None:
         """Save on schedule."""
         if training.due(training.config.pipeline.save_freq):
@@ -163,13 +175,17 @@ class ProgressHook(Hook):
         """Remember the score."""
         self._score = f", score {figure(evaluation.score)}"
 
+    def after_step_every(self, training: Training) -> int:
+        """Return the iterations between readings of the loss."""
+        return training.config.pipeline.log_freq
+
     def after_step(self, training: Training) -> None:
         """Advance the bar. The loss is read only at log steps, since reading it waits for the device."""
         assert self._bar is not None
         if training.due(training.config.pipeline.log_freq):
             loss = float(training.step_metrics["loss"])
             self._bar.set_postfix_str(f"loss {loss:.4g}{self._score}", refresh=False)
-        self._bar.update()
+        self._bar.update(training.train_iter - self._bar.n)
 
     def close(self) -> None:
         """Close the bar."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from dingen.data.windows import Batch
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Schedule, Stage, Update
-from dingen.train.compiled_step import Step, compiled_step
+from dingen.train.compiled_step import CompiledStep, Metrics, Step
 from dingen.train.execution import Execution
 from dingen.train.gradients import Gradients
 from dingen.utils.system.devices import in_tf32
@@ -82,7 +82,7 @@ class Learner:
             self._graphed = Graphed(weakly(self._run_all), "The update", weakly(self._changing), give_up)
         self._compiled, self._plain_iterations = None, execution.plain_iterations
         if execution.compile_steps:
-            self._compiled = compiled_step(
+            self._compiled = CompiledStep(
                 weakly(self._run_all), weakly(self._changing), policy, execution.dropped
             )
         self._config = config = policy.config.learn
@@ -107,7 +107,7 @@ class Learner:
             name: value.detach().clone() for name, value in self._trained.items() if config.ema_decay
         }
 
-    def learn(self, batches: Iterable[Batch], done: int) -> dict[str, Tensor | float]:
+    def learn(self, batches: Iterable[Batch], done: int) -> Metrics:
         """Take a step on each batch of an iteration until a limit is passed, and return the mean metrics."""
         steps = []
         for batch in batches:
@@ -118,10 +118,42 @@ class Learner:
             return steps[0] if steps else {"loss": 0.0}
         return {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
 
-    def step(self, batch: Batch, done: int) -> dict[str, Tensor | float]:
+    def step(self, batch: Batch, done: int) -> Metrics:
         """Run the updates due after `done` iterations of the stage, and return what to log."""
         if not self._policy.training:
             self._policy.train()
+        factors, due, ema_rate = self._schedule(done)
+        quick: Step | None = self._compiled if self.is_compiled(done, due) else self._graphed
+        with self._precision():
+            if quick is None:
+                metrics = self._run_all(batch, factors, due, ema_rate)
+            else:
+                metrics = quick(batch, self._as_tensors(factors), due, ema_rate)
+        return self._with_rate(metrics, factors)
+
+    def is_compiled(self, done: int, updates: Iterable[str] | None = None) -> bool:
+        """Tell whether from `done` on a step of these updates, or of any, is one compiled function."""
+        if self._compiled is None or done < self._plain_iterations:
+            return False
+        # A first step makes the optimiser's state, which a trace must find there.
+        names = self._optimisers if updates is None else updates
+        return all(self._optimisers[name].has_state for name in names)
+
+    def burst(self, batches: Sequence[Batch], done: int, turns: Iterable[int]) -> list[Metrics]:
+        """Do what `step` would with each batch in turn, while `turns` counts on. It must be compiled."""
+        assert self._compiled
+        if not self._policy.training:
+            self._policy.train()
+        schedules = [self._schedule(done + turn) for turn in range(len(batches))]
+        steps = [
+            (batch, self._as_tensors(factors), due, ema_rate)
+            for batch, (factors, due, ema_rate) in zip(batches, schedules, strict=True)
+        ]
+        found = self._compiled.in_turn(steps, turns)
+        return [self._with_rate(metrics, schedules[turn][0]) for turn, metrics in enumerate(found)]
+
+    def _schedule(self, done: int) -> tuple[dict[int, float], tuple[str, ...], float]:
+        """Return each course's share of the learning rate, the updates that are due, and the EMA's rate."""
         config = self._config
         due = tuple(u.name for u in self._updates if done >= u.start and (done + 1) % u.every == 0)
         factors = {
@@ -129,28 +161,20 @@ class Learner:
             for index, (start, schedule) in enumerate(self._courses)
         }
         ema_rate = 1 - config.ema_decay if config.ema_decay and done >= config.ema_warmup_iter else 1.0
-        quick: Step | None = self._graphed
-        # A first step makes the optimiser's state, which a trace must find there.
-        if (
-            self._compiled
-            and done >= self._plain_iterations
-            and all(self._optimisers[n].has_state for n in due)
-        ):
-            quick = self._compiled
-        with self._precision():
-            if quick is None:
-                metrics = self._run_all(batch, factors, due, ema_rate)
-            else:
-                # A graph would keep a plain number for good.
-                device = self._policy.device
-                held = {index: torch.full((), factor, device=device) for index, factor in factors.items()}
-                metrics = quick(batch, held, due, ema_rate)
-        return metrics | {"learning_rate": config.learning_rate * factors[0]}
+        return factors, due, ema_rate
+
+    def _as_tensors(self, factors: Mapping[int, float]) -> dict[int, Tensor]:
+        """A graph would keep a plain number for good."""
+        device = self._policy.device
+        return {index: torch.full((), factor, device=device) for index, factor in factors.items()}
+
+    def _with_rate(self, metrics: Metrics, factors: Mapping[int, float]) -> Metrics:
+        return metrics | {"learning_rate": self._config.learning_rate * factors[0]}
 
     def _run_all(
         self, batch: Batch, factors: Mapping[int, float | Tensor], due: tuple[str, ...], ema_rate: float
-    ) -> dict[str, Tensor | float]:
-        metrics: dict[str, Tensor | float] = {"loss": 0.0}
+    ) -> Metrics:
+        metrics: Metrics = {"loss": 0.0}
         for update in (update for update in self._updates if update.name in due):
             rate = (update.learning_rate or self._config.learning_rate) * factors[
                 self._course_of[update.name]

@@ -19,6 +19,7 @@ from dingen.run.evaluation import Evaluation
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
 from dingen.sources.base import Source
+from dingen.sources.dataset import DatasetSource
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
 from dingen.utils.seeds import derive_seed
@@ -29,6 +30,8 @@ from dingen.utils.system.signals import StopSignals
 _SEED_STRIDE = 0x9E3779B1
 # What rank 0 tells the others to do next. They answer with 0.
 _STEP, _EVALUATE, _END = 1, 2, 3
+# More would gain little, and their batches all wait in memory.
+_LONGEST_BURST = 16
 
 
 @dataclass
@@ -70,6 +73,13 @@ class Hook(Component):
 
     def after_step(self, training: "Training") -> None:
         """Run after each iteration. `training.due(n)` tells every n-th."""
+
+    def after_step_every(self, training: "Training") -> int:
+        """Return n if `after_step` has work only when `training.due(n)`, so that other calls may be left out.
+
+        A compiled run then makes several updates at a time.
+        """
+        return 0 if type(self).after_step is Hook.after_step else 1
 
     def on_evaluation(self, training: "Training", evaluation: Evaluation) -> None:
         """Run after each evaluation."""
@@ -260,14 +270,15 @@ class Training:
         return self.signals.abandonable() if self._world.size == 1 else nullcontext()
 
     def _step(self) -> bool:
-        """Do one iteration, unless a signal comes while its batches are awaited."""
+        """Do one iteration or a burst of them, unless a signal comes while the batches are awaited."""
         progress = self.progress
         if progress.train_iter == progress.stage_ends[progress.stage]:
             self._learner.finish()
             progress.stage += 1
             self._learner = self._learner_for_stage()
-        # Seeding each iteration leaves no generator state for evaluation to disturb or a checkpoint to keep.
-        seed_torch(self._step_seed + progress.train_iter * _SEED_STRIDE, self.policy.device)
+        if (length := self._burst_length()) > 1:
+            return self._burst(length)
+        self._seed(progress.train_iter)
         with self._saving_on_failure():
             with self._abandonable():
                 self.source.gather(progress.train_iter)
@@ -278,14 +289,56 @@ class Training:
             # Each rank has just fitted its statistics to the steps of its own environments.
             weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
             self.policy.load_state_dict(self._world.leaders(weights))
-        self.step_metrics = self._learner.learn(batches, progress.train_iter - self._stage_start())
+        metrics = self._learner.learn(batches, progress.train_iter - self._stage_start())
         self.source.after_updates()
-        progress.train_iter += 1
-        self.evaluation = None
-        for name, value in (*self.step_metrics.items(), *self.source.take_metrics()):
+        self._count_iteration(metrics)
+        return True
+
+    def _burst_length(self) -> int:
+        """Return how many iterations can be done at once: up to the next that a hook must see."""
+        done = self.train_iter
+        # Any other source's batches may depend on the updates before them.
+        if type(self.source) is not DatasetSource or not self._learner.is_compiled(
+            done - self._stage_start()
+        ):
+            return 1
+        periods = [hook.after_step_every(self) for hook in self._hooks.values()]
+        left = self.progress.stage_ends[self.progress.stage] - done
+        return min(_LONGEST_BURST, left, *(every - done % every for every in periods if every))
+
+    def _burst(self, length: int) -> bool:
+        """Do that many iterations, or those before a signal, to the same bits as one at a time.
+
+        An update pushes Python's code and data out of the processor's cache, so all else is done apart.
+        """
+        first, batches, draws = self.train_iter, [], []
+        with self._saving_on_failure():
+            for done in range(first, first + length):
+                self._seed(done)
+                batches.append(self.source.next_batch(done))
+                draws.append(torch.get_rng_state())
+
+        def turns() -> Iterator[int]:
+            for turn, state in enumerate(draws):
+                if self.signals.received:
+                    return
+                torch.set_rng_state(state)
+                yield turn
+
+        for metrics in self._learner.burst(batches, first - self._stage_start(), turns()):
+            self._count_iteration(metrics)
+        return self.train_iter > first
+
+    def _seed(self, done: int) -> None:
+        """Seeding each iteration leaves no state for evaluation to disturb or for a checkpoint to keep."""
+        seed_torch(self._step_seed + done * _SEED_STRIDE, self.policy.device)
+
+    def _count_iteration(self, metrics: dict[str, Tensor | float]) -> None:
+        self.progress.train_iter += 1
+        self.step_metrics, self.evaluation = metrics, None
+        for name, value in (*metrics.items(), *self.source.take_metrics()):
             if self._world.leads:
                 self.log(name, value)
-        return True
 
     def _call_hooks(self, event: str) -> None:
         with self._saving_on_failure():

@@ -18,6 +18,7 @@ from tests.support.toy import build_policy, toy_config
 COMPILED = {"pipeline.compile": True}
 TRACEABLE = [name for name in dingen.POLICY_REGISTRY.names() if name != "grpo"]
 QUICK = "td3bc", "prompt_dt"
+INDUCTOR = "torch._inductor.compile"
 
 
 def losses(result):
@@ -29,14 +30,14 @@ def traces(monkeypatch):
     """How often each trace has been run."""
     counts = {}
 
-    def uncompiled(trace, **_):
+    def uncompiled(trace, *_):
         def run(*arguments):
             counts[trace] = counts.get(trace, 0) + 1
             return trace(*arguments)
 
         return run
 
-    monkeypatch.setattr(torch, "compile", uncompiled)
+    monkeypatch.setattr(INDUCTOR, uncompiled)
     return counts
 
 
@@ -100,11 +101,11 @@ def test_the_first_iterations_can_be_left_plain(traces):
     assert list(traces.values()) == [2]
 
 
-def twice(trace, **_):
+def twice(trace, *_):
     return lambda *arguments: (trace(*arguments), trace(*arguments))[0]
 
 
-def failing(trace, **_):
+def failing(trace, *_):
     def run(*arguments):
         trace(*arguments)
         raise RuntimeError("No working C++ compiler found")
@@ -116,21 +117,21 @@ def failing(trace, **_):
 def test_a_faulty_compiler_costs_one_warning_and_leaves_the_plain_weights(
     compiler, words, monkeypatch, caplog
 ):
-    monkeypatch.setattr(torch, "compile", compiler)
+    monkeypatch.setattr(INDUCTOR, compiler)
     found, wanted = (stepped(Execution(compile_steps=on))[0].state_dict() for on in (True, False))
     torch.testing.assert_close(found, wanted)
     assert (caplog.text.count("goes on without compilation"), words in caplog.text) == (1, True)
 
 
 def test_a_wrong_gradient_is_found_though_momentum_hides_it_from_the_weights(monkeypatch, caplog):
-    def skewed(trace, **_):
+    def skewed(trace, *_):
         def run(*arguments):
-            found, gradients = trace(*arguments)
-            return found, gradients | {0: 1.1 * gradients[0]}
+            *others, gradient = trace(*arguments)
+            return [*others, 1.1 * gradient]
 
         return run
 
-    monkeypatch.setattr(torch, "compile", skewed)
+    monkeypatch.setattr(INDUCTOR, skewed)
     stepped(Execution(compile_steps=True))
     assert "gave other results" in caplog.text
 

@@ -6,12 +6,15 @@ first traced into one graph. A trace, like a CUDA graph, fixes every Python valu
 
 import copy
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_flatten
 
 from dingen.errors import reason_of
@@ -25,8 +28,6 @@ _OPTIONS: dict[str, Any] = {
     "fallback_random": True,
     # It would put each bias back into its product.
     "pattern_matcher": False,
-    # A trace has no branch, and is chosen by its arguments' shapes.
-    "guard_filter_fn": lambda guards: [False] * len(guards),
 }
 
 _log = logging.getLogger(__name__)
@@ -54,17 +55,16 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         """Return what the function does."""
-        leaves, nest = tree_flatten(arguments)
-        kind = nest, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        kind, tensors = _kind_and_tensors(arguments)
         if self._variants and self._settings != self._first_settings:
             self._give_up("the policy's config has been changed")
         if self._variants and kind not in self._variants and len(self._variants) == _MOST_VARIANTS:
             self._give_up("its inputs keep changing shape")
         if self._variants is None:
             return self._function(*arguments)
-        tensors = [leaf.contiguous() for leaf in leaves if isinstance(leaf, Tensor)]
         if kind in self._variants:
             return _run(self._variants[kind], tensors)
+        leaves, nest = tree_flatten(arguments)
 
         def of_tensors(*given: Tensor) -> Any:
             rest = iter(given)
@@ -73,6 +73,16 @@ class Compiled:
             )
 
         return self._compile_and_prove(kind, of_tensors, tensors)
+
+    def in_turn(self, calls: Sequence[Sequence[Any]], turns: Iterable[int]) -> Iterator[Any]:
+        """Yield the result of each call whose index `turns` gives. Every check is made before the first."""
+        variants, flat = self._variants or {}, [_kind_and_tensors(arguments) for arguments in calls]
+        if self._settings != self._first_settings or not all(kind in variants for kind, _ in flat):
+            yield from (self(*calls[turn]) for turn in turns)
+            return
+        ready = [partial(variants[kind], *tensors) for kind, tensors in flat]
+        with torch.no_grad(), _deterministic():
+            yield from (ready[turn]() for turn in turns)
 
     def _compile_and_prove(self, kind: Any, function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
         """The compiled call's result stands, so that a resumed run, which proves again, has the same bits."""
@@ -85,10 +95,7 @@ class Compiled:
         wanted, end = function(*tensors), Snapshot(state, device)
         try:
             start.restore()
-            stop_outer_loop_fusion()
-            compiled = torch.compile(
-                _trace(function, tensors), dynamic=False, fullgraph=True, options=_OPTIONS
-            )
+            compiled = _compile(function, tensors)
             start.restore()
             found = _run(compiled, tensors)
             fault = mismatch(self._agree(found, wanted), Snapshot(state, device), end, start)
@@ -118,15 +125,51 @@ def stop_outer_loop_fusion() -> None:
     scheduling.can_fuse_vertical_outer_loop = lambda *_: False
 
 
-def _trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+def _kind_and_tensors(arguments: Sequence[Any]) -> tuple[Any, list[Tensor]]:
+    leaves, nest = tree_flatten(tuple(arguments))
+    kind = nest, *((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+    return kind, [leaf.contiguous() for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _compile(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Callable[..., Any]:
+    """A trace has no branch, so it goes straight to inductor. `torch.compile` would add to every call."""
+    from torch import _inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    trace = make_fx(function, rewrites())(*tensors)
-    for node in reversed(trace.graph.nodes):
-        if getattr(node.target, "namespace", None) == "profiler":
-            trace.graph.erase_node(node)
-    trace.recompile()
-    return trace
+    leaves: list[Any] = []
+    nests = []
+
+    def flat(*given: Tensor) -> list[Tensor]:
+        leaves[:], nest = tree_flatten(function(*given))
+        nests.append(nest)
+        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+    trace, held = _with_plain_inputs(make_fx(flat, rewrites())(*tensors))
+    stop_outer_loop_fusion()
+    with torch.no_grad(), _deterministic():
+        code = _inductor.compile(trace, [*held, *tensors], _OPTIONS)
+
+    def run(*given: Tensor) -> Any:
+        found = iter(code(*held, *given))
+        return nests[0].unflatten([next(found) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+
+    return run
+
+
+def _with_plain_inputs(trace: GraphModule) -> tuple[GraphModule, list[Tensor]]:
+    """Return a trace that first takes the tensors which this one holds, and those.
+
+    With no weights in it, a trace is found in torch's cache.
+    """
+    graph, nodes = Graph(), [n for n in trace.graph.nodes if getattr(n.target, "namespace", "") != "profiler"]
+    names = dict.fromkeys(str(node.target) for node in nodes if node.op == "get_attr")
+    inputs = {name: graph.placeholder(f"held_{index}") for index, name in enumerate(names)}
+    copies: dict[Node, Node] = {}
+    for node in nodes:
+        is_held = node.op == "get_attr"
+        copies[node] = inputs[str(node.target)] if is_held else graph.node_copy(node, copies.__getitem__)
+        copies[node].meta.clear()
+    return GraphModule({}, graph), [attrgetter(name)(trace) for name in names]
 
 
 def _run(compiled: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
