@@ -11,12 +11,14 @@ from torch.nn import functional
 from dingen.rl.returns import td_target
 
 MEMBERS = 5
-_WIDTH, _BATCH_SIZE, _LEARNING_RATE = 64, 256, 3e-3
+_WIDTH, _BATCH_SIZE, _LEARNING_RATE = 64, 256, 1e-2
+# The spread of the first layer's frequencies. Higher makes what is learned at one input more local.
+_FREQUENCY = 2.0
 # The target follows so fast that the fit lasts this many horizons of 1 / (1 - γ) backups.
 _HORIZONS = 8
 # Possible returns map to outputs of this size. The limit is wider, since clipping noise would bias a return
 # that is the greatest possible.
-_LARGEST_OUTPUT, _LIMIT = 4.0, 4.4
+_LARGEST_OUTPUT, _LIMIT = 12.0, 13.2
 
 
 class Backups(NamedTuple):
@@ -31,21 +33,29 @@ class Backups(NamedTuple):
 
 
 class _Critics(nn.Module):
-    """`MEMBERS` MLPs with layer norm, computed together."""
+    """`MEMBERS` MLPs, computed together.
+
+    The first layer is of learned Fourier features (Li and Pathak, 2021). One of ReLUs carries a slope past
+    the edge of the logs, where backups feed on it until they diverge.
+    """
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        sizes = list(pairwise((inputs, _WIDTH, _WIDTH, 1)))
-        self.weights = nn.ParameterList(torch.randn(MEMBERS, *size) * size[0] ** -0.5 for size in sizes)
+        sizes, gains = list(pairwise((inputs, _WIDTH, _WIDTH, 1))), (_FREQUENCY, 1.0, 1.0)
+        self.weights = nn.ParameterList(
+            torch.randn(MEMBERS, *size) * size[0] ** -0.5 * gain
+            for size, gain in zip(sizes, gains, strict=True)
+        )
         self.biases = nn.ParameterList(torch.randn(MEMBERS, 1, size) * 0.3 for _, size in sizes)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map [B, inputs] to [MEMBERS, B]."""
-        *hidden, last = zip(self.weights, self.biases, strict=True)
-        stream = inputs.expand(MEMBERS, -1, -1)
-        for weight, bias in hidden:
-            stream = functional.layer_norm(torch.baddbmm(bias, stream, weight), (_WIDTH,)).relu()
-        return torch.baddbmm(last[1], stream, last[0]).squeeze(2)
+        features = self._layer(0, inputs.expand(MEMBERS, -1, -1)).sin()
+        hidden = functional.layer_norm(self._layer(1, features), (_WIDTH,)).relu()
+        return self._layer(2, hidden).squeeze(2)
+
+    def _layer(self, index: int, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.biases[index], inputs, self.weights[index])
 
 
 def fitted_values(
