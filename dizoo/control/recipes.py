@@ -1,4 +1,4 @@
-"""One setting of each method for all three runners, sized for a few minutes on one core."""
+"""Each method's settings for the three runners, sized for a few minutes on one core."""
 
 from typing import Any
 
@@ -37,13 +37,21 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=200),
     ),
 )
-_ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, rebrac=20_000, fql=15_000, dt=6000, diffuser=10_000)
+# How far a critic can be trusted depends on the env. The walker falls at a small error, and the cheetah never.
+_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
+    ("halfcheetah", "rebrac"): dict(actor_penalty=0.02),
+    ("halfcheetah", "fql"): dict(alpha=0.1),
+    ("walker2d", "td3bc"): dict(alpha=0.3),
+    ("walker2d", "rebrac"): dict(actor_penalty=0.3),
+}
+_ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, rebrac=20_000, fql=20_000, dt=6000, diffuser=10_000)
 
 
-def runner(method: str) -> EasyDict:
+def runner(method: str, env: str) -> EasyDict:
     """Return a method's config, on 200 episodes of the zoo's medium data unless `dataset.path` is set."""
     return changed(
         dict(policy=_POLICIES[method]),
+        policy=_CHANGES.get((env, method), {}),
         dataset=MEDIUM_DATA,
         pipeline=dict(
             train_iter=_ITERATIONS[method], log_freq=200, eval_freq=_ITERATIONS[method] // 4, save_freq=2000

@@ -13,7 +13,9 @@ _DATA = "the zoo's medium data, or a file or a D4RL id in dataset.path."
 configs: dict[str, tuple[str, Mapping[str, Any]]] = {}
 
 for env in RUNNERS:
-    rows = {policy: (f"{title} on {env}: {_DATA}", runner(policy)) for policy, title in TITLES.items()} | {
+    rows = {
+        policy: (f"{title} on {env}: {_DATA}", runner(policy, env)) for policy, title in TITLES.items()
+    } | {
         "diffusion_bc": (f"A diffusion policy on {env}: {_DATA}", diffusion_bc()),
         "diffusion_bc_paper": (
             f"The DPPO paper's pre-training on D4RL's {env}-medium-v2.",
