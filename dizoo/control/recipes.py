@@ -43,6 +43,17 @@ _CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("halfcheetah", "fql"): dict(alpha=0.1),
     ("walker2d", "td3bc"): dict(alpha=0.3),
     ("walker2d", "rebrac"): dict(actor_penalty=0.3),
+    # Few steps of the flow give actions of less spread, and the longer horizon makes a fall cost more.
+    ("walker2d", "fql"): dict(
+        alpha=2.0,
+        flow_steps=3,
+        discount=0.997,
+        reward_scale=0.03,
+        target_rate=0.03,
+        critic_learning_rate=1e-3,
+        model=dict(activation="silu"),
+        learn=dict(learning_rate=3e-3),
+    ),
 }
 _ITERATIONS = dict(bc=10_000, td3bc=20_000, iql=20_000, rebrac=20_000, fql=20_000, dt=6000, diffuser=10_000)
 
