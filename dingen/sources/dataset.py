@@ -25,6 +25,11 @@ class DatasetSource(Source):
         return self.logged(self.policy.config.learn.batch_size)
 
 
+def can_draw_ahead(source: Source) -> bool:
+    """Tell whether its batches are known not to depend on the updates before them, nor on each other."""
+    return type(source) is DatasetSource and getattr(source.logged, "__module__", "").startswith("dingen.")
+
+
 def data_fits(on_device: bool | str, size: int, device: torch.device) -> bool:
     """Tell whether a dataset of `size` bytes is kept on the device, given `pipeline.data_on_device`."""
     if device.type == "cuda" and on_device == "auto":

@@ -21,6 +21,8 @@ from dingen.utils.progress import progress_bar
 # They follow the config's own hooks, in this order, so that what one logs or decides is saved.
 _ALWAYS = ("evaluate", "log", "save", "progress")
 _ESSENTIAL_LOGGER = "jsonl"
+# As a share of the score that fine-tuning started from.
+_NOTABLE_FALL = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +64,17 @@ class EvaluateHook(Hook):
             training.save()
         if training.due(training.config.pipeline.eval_freq):
             training.evaluate()
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        """Warn if fine-tuning has ended well below its start."""
+        start = training.progress.initial_score
+        if not (training.finished and training.config.policy.init_from and start is not None):
+            return
+        if evaluation.score < start - _NOTABLE_FALL * abs(start):
+            evaluation.warnings.append(
+                f"Fine-tuning lowered the score from {figure(start)} to {figure(evaluation.score)}. Keep the "
+                "policy that it started from, or try a lower policy.learn.learning_rate."
+            )
 
     def on_end(self, training: Training) -> None:
         """Score a run that was stopped during its last evaluation and then resumed."""

@@ -19,7 +19,7 @@ from dingen.run.evaluation import Evaluation
 from dingen.run.folder import RunFolder
 from dingen.run.metrics import Meter
 from dingen.sources.base import Source
-from dingen.sources.dataset import DatasetSource
+from dingen.sources.dataset import can_draw_ahead
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
 from dingen.utils.seeds import derive_seed
@@ -77,9 +77,9 @@ class Hook(Component):
     def after_step_every(self, training: "Training") -> int:
         """Return n if `after_step` has work only when `training.due(n)`, so that other calls may be left out.
 
-        A compiled run then makes several updates at a time.
+        A compiled run then makes several updates at a time. An `after_step` without this sees every one.
         """
-        return 0 if type(self).after_step is Hook.after_step else 1
+        return 0
 
     def on_evaluation(self, training: "Training", evaluation: Evaluation) -> None:
         """Run after each evaluation."""
@@ -297,14 +297,17 @@ class Training:
     def _burst_length(self) -> int:
         """Return how many iterations can be done at once: up to the next that a hook must see."""
         done = self.train_iter
-        # Any other source's batches may depend on the updates before them.
-        if type(self.source) is not DatasetSource or not self._learner.is_compiled(
-            done - self._stage_start()
-        ):
+        if not (self._learner.is_compiled(done - self._stage_start()) and can_draw_ahead(self.source)):
             return 1
-        periods = [hook.after_step_every(self) for hook in self._hooks.values()]
+        periods = [self._period_of(hook) for hook in self._hooks.values()]
         left = self.progress.stage_ends[self.progress.stage] - done
         return min(_LONGEST_BURST, left, *(every - done % every for every in periods if every))
+
+    def _period_of(self, hook: Hook) -> int:
+        """An inherited period says nothing of a subclass's own `after_step`."""
+        levels = map(vars, (hook, *type(hook).__mro__))
+        nearest = next(names for names in levels if "after_step" in names or "after_step_every" in names)
+        return hook.after_step_every(self) if "after_step_every" in nearest else 1
 
     def _burst(self, length: int) -> bool:
         """Do that many iterations, or those before a signal, to the same bits as one at a time.

@@ -37,7 +37,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
         learn=dict(batch_size=128, learning_rate=2e-3, schedule="cosine", warmup_iter=200),
     ),
 )
-# How far a critic can be trusted depends on the env. The walker falls at a small error, and the cheetah never.
+# How far a critic can be trusted depends on the env. A small error makes the walker fall.
 _CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("halfcheetah", "rebrac"): dict(actor_penalty=0.02),
     ("halfcheetah", "fql"): dict(alpha=0.1),

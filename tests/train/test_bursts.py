@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import dingen
+from dingen.policies.offline.bc import BehaviourCloning
 from dingen.train import loop
+from dingen.train.hooks import SaveHook
 from dingen.train.learner import Learner
 from tests.support.files import metrics, same_weights, untimed_metrics
 from tests.support.policies import small_config
@@ -35,7 +37,7 @@ def bursts(monkeypatch):
         return burst(learner, batches, done, turns)
 
     monkeypatch.setattr(Learner, "burst", watched)
-    monkeypatch.setattr("torch._inductor.compile", lambda trace, *_: trace)
+    monkeypatch.setattr("torch._inductor.standalone_compile", lambda trace, *_, **__: trace)
     return seen
 
 
@@ -70,6 +72,29 @@ def test_some_runs_have_no_bursts(settings, train, bursts, caplog):
     with caplog.at_level("INFO", "dingen"):
         train(overrides=SETTINGS | settings)
     assert ("Compiling" in caplog.text, bursts) == (True, [])
+
+
+def test_a_hook_does_not_inherit_a_period_for_its_own_work(train):
+    seen = []
+
+    @dingen.HOOK_REGISTRY.register("watching_save")
+    class WatchingSave(SaveHook):
+        only_watches = True
+
+        def after_step(self, training):
+            seen.append(training.train_iter)
+
+    train(overrides=SETTINGS | {"hooks.watching_save": {}})
+    assert seen == list(range(1, 31))
+
+
+def test_a_sampler_from_elsewhere_is_not_drawn_ahead(bursts, monkeypatch):
+    sampler = BehaviourCloning.sampler
+    monkeypatch.setattr(
+        BehaviourCloning, "sampler", lambda policy, data: lambda size: sampler(policy, data)(size)
+    )
+    dingen.serial_pipeline(small_config("bc"), overrides=SETTINGS)
+    assert not bursts
 
 
 def test_a_signal_ends_a_burst_after_its_present_update_and_the_run_resumes_to_the_same_bits(

@@ -1,8 +1,11 @@
 """Whole steps as one function. The quick tests run the trace as it is, and the slow ones compile it."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 import dingen
 from dingen.models.layers import Dropout
@@ -18,7 +21,7 @@ from tests.support.toy import build_policy, toy_config
 COMPILED = {"pipeline.compile": True}
 TRACEABLE = [name for name in dingen.POLICY_REGISTRY.names() if name != "grpo"]
 QUICK = "td3bc", "prompt_dt"
-INDUCTOR = "torch._inductor.compile"
+INDUCTOR = "torch._inductor.standalone_compile"
 
 
 def losses(result):
@@ -30,7 +33,7 @@ def traces(monkeypatch):
     """How often each trace has been run."""
     counts = {}
 
-    def uncompiled(trace, *_):
+    def uncompiled(trace, *_, **__):
         def run(*arguments):
             counts[trace] = counts.get(trace, 0) + 1
             return trace(*arguments)
@@ -82,6 +85,24 @@ def test_dropout_draws_in_a_trace_what_it_draws_outside(traces):
     assert (failures, list(traces.values())) == ([], [2])
 
 
+def test_a_copy_computes_with_its_own_weights(traces):
+    layer = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    layer.quickly = Compiled(layer.forward, pytest.fail, None)
+    layer.quickly(torch.ones(1))
+    other = copy.deepcopy(layer)
+    other.weight.fill_(3.0)
+    assert other.quickly(torch.ones(1)).item() == 3.0
+
+
+@pytest.mark.slow
+def test_other_weights_find_the_code_in_the_cache():
+    for weight in (2.0, 3.0):
+        counters.clear()
+        held = torch.full((4,), weight)
+        assert Compiled(held.mul, pytest.fail, None)(torch.ones(4)).tolist() == [weight] * 4
+    assert counters["aot_autograd"]["autograd_cache_hit"] == 1
+
+
 @pytest.mark.parametrize("name", ["metadiffuser", pytest.param("diffuser", marks=pytest.mark.slow)])
 def test_a_compiled_planner_acts_as_the_plain_one_on_each_new_task(name, traces, caplog):
     config = small_config(name, diffusion={"sampling_steps": 2})
@@ -101,11 +122,11 @@ def test_the_first_iterations_can_be_left_plain(traces):
     assert list(traces.values()) == [2]
 
 
-def twice(trace, *_):
+def twice(trace, *_, **__):
     return lambda *arguments: (trace(*arguments), trace(*arguments))[0]
 
 
-def failing(trace, *_):
+def failing(trace, *_, **__):
     def run(*arguments):
         trace(*arguments)
         raise RuntimeError("No working C++ compiler found")
@@ -124,7 +145,7 @@ def test_a_faulty_compiler_costs_one_warning_and_leaves_the_plain_weights(
 
 
 def test_a_wrong_gradient_is_found_though_momentum_hides_it_from_the_weights(monkeypatch, caplog):
-    def skewed(trace, *_):
+    def skewed(trace, *_, **__):
         def run(*arguments):
             *others, gradient = trace(*arguments)
             return [*others, 1.1 * gradient]
@@ -165,6 +186,7 @@ def test_batches_of_ever_new_sizes_are_not_each_compiled(traces, caplog):
 
 @pytest.mark.slow
 def test_a_compiled_run_follows_the_usual_one_and_resumes_to_the_same_bits(train, caplog):
+    """The whole run has bursts, and the hook leaves the cut one single steps."""
     settings = COMPILED | {"pipeline.threads": 2, "policy.learn.batch_size": 700, "policy.model.dropout": 0.1}
     whole = train("whole", settings)
     assert losses(whole) == pytest.approx(

@@ -53,6 +53,10 @@ class Compiled:
         self._settings = self._first_settings = settings
         self._variants: dict[Any, Callable[..., Any]] | None = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles afresh, since the code is bound to this one's tensors."""
+        return vars(self) | {"_variants": None if self._variants is None else {}}
+
     def __call__(self, *arguments: Any) -> Any:
         """Return what the function does."""
         kind, tensors = _kind_and_tensors(arguments)
@@ -147,7 +151,12 @@ def _compile(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Callabl
     trace, held = _with_plain_inputs(make_fx(flat, rewrites())(*tensors))
     stop_outer_loop_fusion()
     with torch.no_grad(), _deterministic():
-        code = _inductor.compile(trace, [*held, *tensors], _OPTIONS)
+        code = _inductor.standalone_compile(
+            trace,
+            [*held, *tensors],
+            dynamic_shapes="from_example_inputs",
+            options={"config_patches": _OPTIONS},
+        )
 
     def run(*given: Tensor) -> Any:
         found = iter(code(*held, *given))
