@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 OLDEST := .venv-oldest
-EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb
+EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb,zarr
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run install test test-slow test-gpu test-oldest lint bench

@@ -42,6 +42,7 @@ EXTRAS = {
     "parquet": ["pyarrow>=16"],
     "ray": ["ray>=2.40"],
     "wandb": ["wandb>=0.32"],
+    "zarr": ["zarr>=3.1.6"],
     "dev": [
         "hypothesis",
         "import-linter",

@@ -23,7 +23,7 @@ def show_info(path: str, as_json: bool, horizon: int | None, columns: Sequence[s
         click.echo(json.dumps(facts))
         return
     warnings = facts.pop("warnings")
-    facts["mean_return"] = f"{facts['mean_return']:.3f}"
+    facts["mean_return"] = f"{facts['mean_return']:.3f}" if store.has_rewards else "no rewards"
     rows = [(key, printable(str(value))) for key, value in facts.items()]
     click.echo(tabulate(rows, tablefmt="plain", disable_numparse=True))
     for warning in warnings:

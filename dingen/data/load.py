@@ -63,6 +63,8 @@ def load_dataset(
     store = read_members(place, paths, lambda members: _logs(members, formats, options), quality)
     if known:
         store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
+    if not store.has_rewards and "rewards" not in options.columns:
+        store = store.warned("It has no rewards, so it serves only the policies that imitate.")
     return with_time_limits(store, options.horizon)
 
 
@@ -88,7 +90,7 @@ def describe(store: EpisodeStore) -> dict[str, Any]:
         "obs_shape": list(store.observations.shape[1:]),
         "action_shape": list(store.actions.shape[1:]),
         "discrete_actions": provenance.discrete,
-        "mean_return": float(store.returns.mean()),
+        "mean_return": float(store.returns.mean()) if store.has_rewards else None,
         "min_length": int(lengths.min()),
         "max_length": int(lengths.max()),
         "terminated": int(store.terminated.sum()),

@@ -56,7 +56,7 @@ class EpisodeStore:
     actions: np.ndarray
     """[N, A] float32. A discrete action is a row of one whole number."""
     rewards: np.ndarray
-    """[N] float32"""
+    """[N] float32. Where the data has none, all are NaN, so that no use of them passes unnoticed."""
     offsets: np.ndarray
     """[E + 1] int64. Episode e is rows `offsets[e]:offsets[e + 1]`."""
     task_ids: np.ndarray
@@ -119,6 +119,11 @@ class EpisodeStore:
     def tasks(self) -> list[int]:
         """The ids of the tasks present, in order."""
         return np.unique(self.task_ids).tolist()
+
+    @property
+    def has_rewards(self) -> bool:
+        """Whether rewards were logged. Demonstrations often have none."""
+        return not all(np.isnan(self.rewards[rows]).all() for rows in row_chunks(self.rewards.shape))
 
     @property
     def has_final(self) -> np.ndarray:
@@ -213,6 +218,8 @@ class EpisodeStore:
     def check_finite(self) -> None:
         """Raise UserError at the first NaN or infinity, naming its task, episode and step."""
         for name in (*STEP_COLUMNS, "final_observations"):
+            if name == "rewards" and not self.has_rewards:
+                continue
             if (column := getattr(self, name)) is None or (row := first_bad_row(column)) is None:
                 continue
             if name in STEP_COLUMNS:
@@ -315,6 +322,11 @@ def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Epis
 
 def _place(origin: str, task: int, is_prompt: bool, number: int) -> str:
     return f"{origin}, task {task}, {'prompt ' if is_prompt else ''}episode {number}"
+
+
+def no_rewards(steps: int) -> np.ndarray:
+    """Return the rewards of steps that were logged with none."""
+    return np.full(steps, np.nan, dtype=np.float32)
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -36,6 +36,9 @@ def with_time_limits(store: EpisodeStore, horizon: int | None) -> EpisodeStore:
         return store
     store = store.described(end_flags="both")
     if kind == "none":
+        # With no rewards there is no value to carry past an end.
+        if horizon is None and not store.has_rewards:
+            return store
         if horizon is None:
             return store.warned(
                 "Nothing tells termination from truncation, so every episode counts as truncated. To count "

@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from dingen.data.flat.roles import how_to_map
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore
 from dingen.envs.nested import Parts
 from dingen.envs.spec import Spec
@@ -92,6 +93,15 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
                 f"{origin} has {odd[0]:g} in column {column} of its observations, but {owner} has the whole "
                 f"numbers {least} to {least + count - 1} there. Use episodes from the same environment."
             )
+
+
+def require_rewards(store: EpisodeStore, user: str, other_way: str) -> None:
+    """Raise UserError if the episodes were logged with no rewards, which `user` needs."""
+    if not store.has_rewards:
+        raise UserError(
+            f"{store.provenance.origin} has no 'rewards', which {user} needs. {other_way} If they have "
+            f"another name, give it with {how_to_map('rewards')}."
+        )
 
 
 def _sizes(parts: Parts) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ class Episode:
     actions: np.ndarray
     """[T, ...]"""
     rewards: np.ndarray
-    """[T]"""
+    """[T]. All are NaN if none were logged."""
     task: int = 0
     terminated: bool = False
     """Whether it reached a true end. Otherwise it was truncated, as by a time limit."""

@@ -53,6 +53,8 @@ class Policy(Algorithm):
     needs_task_parameters = False
     needs_rewards = False
     """Whether its actions depend on the rewards received so far."""
+    learns_from_rewards: ClassVar[bool] = True
+    """Whether it reads the rewards of the logs that it trains on or is shown. If not, they may have none."""
     adapts = False
     """Whether its actor carries what it has seen from one episode of a task into the next."""
 
@@ -180,6 +182,8 @@ class Policy(Algorithm):
                 )
             if store := _as_store([] if demonstration is None else demonstration):
                 check_shapes(store, self.spec, "the policy")
+                if self.learns_from_rewards and not store.has_rewards:
+                    raise UserError(f"{name} reads its demonstration's rewards. Pass one that has them.")
         if self.needs_task_parameters:
             task = task if self.spec.task_size else ()
             if task is None or np.size(task) != self.spec.task_size:

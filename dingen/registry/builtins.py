@@ -45,6 +45,8 @@ MODULES = {
         "data.formats.hdf5.di_engine": "di-engine meta_traj",
         "data.formats.native": "dingen",
         "data.formats.pickles": "npy pickle",
+        "data.formats.robots.": "lerobot robomimic",
+        "data.formats.robots.replay_buffer": "zarr",
         "data.formats.tables.": "csv parquet",
         "data.formats.tables.json_lines": "jsonl",
     },

@@ -10,7 +10,7 @@ import numpy as np
 
 from dingen.data.finding.parts import without_part
 from dingen.data.flat.cells import exact_numbers, whole_number
-from dingen.data.flat.roles import NoStepsError
+from dingen.data.flat.roles import NoStepsError, how_to_map
 from dingen.data.formats.base import unpacked
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
 from dingen.errors import UserError
@@ -21,7 +21,7 @@ _TASK_NUMBER = re.compile(r"(\d+)_sub_task_\d+$|task[_-]?(\d+)", re.I)
 # Descriptions of tasks that MACAW and Meta-DT keep beside the data, and what operating systems leave.
 _SIDE_FILE = re.compile(
     r"[._~].*|task_goals\.pkl|task_info.*\.json|env_.+_task\d+\.pkl|(readme|licen[cs]e).*|.*\.lock"
-    r"|thumbs\.db|desktop\.ini|namespace_metadata\.json",
+    r"|thumbs\.db|desktop\.ini|namespace_metadata\.json|.*normalization\.npz",
     re.I,
 )
 _MOST_WARNINGS = 5
@@ -56,7 +56,7 @@ def read_members(
 
     `read` yields each log under the path of its first file.
     """
-    warnings: list[str] = []
+    warnings, rewarded = list[str](), dict[bool, Path]()
     builder, members, shapes, skipped = StoreBuilder(), [], dict[object, Path](), []
     paths, family = _as_prompt_dt(origin, paths, quality, warnings)
     for path, found in read(paths):
@@ -70,6 +70,12 @@ def read_members(
             raise UserError(
                 f"{path} has observations and actions of the shapes {now}, but {first.name} has {before}. "
                 "Keep each environment's data apart."
+            )
+        rewarded.setdefault(store.has_rewards, path)
+        if len(rewarded) > 1:
+            raise UserError(
+                f"{rewarded[False]} has no 'rewards', but {rewarded[True].name} has. Give them to all, or "
+                f"leave them unread with {how_to_map('rewards', '')}."
             )
         if (match := _prompt_dt_name(path)) and match["prompt"]:
             store = replace(store, is_prompt=np.ones_like(store.is_prompt))

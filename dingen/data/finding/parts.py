@@ -49,11 +49,11 @@ def _goes_on(first: Path, second: Path, table_of: Callable[[Path], Table | None]
         return False
     are_numbered = re.sub(r"\d+", "", unpacked(first).stem) == re.sub(r"\d+", "", unpacked(second).stem)
     before, after = earlier.arrays, later.arrays
-    if earlier.names != later.names or not (len(before["rewards"]) and len(after["rewards"])):
+    if earlier.names != later.names or not (earlier.rows and later.rows):
         return False
     if any(before[role][-1] for role in {"terminated", "truncated", "done", "episode_ends"} & set(before)):
         return False
-    rows = len(before["rewards"])
+    rows = earlier.rows
     labels = {
         role: np.concatenate([before[role], after[role]]).reshape(-1)
         for role in {"task", "episode", "step", "time"} & set(before)

@@ -39,21 +39,21 @@ def store_from_arrays(
         if time:
             used[time[0]], keys["time"] = arrays[time[0]], time
     lengths = next((arrays[others[name]] for name in _LENGTHS if name in others), None)
-    rewards = as_array(used[keys["rewards"][0]], "rewards", place)
+    axes = _axes_of_steps(used, keys, place)
     warnings: list[str] = []
-    if _has_one_env(used, keys, rewards.shape):
+    if _has_one_env(used, keys, axes):
         used = {key: _mapped(value, _without_env_axis) for key, value in used.items()}
-    if _has_episode_axis(used, keys, rewards.shape, place):
+    if _has_episode_axis(used, keys, axes, place):
         mask = next((arrays[others[name]] for name in ("mask", "attention_mask") if name in others), None)
-        used, keys, warnings = _flattened(used, keys, rewards.shape[:2], mask, lengths, place)
+        used, keys, warnings = _flattened(used, keys, (axes[0], axes[1]), mask, lengths, place)
     else:
         if lengths is not None and not {"episode", "episode_ends"} & set(keys):
             name = next(others[name] for name in _LENGTHS if name in others)
-            used[name], keys["episode_ends"] = _ends_of(lengths, rewards.shape[0], name, place), [name]
+            used[name], keys["episode_ends"] = _ends_of(lengths, axes[0], name, place), [name]
         if "masks" in others:
-            _apply_bootstrap_masks(used, keys, arrays[others["masks"]], rewards.shape[0], place)
+            _apply_bootstrap_masks(used, keys, arrays[others["masks"]], axes[0], place)
     store = store_from_steps(used, keys, provenance, horizon, exact).warned(*warnings)
-    if "episode_returns" in others:
+    if "episode_returns" in others and store.has_rewards:
         store = _cross_checked(store, Column(arrays[others["episode_returns"]], "episode_returns", place))
     return store
 
@@ -68,23 +68,36 @@ def store_from_parts(
     if has_side_arrays or any(set(part) != set(parts[0]) for part in parts):
         return None
     pieces, size = {name: [part[name] for part in parts] for name in names}, 0
-    rewards = pieces[keys["rewards"][0]]
+    actions = pieces[keys["actions"][0]]
+    if not all(getattr(piece, "shape", ()) for piece in actions):
+        return None
     for chunks in pieces.values():
         shapes = [getattr(piece, "shape", ()) for piece in chunks]
-        if [shape[:1] for shape in shapes] != [np.shape(piece)[:1] for piece in rewards]:
+        if [shape[:1] for shape in shapes] != [piece.shape[:1] for piece in actions]:
             return None
         if len({shape[1:] for shape in shapes}) > 1:
             return None
         if (size := size + sum(piece.nbytes for piece in chunks)) > memory_limit():
             return None
     joined = {name: np.concatenate([piece[:] for piece in chunks]) for name, chunks in pieces.items()}
-    joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in rewards])
+    joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in actions])
     return store_from_arrays(joined, provenance, columns, horizon)
 
 
-def _has_one_env(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], rewards: Any) -> bool:
+def _axes_of_steps(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], place: str) -> tuple[int, ...]:
+    """Return the shape of an array with one value for each step, whether or not the file has one."""
+    for role in ("rewards", *(flag for flag in FLAGS if flag != "is_prompt")):
+        if role in keys:
+            return as_array(arrays[keys[role][0]], role, place).shape
+    actions = arrays[keys["actions"][0]]
+    if not is_nested(actions) and len(shape := as_array(actions, "actions", place).shape) == 3:
+        return shape[:2]
+    return Column(actions, "actions", place).shape[:1]
+
+
+def _has_one_env(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], axes: Any) -> bool:
     """Tell whether the arrays are [T, 1, ...], as a vector env of one environment gives them."""
-    if rewards[1:2] != (1,):
+    if axes[1:2] != (1,):
         return False
     seen, taken = (
         getattr(next(leaves(arrays[keys[role][0]]), ("", None))[1], "shape", ())
@@ -98,13 +111,13 @@ def _without_env_axis(array: Any) -> Any:
 
 
 def _has_episode_axis(
-    arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], rewards: Any, place: str
+    arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], axes: Any, place: str
 ) -> bool:
-    if len(rewards) < 2 or rewards[1] == 1:
+    if len(axes) < 2 or axes[1] == 1:
         return False
     first = next((leaf for _, leaf in leaves(arrays[keys["observations"][0]])), None)
     shape = as_array(first, "observations", place).shape
-    return len(shape) > 2 and shape[0] == rewards[0] and shape[1] - rewards[1] in (0, 1)
+    return len(shape) > 2 and shape[0] == axes[0] and shape[1] - axes[1] in (0, 1)
 
 
 def _flattened(
@@ -161,7 +174,7 @@ def _grid(value: Any, name: str, shape: tuple[int, int], place: str) -> Any:
         if array.shape[:2] not in (shape, (shape[0], shape[1] + 1)):
             raise UserError(
                 f"{place} has arrays of different lengths: {name} has the shape {array.shape}, where the "
-                f"rewards begin with {shape}. Give each the same episodes and steps."
+                f"others begin with {shape}. Give each the same episodes and steps."
             )
         check_fits(f"{name} in {place}", 3 * math.prod(array.shape) * array.dtype.itemsize)
         return array[:]

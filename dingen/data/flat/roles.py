@@ -26,7 +26,7 @@ _NAMES = {
     "is_prompt": (),
 }
 ROLES = tuple(_NAMES)
-REQUIRED = ("observations", "actions", "rewards")
+_REQUIRED = ("observations", "actions")
 VECTORS = ("observations", "actions", "next_observations")
 FLAGS = ("terminated", "truncated", "done", "episode_ends", "episode_starts", "is_prompt")
 LABELS = ("episode", "task", "env", "step", "time", "part")
@@ -90,12 +90,12 @@ def find_keys(keys: Iterable[Any], columns: ColumnMap, place: object) -> dict[st
 def filled_roles(found: Mapping[str, list[Any]], present: Sequence[Any], place: object) -> dict[str, Any]:
     """Return the roles to read. Raises UserError if a required one is not among the names `present`."""
     found = {role: keys for role, keys in found.items() if keys and not (role == "time" and found["step"])}
-    if missing := [role for role in REQUIRED if role not in found]:
+    if missing := [role for role in _REQUIRED if role not in found]:
         listed = ", ".join(map(str, present[:20])) + (", ..." if len(present) > 20 else "")
         others = f" Do the same for {' and '.join(missing[1:])}." if missing[1:] else ""
-        raise (NoStepsError if len(missing) == len(REQUIRED) else UserError)(
+        raise (UserError if found.keys() & {*_REQUIRED, "rewards"} else NoStepsError)(
             f"{place} has no '{missing[0]}', only {listed or 'nothing'}. Add it, or say which holds it with "
-            f"{how_to_map(missing[0], 'NAME,NAME' if missing[0] in VECTORS else 'NAME')}.{others}"
+            f"{how_to_map(missing[0], 'NAME,NAME')}.{others}"
         )
     return found
 

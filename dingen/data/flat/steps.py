@@ -13,7 +13,7 @@ from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
 from dingen.data.flat.labels import read_label, task_ids
 from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings, episode_numberings
 from dingen.data.flat.roles import FLAGS, VECTORS, plain_name
-from dingen.data.store import EpisodeStore, Provenance, offsets_of
+from dingen.data.store import EpisodeStore, Provenance, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.errors import UserError
 from dingen.utils.system.memory import row_chunks, take_rows
@@ -42,7 +42,9 @@ def store_from_steps(
     names = {role: "+".join(map(str, keys[role])) for role in (*columns, *labels)}
     (clock, warnings), parts = _clock(arrays, keys, rows, place), labels.pop("part", None)
     observations, following = _observations(columns, flags, labels, rows, place)
-    steps = {"actions": columns["actions"].read(), "rewards": columns["rewards"].read().reshape(rows)}
+    steps = {"actions": columns["actions"].read()}
+    if "rewards" in columns:
+        steps["rewards"] = columns["rewards"].read().reshape(rows)
     if "is_prompt" in flags:
         labels["is_prompt"] = flags.pop("is_prompt")
     are_equal = partial(_are_equal, [observations, *steps.values()])
@@ -63,6 +65,7 @@ def store_from_steps(
             {role: column[order] for role, column in by_role.items()} for by_role in (flags, labels)
         )
         steps = {name: take_rows(column, order) for name, column in steps.items()}
+    steps.setdefault("rewards", no_rewards(len(order)))
     names.setdefault("next_observations", names["observations"])
     log = Log(
         place,
@@ -124,7 +127,7 @@ def _check_lengths(columns: Mapping[str, Column], place: str) -> int:
         raise UserError(
             f"{place} holds no steps: its arrays are empty. Use a file with at least one episode."
         )
-    rows = len(columns["rewards"].require_scalars())
+    rows = len(columns["rewards"].require_scalars() if "rewards" in columns else columns["actions"])
     may_be_longer = () if "next_observations" in columns else ("observations",)
     if not rows or any(
         len(c) < rows if role in may_be_longer else len(c) != rows for role, c in columns.items()

@@ -25,7 +25,7 @@ from dingen.data.flat.roles import (
 )
 from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance, name_of_bad_value
-from dingen.envs.nested import is_nested
+from dingen.envs.nested import is_nested, leaves
 from dingen.errors import UserError, suggest
 from dingen.utils.text import listed
 
@@ -48,6 +48,11 @@ class Table:
     locate: Callable[[int], str]
     """Names a row for a message, with its file."""
     warnings: Sequence[str] = ()
+
+    @property
+    def rows(self) -> int:
+        """The number of its rows."""
+        return next((len(leaf) for _, leaf in leaves(self.arrays)), 0)
 
 
 def recognised_count(header: Sequence[str], columns: ColumnMap) -> int:
@@ -134,7 +139,7 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
     """Find the episodes in a table."""
     place, arrays, found, locate = table.place, dict(table.arrays), table.names, table.locate
     warnings = list(table.warnings)
-    if not len(arrays["rewards"]):
+    if not table.rows:
         raise UserError(f"{place} holds no steps: it has a header and no rows. Use a file with an episode.")
     for role in (role for role in LABELS if role in arrays and arrays[role].dtype.kind == "U"):
         cells, name = arrays[role], found[role][0]
@@ -148,7 +153,7 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
         numbers, firsts = np.unique(arrays["task"], return_index=True)
         as_typed = dict(zip(map(str, numbers.tolist()), table.arrays["task"][firsts].tolist(), strict=True))
     provenance = Provenance(place, warnings=tuple(warnings))
-    is_final = _final_rows(arrays)
+    is_final = _final_rows(arrays, table.rows)
     for role, values in arrays.items():
         if not is_nested(values) and values.dtype.kind == "f" and role not in (*FLAGS, "time"):
             cells = values.reshape(len(values), -1)
@@ -185,13 +190,13 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
     return store.described(task_names=tuple(as_typed.get(name, name) for name in store.provenance.task_names))
 
 
-def _final_rows(arrays: Mapping[str, Any]) -> np.ndarray:
+def _final_rows(arrays: Mapping[str, Any], rows: int) -> np.ndarray:
     """Mark the rows that only give an episode's last observation, if every episode ends in one."""
-    none = np.zeros(len(arrays["rewards"]), dtype=bool)
+    none = np.zeros(rows, dtype=bool)
     if is_nested(arrays["actions"]):
         return none
-    rewards, actions = (arrays[role].reshape(len(none), -1) for role in ("rewards", "actions"))
-    is_final = np.isnan(rewards).all(1) & np.isnan(actions).all(1)
+    outcomes = (arrays[role].reshape(rows, -1) for role in ("rewards", "actions") if role in arrays)
+    is_final = np.logical_and.reduce([np.isnan(column).all(1) for column in outcomes])
     if not is_final[-1] or is_final[0] or (is_final[1:] & is_final[:-1]).any():
         return none
     if "episode" in arrays:

@@ -1,6 +1,7 @@
 """Formats that keep episodes apart themselves: a dict of arrays for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +10,17 @@ import numpy as np
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.labels import exact_array, task_ids
 from dingen.data.flat.links import are_alike
-from dingen.data.flat.roles import REQUIRED, VECTORS, find_keys
+from dingen.data.flat.roles import find_keys, how_to_map
 from dingen.data.formats.base import ReadOptions
-from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays, offsets_of
+from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.envs.episode import Episode
+from dingen.envs.nested import leaves
 from dingen.errors import UserError
 
 _END_FLAGS = ("terminated", "truncated", "done")
+# The last that an entry has gives its number of steps.
+_LAID_OUT = ("observations", "next_observations", "actions", "rewards")
 _LONGEST_RUN, _SMALL_ARRAY = 512, 1 << 14
 
 
@@ -44,6 +48,24 @@ def store_from_entries(
     tasks, names = task_ids(exact_array(reader.tasks))
     store = replace(store, terminated=terminated, task_ids=tasks).warned(*warnings, *reader.lost)
     return store.described(end_flags=end_flags, task_names=names, **reader.facts)
+
+
+def is_episode_without_rewards(entry: Mapping[Any, Any], options: ReadOptions) -> bool:
+    """Tell an episode from a step by an axis of time that its observations and actions share."""
+    # What is wrong with the entry is said when it is read.
+    with suppress(UserError):
+        keys = find_keys(entry, options.columns, "")
+        seen, taken = (joined(entry, keys[role], "") for role in ("observations", "actions"))
+        if len(taken) < 2 or len(seen) - len(taken) not in (0, 1):
+            return False
+        seen_axes, action_axes = (
+            max(np.ndim(leaf) for key in keys[role] for _, leaf in leaves(entry[key]))
+            for role in ("observations", "actions")
+        )
+        # One image may have as many channels as its action has entries.
+        is_image = seen_axes == 3 and taken.exact(slice(1)).dtype.kind == "f"
+        return action_axes > 1 or (seen_axes > 1 and not is_image)
+    return False
 
 
 class _EntryReader:
@@ -99,8 +121,10 @@ class _EntryReader:
                 place,
             )
 
-        seen, actions, rewards = map(column, REQUIRED)
-        lengths = [len(episode[keys["rewards"][0]]) for episode in run] if len(run) > 1 else [len(rewards)]
+        seen, actions = column("observations"), column("actions")
+        rewards = column("rewards").read() if "rewards" in keys else no_rewards(len(actions))
+        counted = keys.get("rewards", keys["actions"])[0]
+        lengths = [len(episode[counted]) for episode in run] if len(run) > 1 else [len(rewards)]
         offsets, observations, finals, disordered = offsets_of(lengths), seen.read(), None, 0
         if len(observations) == len(rewards) + len(run):
             extra = offsets[1:] + np.arange(len(run))
@@ -113,7 +137,12 @@ class _EntryReader:
                 )
             finals = following[np.minimum(offsets[1:], len(following)) - 1]
             disordered = _count_inner(np.append(~are_alike(following[:-1], observations[1:]), False), offsets)
-        steps = as_arrays(Episode(observations, actions.read(), rewards.read()), place, like=self._first)
+        steps = as_arrays(Episode(observations, actions.read(), rewards), place, like=self._first)
+        if self._first and np.isnan(self._first.rewards[0]) == ("rewards" in keys):
+            raise UserError(
+                f"{place} has {'' if 'rewards' in keys else 'no '}'rewards', unlike the episodes before it. "
+                f"Give them to all, or leave them unread with {how_to_map('rewards', '')}."
+            )
         flags = {
             role: _flags(run, keys[role][0], role, offsets, place) for role in _END_FLAGS if role in keys
         }
@@ -143,7 +172,7 @@ class _EntryReader:
 
 def _layout(entry: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> list[Any] | None:
     """Describe a small entry of plain arrays, apart from its length. Any other is read alone."""
-    values = [entry[key] for role in (*VECTORS, "rewards") for key in keys.get(role, ())]
+    values = [entry[key] for role in _LAID_OUT for key in keys.get(role, ())]
     if not all(
         type(array) is np.ndarray and array.ndim and 0 < array.size <= _SMALL_ARRAY for array in values
     ):
@@ -172,7 +201,7 @@ def _flags(
         return flags
     flags = Column(np.concatenate(values) if len(run) > 1 else values[0], role, place).flags()
     if len(flags) != offsets[-1]:
-        raise UserError(f"{place} has {offsets[-1]} rewards but {len(flags)} end flags. Give each step one.")
+        raise UserError(f"{place} has {offsets[-1]} steps but {len(flags)} end flags. Give each step one.")
     return flags
 
 

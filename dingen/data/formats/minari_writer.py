@@ -14,6 +14,7 @@ import numpy as np
 
 from dingen.data.formats.notes import notes_of
 from dingen.data.store import EpisodeStore
+from dingen.data.training import require_rewards
 from dingen.envs.episode import Episode
 from dingen.envs.nested import Parts
 from dingen.utils.files import new_folder
@@ -29,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 def write_minari(store: EpisodeStore, path: Path, dataset_id: str) -> None:
     """Write the folder whole or not at all. Tasks and prompts become attributes of the episodes."""
+    require_rewards(store, "Minari's format", "Write it as dingen or d4rl.")
     if lacking := int((~store.has_final).sum()):
         _log.warning(
             "%d episodes have no final observations, which Minari needs. Each repeats its last.", lacking

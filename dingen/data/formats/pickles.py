@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.flat.roles import NoStepsError, find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
-from dingen.data.formats.episode_lists import store_from_entries
+from dingen.data.formats.episode_lists import is_episode_without_rewards, store_from_entries
 from dingen.data.formats.npz import array_header
 from dingen.data.formats.safe_pickle import load_data_pickle
 from dingen.data.store import EpisodeStore, Provenance
@@ -62,7 +62,7 @@ class Pickle(Format):
         if not content:
             raise UserError(f"{path} holds no episodes. Fill it or remove it.")
         keys = find_keys(content[0], options.columns, f"{path}, episode 0")
-        if not _are_steps(content, keys):
+        if not _are_steps(content, keys, options):
             return store_from_entries(content, provenance, options)
         arrays = {key: [step.get(key) for step in content] for key in content[0]}
         return store_from_arrays(arrays, provenance, options.columns, options.horizon)
@@ -90,8 +90,10 @@ def _pickle_start(path: Path) -> int | None:
         return file.tell() if holds_objects else None
 
 
-def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]]) -> bool:
+def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]], options: ReadOptions) -> bool:
     """A step has one reward, and an observation with no axis for time."""
+    if "rewards" not in keys:
+        return not is_episode_without_rewards(entries[0], options)
     reward, observation = (entries[0][keys[role][0]] for role in ("rewards", "observations"))
     if isinstance(reward, int | float) or getattr(reward, "shape", None) == ():
         return True
@@ -101,13 +103,15 @@ def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]]) -> 
 
 def _by_episode(content: dict[Any, Any], options: ReadOptions, path: Path) -> list[dict[Any, Any]] | None:
     """Turn a dict that lists an array for each episode into a dict for each episode."""
-    rewards = content[find_keys(content, options.columns, path)["rewards"][0]]
-    if not isinstance(rewards, list) or max(map(_length, rewards), default=0) < 2:
+    keys = find_keys(content, options.columns, path)
+    column = content[keys.get("rewards", keys["actions"])[0]]
+    if not isinstance(column, list) or max(map(_length, column), default=0) < 2:
         return None
     listed = {
-        key: rows for key, rows in content.items() if isinstance(rows, list) and len(rows) == len(rewards)
+        key: rows for key, rows in content.items() if isinstance(rows, list) and len(rows) == len(column)
     }
-    return [{key: rows[number] for key, rows in listed.items()} for number in range(len(rewards))]
+    entries = [{key: rows[number] for key, rows in listed.items()} for number in range(len(column))]
+    return entries if "rewards" in keys or is_episode_without_rewards(entries[0], options) else None
 
 
 def _length(value: Any) -> int:

@@ -30,6 +30,7 @@ class BehaviourCloning(StepLearner):
 
     config: Config
     takes_discrete_actions = True
+    learns_from_rewards = False
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -33,6 +33,7 @@ class DiffusionBC(Policy):
         """How it is optimised."""
 
     config: Config
+    learns_from_rewards = False
     settings_of_weights = CHUNK_SETTINGS_OF_WEIGHTS
 
     def __init__(self, config: Config, spec: Spec) -> None:

@@ -41,7 +41,7 @@ class EpisodesEvaluator(MetaEvaluator):
             "length": float(np.mean(lengths)),
         }
         series = [_quantiles("policy", returns)]
-        if self.data is not None and len(self.data):
+        if self.data and self.data.has_rewards:
             logged = self.data.returns
             row["mean of the data"] = float(logged.mean())
             series.append(_quantiles("data", logged))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from pydantic import Field
 
-from dingen.data.training import TrainingData
+from dingen.data.training import TrainingData, require_rewards
 from dingen.envs.rollout import Rollout
 from dingen.errors import UserError
 from dingen.policies.base import Policy
@@ -44,6 +44,8 @@ class FinetuneEvaluator(MetaEvaluator):
             )
         if self.config.context == "own":
             raise UserError("evaluator.context is 'own', but fine-tuning needs demonstrations. Leave it out.")
+        if self.data and policy.learns_from_rewards:
+            require_rewards(self.data, f"the policy '{policy.config.type}'", "Set evaluator.type=meta.")
         super().check(policy)
 
     def evaluate(self, policy: Policy, seed: int) -> Evaluation:

@@ -128,7 +128,7 @@ class MetaEvaluator(FilmedEvaluator):
             references = {
                 "first episode": first_returns.reshape(len(self.tasks), -1).mean(1).tolist()
             } | references
-        elif self.data and self.data.tasks == self.tasks:
+        elif self.data and self.data.has_rewards and self.data.tasks == self.tasks:
             shown = mean_returns(self.data.demonstrations(*self.tasks))
             references = {"demonstrations": shown} | {
                 label: values for label, values in references.items() if values != shown or label == "logs"

@@ -21,7 +21,7 @@ def reference_returns(
 ) -> dict[str, list[float]]:
     """Return what each task's score is set beside, by label. One that some task lacks is left out."""
     references: dict[str, list[float]] = {}
-    if data and data.tasks == list(tasks):
+    if data and data.has_rewards and data.tasks == list(tasks):
         logs = data.training_episodes(tasks)
         takes_all = isinstance(logs.best_episodes, float) and logs.best_episodes == 1
         best = logs.best(BEST_SHARE if takes_all else logs.best_episodes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dingen.config.schema import RunConfig
 from dingen.data.store import EpisodeStore
-from dingen.data.training import TrainingData, digest_of_store
+from dingen.data.training import TrainingData, digest_of_store, require_rewards
 from dingen.envs.family import Quality
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -81,6 +81,10 @@ class EpisodeTask(NamedTasks):
         is_logged = context in (None, "dataset", "own")
         contexts = loaded.store if is_logged else load_checked(request.dataset, context)
         loaded.shown = contexts if is_shown else None
+        replayed = contexts if scoring.scores_logs and (policy.needs_rewards or policy.adapts) else None
+        for store in (loaded.store if trains_on_logs else None, loaded.shown, replayed):
+            if store and policy.learns_from_rewards:
+                require_rewards(store, f"the policy '{config.policy.type}'", "Choose bc or diffusion_bc.")
         if loaded.store and is_shown and not scoring.scores_logs:
             _say_which_are_demonstrations(loaded.store)
         scored = None if contexts is None else contexts.select(np.isin(contexts.task_ids, tasks))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dingen.data.returns import logged_returns
 from dingen.data.store import EpisodeStore
+from dingen.data.training import require_rewards
 from dingen.data.transitions import Transitions, transition_counts
 from dingen.errors import UserError
 from dingen.models.observations import ObservationEncoder
@@ -80,6 +81,7 @@ class FittedQEvaluator(Evaluator):
                 f"{config.discount}. Raise it to {least} or more, or lower evaluator.discount."
             )
         self.require_episodes("Add some, or change env.test_tasks.")
+        require_rewards(self.data, "fqe", "Set evaluator.type=action_error.")
         for task in self.tasks:
             _check_rewards(self._fitted_on(task), task)
 

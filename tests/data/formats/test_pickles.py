@@ -115,7 +115,7 @@ def test_qualities_are_never_mixed():
     ("files", "words"),
     [
         ({"a.pkl": [1, 2]}, "not a list of episodes"),
-        ({"a.pkl": [{"observations": [1.0], "actions": [1.0]}]}, "episode 0 has no 'rewards'"),
+        ({"a.pkl": [{"observations": [1.0], "rewards": [1.0]}]}, "episode 0 has no 'actions'"),
         ({"a.pkl": [], "b.pkl": []}, "a.pkl holds no episodes"),
         ({"a-0-expert.pkl": [], "b-0-expert.pkl": []}, "mixes the families a, b"),
         ({"inner/a-0-expert.pkl": []}, "such as data.inner"),

@@ -167,7 +167,7 @@ def test_thousands_are_told_from_decimals_by_the_rest_of_the_file(rows, rewards)
         (CLEAN.replace(".", ","), "line 2 has 15 cells.*needs quotes"),
         (CLEAN.replace("obs_1", "obs_4"), "none with the number 1"),
         (CLEAN.replace("obs_1", "OBS 0").replace("obs_2", "obs_1"), "two columns named"),
-        (CLEAN.replace("reward", "pay"), "no 'rewards', only obs_0"),
+        (CLEAN.replace("action", "move"), "no 'actions', only obs_0"),
         (csv_text(TABLE | {"task": ["Up"] + ["up."] * 17}), "task has both 'Up' and 'up.'"),
         (BODY, "has no header"),
         (CLEAN.replace("True", "maybe", 1), "line 6: terminated is 'maybe', which is neither"),

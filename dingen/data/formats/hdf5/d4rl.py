@@ -69,7 +69,8 @@ def _columns(store: EpisodeStore, episodes: slice, rows: slice) -> Iterator[tupl
     yield "observations", store.observations[rows]
     actions = store.actions[rows]
     yield "actions", actions[:, 0].astype(np.int64) if store.provenance.discrete else actions
-    yield "rewards", store.rewards[rows]
+    if store.has_rewards:
+        yield "rewards", store.rewards[rows]
     for name, ended in (("terminals", store.terminated[episodes]), ("timeouts", ~store.terminated[episodes])):
         flags = np.zeros(offsets[-1], dtype=bool)
         flags[lasts] = ended

@@ -42,13 +42,13 @@ class TableFormat(Format):
 
 def joined_tables(tables: Sequence[Table], place: str) -> Table:
     """Return one table with the rows of all. Those with no rows add nothing."""
-    first, *others = tables = [table for table in tables if len(table.arrays["rewards"])] or tables[:1]
+    first, *others = tables = [table for table in tables if table.rows] or tables[:1]
     if odd := [table for table in others if table.names != first.names]:
         raise UserError(
             f"{odd[0].place} has other columns than {first.place}, though they are parts of one log. Give "
             "them the same."
         )
-    starts = offsets_of([len(table.arrays["rewards"]) for table in tables])
+    starts = offsets_of([table.rows for table in tables])
 
     def locate(row: int) -> str:
         index = int(np.searchsorted(starts, row, side="right")) - 1

@@ -69,7 +69,7 @@ class Csv(TableFormat):
                 pieces[role].append(np.concatenate(read, axis=-1))
         names = {role: [header.names[index] for index in indices] for role, indices in found.items()}
         if reader is None:
-            return Table(place, {"rewards": np.zeros(0)}, names, str)
+            return Table(place, {}, names, str)
         uses_last_column = any(len(cells) - 1 in indices for indices in found.values())
         if uses_last_column and not text.endswith("\n") and _ends_short(cells[-1]):
             warnings.append(

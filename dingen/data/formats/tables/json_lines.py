@@ -13,7 +13,7 @@ from dingen.data.flat.columns import side_by_side
 from dingen.data.flat.roles import FLAGS, LABELS, NoStepsError, names_of, plain_name
 from dingen.data.flat.table import Table, find_columns, store_from_table
 from dingen.data.formats.base import ReadOptions, unpacked
-from dingen.data.formats.episode_lists import store_from_entries
+from dingen.data.formats.episode_lists import is_episode_without_rewards, store_from_entries
 from dingen.data.formats.tables.base import TableFormat, text_sample, whole_text
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
@@ -35,7 +35,7 @@ class JsonLines(TableFormat):
         return bool(text) and (has_suffix or bool(re.match(r"\{.*\}\s*\n\{", text)))
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
-        """Tell steps from episodes by whether a line has several rewards."""
+        """Tell steps from episodes by whether a line has several rewards, or else several actions."""
         records = _records(path)
         if _are_episodes(records, options):
             return store_from_entries(records.values(), Provenance(str(path)), options)
@@ -70,6 +70,8 @@ def _records(path: Path) -> dict[int, dict[str, Any]]:
 def _are_episodes(records: Mapping[int, dict[str, Any]], options: ReadOptions) -> bool:
     names = list(map(plain_name, options.columns.get("rewards", names_of("rewards"))))
     keys = [key for key in next(iter(records.values())) if plain_name(key) in names][:1]
+    if not keys:
+        return is_episode_without_rewards(next(iter(records.values())), options)
     return any(
         isinstance(record.get(key), list) and len(record[key]) > 1
         for key in keys

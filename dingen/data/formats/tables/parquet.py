@@ -33,7 +33,7 @@ class Parquet(TableFormat):
             found, warnings = find_columns(header, options.columns, str(path))
             names = {role: [header[index] for index in indices] for role, indices in found.items()}
             if not file.metadata.num_rows:
-                return Table(str(path), {"rewards": np.zeros(0)}, names, str)
+                return Table(str(path), {}, names, str)
             table = file.read([header[index] for indices in found.values() for index in indices])
         arrays = {
             role: side_by_side([_column(table, name, role, path) for name in fields], role, path)

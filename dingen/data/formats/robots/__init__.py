@@ -1,0 +1,1 @@
+"""The formats in which robot demonstrations are published."""
