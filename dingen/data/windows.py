@@ -38,7 +38,8 @@ class Windows:
     `starts` says where one may begin: at "any" step, only where it fits "whole", only at the
     episode's "tail", or where it is among the episode's "best" twentieth by reward. A window that is cut
     short is padded on the side that `pad` names. With `lookahead`, each step also brings that many of the
-    observations that follow it. `returns` [N] replaces the undiscounted returns to go.
+    observations that follow it. `returns` [N] replaces the undiscounted returns to go. With `history`, a
+    window brings that many observations up to its first, repeating the episode's first if there are too few.
     """
 
     def __init__(
@@ -50,10 +51,12 @@ class Windows:
         lookahead: int = 0,
         pad: Literal["left", "right"] = "left",
         returns: np.ndarray | None = None,
+        history: int = 0,
     ) -> None:
         self.device = device
         self.length = length
         self._lookahead = lookahead
+        self._history = history
         self._pad = pad
         columns = {name: getattr(store, name) for name in STEP_COLUMNS}
         columns["returns_to_go"] = _returns_to_go(store) if returns is None else returns
@@ -91,7 +94,8 @@ class Windows:
         `tickets` [B] are large whole numbers that decide the draw; by default they are random.
         The batch has `observations` [B, K, ...], `actions` [B, K, A], and, all [B, K], `rewards`,
         `returns_to_go`, `timesteps` and `mask`, which is true on real steps. With a lookahead of F it
-        also has `future_observations` [B, K, F, ...] and `future_mask` [B, K, F].
+        also has `future_observations` [B, K, F, ...] and `future_mask` [B, K, F], and with a history of P
+        it has `history` [B, P, ...].
         """
         if tickets is None:
             tickets = random_integers(tasks)
@@ -121,6 +125,9 @@ class Windows:
                 self._columns["observations"].index_select(0, rows).unflatten(0, ahead.shape)
             )
             batch["future_mask"] = mask[..., None] & (ahead < lengths)
+        if self._history:
+            earlier = (starts + torch.arange(1 - self._history, 1, device=self.device)).clamp(min=0)
+            batch["history"] = self._columns["observations"][self._first_rows[episodes, None] + earlier]
         return {**batch, "timesteps": timesteps, "mask": mask}
 
 

@@ -117,3 +117,32 @@ class SamplingActor(StatelessActor):
             return generate(observations, torch.from_numpy(noise).to(device))
 
         super().__init__(device, decide)
+
+
+class HistoryActor(Actor):
+    """Shows another actor the last `steps` observations [N, steps, ...]. An episode's first fills all."""
+
+    def __init__(self, actor: Actor, steps: int) -> None:
+        super().__init__(actor.device)
+        self._actor, self._steps = actor, steps
+        self._history: Tensor | None = None
+        self._is_new = torch.zeros((), dtype=torch.bool, device=self.device)
+
+    def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
+        """Add the observations, and ask the other actor."""
+        history = observations[:, None].repeat_interleave(self._steps, 1)
+        if self._history is not None:
+            goes_on = ~self._is_new.expand(len(history))
+            history[goes_on, :-1] = self._history[goes_on, 1:]
+        self._history, self._is_new = history, torch.zeros_like(self._is_new)
+        return self._actor.act(history, rewards)
+
+    def end_episode(self, which: Tensor, observations: Tensor, rewards: Tensor) -> None:
+        """Forget those environments' observations."""
+        self._is_new = self._is_new | which
+        self._actor.end_episode(which, observations, rewards)
+
+    def reset(self, which: Tensor) -> None:
+        """Forget those environments' observations."""
+        self._is_new = self._is_new | which
+        self._actor.reset(which)

@@ -1,4 +1,4 @@
-"""Acting by denoising a chunk of actions, given the present observation."""
+"""Acting by denoising a chunk of actions, given the latest observations."""
 
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -10,7 +10,8 @@ from dingen.config.base import ComponentConfig, Section, config_error, part
 from dingen.diffusion.diffusion import Denoise, Diffusion, DiffusionConfig, Request
 from dingen.envs.spec import Spec
 from dingen.models.denoisers.base import Denoiser
-from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
+from dingen.models.relative_actions import Origin, RelativeActions
+from dingen.policies.actor import Actor, Briefing, HistoryActor, Portable, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.planning import PlanningActor
 from dingen.registry import MODEL_REGISTRY
@@ -35,6 +36,9 @@ class ChunkSettings(Section):
     """Actions that are generated together."""
     replan_every: int | None = Field(None, ge=1)
     """How many of them are executed before the next chunk is generated. By default, all."""
+    relative_to: Origin | None = None
+    """Where in the present observation a chunk's origin is, if its offsets from there are to be generated: a
+    part's name, the first of consecutive columns, or a column for each entry (null if it is absolute)."""
 
     @model_validator(mode="after")
     def _chunk_lasts(self) -> Self:
@@ -44,45 +48,74 @@ class ChunkSettings(Section):
         return self
 
 
-CHUNK_SETTINGS_OF_WEIGHTS = "chunk_length", "diffusion.process", "model"
+CHUNK_SETTINGS_OF_WEIGHTS = "chunk_length", "diffusion.process", "model", "relative_to"
 
 
 class ChunkSampler:
-    """Generates chunks for a policy, with one of its `denoisers` for each step, the noisiest first."""
+    """Generates chunks for a policy, with one of its `denoisers` for each step, the noisiest first.
+
+    Observations are raw, [N, ...]. With several `observation_steps` they are [N, steps, ...], oldest first.
+    """
 
     def __init__(
-        self, policy: Policy, settings: ChunkSettings, diffusion: Diffusion, denoisers: Sequence[Denoise]
+        self,
+        policy: Policy,
+        settings: ChunkSettings,
+        diffusion: Diffusion,
+        denoisers: Sequence[Denoise],
+        relative: RelativeActions | None,
+        observation_steps: int = 1,
     ) -> None:
+        self._relative, self._observation_steps = relative, observation_steps
         self._policy, self._diffusion, self.denoisers = policy, diffusion, denoisers
         self.executed_length = settings.replan_every or settings.chunk_length
         self.noise_shape = diffusion.sampling_steps + 1, settings.chunk_length, policy.spec.action_size
 
-    def executed(self, chunks: Tensor) -> Tensor:
+    def condition(self, observations: Tensor) -> Tensor:
+        """Return what the denoiser sees, [N, steps * S]."""
+        return self._policy.states(observations).flatten(1)
+
+    def scaled(self, actions: Tensor, observations: Tensor) -> Tensor:
+        """Return the clean chunks [N, H, A] that stand for these raw actions."""
+        if self._relative:
+            return self._relative(actions, self._present(observations))
+        return self._policy.action_scaler(actions)
+
+    def executed(self, chunks: Tensor, observations: Tensor) -> Tensor:
         """Return the raw actions [N, E, A] to execute, of denoised chunks [N, H, A]."""
+        if self._relative:
+            return self._relative.restore(chunks[:, : self.executed_length], self._present(observations))
         return self._policy.action_scaler.restore(chunks[:, : self.executed_length])
 
     def generate(self, observations: Tensor, noise: Tensor) -> Tensor:
         """Return raw actions [N, E, A] for raw observations and standard normal noise [N, *noise_shape]."""
-        request = Request(self._policy.states(observations))
-        return self.executed(self._diffusion.sample(self.denoisers, noise.transpose(0, 1), request))
+        request = Request(self.condition(observations))
+        chunks = self._diffusion.sample(self.denoisers, noise.transpose(0, 1), request)
+        return self.executed(chunks, observations)
 
     def actor(self, briefing: Briefing, generate: Callable[[Tensor, Tensor], Tensor] | None = None) -> Actor:
         """Return an actor that executes a chunk, then asks `generate` for the next."""
         generate = graphed_for(self._policy, generate or self.generate, "Denoising")
-        return PlanningActor(
+        actor = PlanningActor(
             self._policy.device,
             lambda observations, _, noise: (generate(observations, noise), None),
             briefing.seeds,
             self.noise_shape,
             self.executed_length,
         )
+        return HistoryActor(actor, self._observation_steps) if self._observation_steps > 1 else actor
 
     def portable(self) -> Portable:
         """Return the actions of one chunk. The noise is an input."""
-        return Portable(self.generate, example_inputs(self._policy.spec, noise=self.noise_shape))
+        spec, steps = self._policy.spec, self._observation_steps
+        seen = (steps, *spec.observation_shape) if steps > 1 else spec.observation_shape
+        return Portable(self.generate, example_inputs(spec, observations=seen, noise=self.noise_shape))
+
+    def _present(self, observations: Tensor) -> Tensor:
+        return observations[:, -1] if self._observation_steps > 1 else observations
 
 
-def chunk_denoiser(settings: ChunkSettings, spec: Spec) -> Denoiser:
+def chunk_denoiser(settings: ChunkSettings, spec: Spec, observation_steps: int = 1) -> Denoiser:
     """Build the network that denoises a chunk."""
     shape = settings.chunk_length, spec.action_size
-    return MODEL_REGISTRY.build(settings.model, shape, spec.observation_size)
+    return MODEL_REGISTRY.build(settings.model, shape, observation_steps * spec.observation_size)

@@ -141,6 +141,19 @@ def test_a_diffusion_policy_takes_its_noise_and_gives_a_chunk(suffix, cli):
     np.testing.assert_allclose(actions, policy.chunks.generate(seen, noise).detach(), atol=1e-4)
 
 
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
+def test_a_diffusion_policy_takes_its_past_observations(suffix, cli):
+    small = {"model": {"width": 8, "layers": 1}, "diffusion": {"process": {"steps": 2}}}
+    policy = dingen.load_policy(
+        run_dir := trained("diffusion_bc", **small, observation_steps=3, relative_to=0)
+    )
+    run, notes = exported(run_dir, suffix, cli)
+    assert notes["inputs"]["observations"] == [None, 3, 2]
+    seen, noise = 0.1 * torch.randn(5, 3, 2), torch.randn(5, 3, 4, 1)
+    (actions,) = run({"observations": seen.numpy(), "noise": noise.numpy()})
+    np.testing.assert_allclose(actions, policy.chunks.generate(seen, noise).detach(), atol=1e-4)
+
+
 @pytest.mark.parametrize(("suffix", "memory"), [(".pt2", True), (".onnx", False)])
 @pytest.mark.slow
 def test_sable_gives_the_teams_actions(suffix, memory, cli):

@@ -16,6 +16,7 @@ from dingen.config.base import config_error
 from dingen.data.windows import Batch
 from dingen.diffusion.diffusion import Diffusion, Request, Transition
 from dingen.envs.spec import Spec
+from dingen.models.relative_actions import relative_actions
 from dingen.policies.actor import Actor, Briefing, Portable
 from dingen.policies.chunks import CHUNK_SETTINGS_OF_WEIGHTS, ChunkSampler, ChunkSettings, chunk_denoiser
 from dingen.policies.on_policy import ActorCritic, Choice
@@ -83,7 +84,8 @@ class DPPO(ActorCritic):
         self.exploration = self.diffusion.stochastic()
         self.frozen_steps = self.diffusion.sampling_steps - steps
         denoisers = [self.denoiser] * self.frozen_steps + [self.tuned_denoiser] * steps
-        self.chunks = ChunkSampler(self, config, self.diffusion, denoisers)
+        self.relative = relative_actions(spec, config.relative_to)
+        self.chunks = ChunkSampler(self, config, self.diffusion, denoisers, self.relative)
         self.noise_shape, self.actions_per_decision = self.chunks.noise_shape, self.chunks.executed_length
         self.samples_per_decision = steps if config.loss_form == "pairs" else 1
         clips = clip_ranges(steps, config.first_clip or config.clip, config.clip, config.clip_growth)
@@ -94,7 +96,9 @@ class DPPO(ActorCritic):
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Start both denoisers from the pre-trained one."""
         copies = {f"tuned_{name}": pretrained[name] for name in pretrained if name.startswith("denoiser.")}
-        return super().inherit({**pretrained, **copies})
+        weights = super().inherit({**pretrained, **copies})
+        # A policy of absolute actions cannot be read as one of offsets, and so must not fit.
+        return {name: each for name, each in weights.items() if name in pretrained or "relative." not in name}
 
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Denoise with the floor, and keep the `latents` [N, F + 1, H, A] and their `log_probs` [N, F]."""
@@ -106,7 +110,8 @@ class DPPO(ActorCritic):
         means = torch.stack([step.transition.mean for step in tuned], dim=1)
         stds = torch.stack([step.transition.std for step in tuned])[:, None, None]
         kept = {"latents": latents, "log_probs": self.step_log_probs(Transition(means, stds), latents[:, 1:])}
-        return Choice(self.chunks.executed(latents[:, -1]), self.values(observations), kept, memory)
+        actions = self.chunks.executed(latents[:, -1], observations)
+        return Choice(actions, self.values(observations), kept, memory)
 
     def actor(self, briefing: Briefing) -> Actor:
         """Denoise as `diffusion_bc` does, or when exploring as in a rollout."""
