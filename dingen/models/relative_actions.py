@@ -17,8 +17,9 @@ Origin: TypeAlias = _Column | str | list[_Column | None]
 
 
 class RelativeActions(nn.Module):
-    """Maps the logged range of an action's offset from its origin to [-1, 1].
+    """Maps an action's offset from its origin into [-1, 1], where 0 is the mean of the logged offsets.
 
+    So a network that has learned nothing, or is held back by weight decay, gives the best constant offset.
     Actions are [N, ..., A], and each row has the origin of its observation [N, *shape].
     """
 
@@ -41,18 +42,20 @@ class RelativeActions(nn.Module):
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
     def fit(self, store: EpisodeStore, horizon: int) -> None:
-        """Take the range of the offsets from each logged observation to the next `horizon` actions."""
+        """Measure the offsets from each logged observation to the next `horizon` actions."""
         columns, is_relative, bounds = (
             t.cpu().numpy() for t in (self.columns, self.is_relative, self.bounds)
         )
         origins = store.observations.reshape(len(store.actions), -1)[:, columns] * is_relative
         rows, lasts = np.arange(len(origins)), np.repeat(store.offsets[1:] - 1, store.lengths)
-        actions, least, most = store.actions.clip(*bounds), np.inf, -np.inf
+        actions, least, most, mean = store.actions.clip(*bounds), np.inf, -np.inf, 0.0
         for ahead in range(horizon):
             offsets = actions[np.minimum(rows + ahead, lasts)] - origins
             least, most = np.minimum(least, offsets.min(0)), np.maximum(most, offsets.max(0))
-        self.centre.copy_(torch.as_tensor((most + least) / 2))
-        self.radius.copy_(torch.as_tensor((most - least) / 2).clamp(min=torch.finfo(torch.float32).tiny))
+            mean += offsets.mean(0, dtype=np.float64) / horizon
+        radius = np.maximum(most - mean, mean - least)
+        self.centre.copy_(torch.as_tensor(mean))
+        self.radius.copy_(torch.as_tensor(radius).clamp(min=torch.finfo(torch.float32).tiny))
 
     def forward(self, raw: Tensor, observations: Tensor) -> Tensor:
         """Scale raw actions, clipping those out of bounds as the environment would."""

@@ -17,14 +17,15 @@ SPEC = Spec((3,), (-100.0, 0.0), (100.0, 1.0), 10, observation_parts=(("a", (1,)
 SMALL = {"model": {"width": 8, "layers": 1}, "diffusion": {"process": {"steps": 5}}}
 
 
-def test_offsets_are_scaled_by_their_range_within_episodes():
+def test_offsets_are_centred_and_scaled_within_episodes():
     first = dingen.Episode([[0, 0, 10], [0, 0, 20]], [[11, 0], [16, 1]], [0, 0])
     second = dingen.Episode([[0, 0, 90]], [[91, 0.5]], [0])
     relative = RelativeActions(SPEC, [2, None])
     relative.fit(dingen.EpisodeStore.from_episodes([first, second]), horizon=2)
-    # The offsets are 11 - 10, 16 - 10, 16 - 20 and 91 - 90, so -4 to 6. The second entry spans 0 to 1.
-    seen, actions = torch.tensor([[7.0, 7, 50]]), torch.tensor([[[46.0, 0], [51, 0.75], [56, 1]]])
-    units = torch.tensor([[[-1.0, -1], [0, 0.5], [1, 1]]])
+    # With last actions repeated, the chunks' offsets are (1, 6), (-4, -4) and (1, 1): a mean of 1/6, from
+    # which 6 lies farthest. The second entries are (0, 1), (1, 1) and (0.5, 0.5), with a mean of 2/3.
+    seen, actions = torch.tensor([[7.0, 7, 50]]), torch.tensor([[[50.0, 0], [50 + 1 / 6, 2 / 3], [56, 1]]])
+    units = torch.tensor([[[-1 / 35, -1], [0, 0], [1, 0.5]]])
     torch.testing.assert_close(relative(actions, seen), units)
     torch.testing.assert_close(relative.restore(units, seen), actions)
     assert relative.restore(torch.ones(1, 2), torch.tensor([[0.0, 0, 99]])).tolist() == [[100, 1]]
