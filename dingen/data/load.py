@@ -63,8 +63,13 @@ def load_dataset(
     store = read_members(place, paths, lambda members: _logs(members, formats, options), quality)
     if known:
         store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
-    if not store.has_rewards and "rewards" not in options.columns:
-        store = store.warned("It has no rewards, so it serves only the policies that imitate.")
+    if not store.has_rewards:
+        # In many layouts it is the rewards' shape that tells an episode from a step.
+        store = store.warned(
+            f"It has no rewards, so it serves only the policies that imitate. It is read as {len(store):,} "
+            f"episodes with {len(store.actions):,} steps, whose observations have the shape "
+            f"{store.observations.shape[1:]} and whose actions have {store.actions.shape[1:]}."
+        )
     return with_time_limits(store, options.horizon)
 
 

@@ -190,6 +190,8 @@ class EpisodeStore:
 
     def best(self, amount: int | float) -> Self:
         """Return each task's episodes of highest return: a count such as 3, or a share such as 0.2."""
+        if not self.has_rewards:
+            raise UserError(f"{self.provenance.origin} has no rewards, so no episode is best. Use `select`.")
         return self.select(self.is_among_best(amount))
 
     def is_among_best(self, amount: int | float) -> np.ndarray:

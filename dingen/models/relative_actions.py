@@ -1,5 +1,6 @@
 """Actions as offsets from a part of the observation, such as a target pose from the present one."""
 
+import logging
 import math
 from typing import Annotated, TypeAlias
 
@@ -14,6 +15,8 @@ from dingen.errors import UserError, suggest
 
 _Column: TypeAlias = Annotated[int, Field(ge=0)]
 Origin: TypeAlias = _Column | str | list[_Column | None]
+
+_log = logging.getLogger(__name__)
 
 
 class RelativeActions(nn.Module):
@@ -53,6 +56,12 @@ class RelativeActions(nn.Module):
             offsets = actions[np.minimum(rows + ahead, lasts)] - origins
             least, most = np.minimum(least, offsets.min(0)), np.maximum(most, offsets.max(0))
             mean += offsets.mean(0, dtype=np.float64) / horizon
+        if (actions - origins).var(0).sum() > actions.var(0).sum():
+            _log.warning(
+                "The actions vary more as offsets from the columns %s than as they are. Check that "
+                "policy.relative_to names the positions that the actions are targets for.",
+                columns[is_relative].tolist(),
+            )
         radius = np.maximum(most - mean, mean - least)
         self.centre.copy_(torch.as_tensor(mean))
         self.radius.copy_(torch.as_tensor(radius).clamp(min=torch.finfo(torch.float32).tiny))

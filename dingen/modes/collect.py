@@ -36,6 +36,8 @@ class CollectPipeline(Pipeline):
         task = ENV_REGISTRY.build(config.env)
         simulator_of(task, "it has no episodes to collect. Name a task family in env.type.")
         store = task.collect_episodes(config)
+        if not store.has_rewards:
+            raise UserError(f"Every reward of the env '{config.env.type}' is NaN. Make it give numbers.")
         with writing(path):
             native.write(replace(store, provenance=replace(store.provenance, family=config.env.type)), path)
         _log.info(

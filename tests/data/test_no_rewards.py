@@ -62,12 +62,43 @@ def test_arrays_of_episodes_by_steps_are_parted():
 
 
 @pytest.mark.parametrize(
-    ("observation", "shape"), [(np.ones((3, 4, 4)), (3, 4, 4)), ({"a": np.ones(3), "b": np.ones(3)}, (6,))]
+    ("observation", "shape"),
+    [(np.ones((3, 6)), (3, 6)), (np.ones((3, 4, 4)), (3, 4, 4)), ({"a": np.ones(3), "b": np.ones(3)}, (6,))],
 )
 def test_a_step_whose_sizes_match_its_action_is_no_episode(observation, shape):
     rows = [{"obs": observation, "action": np.full(3, 0.5), "done": n % 4 == 3} for n in range(8)]
     store = dingen.load_dataset(write("log.pkl", rows))
     assert (store.lengths.tolist(), store.observations.shape[1:]) == ([4, 4], shape)
+
+
+@pytest.mark.parametrize("more", [{}, {"episode": np.arange(6)}, {"episode_lengths": np.full(6, 5)}])
+def test_arrays_of_episodes_with_discrete_actions_are_parted(more):
+    arrays = {"observations": np.arange(120).reshape(6, 5, 4), "actions": np.arange(30).reshape(6, 5) % 2}
+    store = dingen.load_dataset(write("log.npz", arrays | more))
+    assert (store.lengths.tolist(), store.observations.shape, store.actions.shape) == (
+        [5] * 6,
+        (30, 4),
+        (30, 1),
+    )
+    assert warns(store, "read as 6 episodes with 30 steps")
+
+
+@pytest.mark.parametrize(
+    ("records", "lengths"),
+    [
+        ([{"obs": np.arange(4), "action": np.arange(3), "episode": n} for n in range(2)], [3, 3]),
+        ([{"obs": np.arange(4), "action": np.arange(3), "terminated": True}] * 2, [3, 3]),
+        ([{"obs": np.ones((n, 2)), "action": np.full(n, 0.5)} for n in (1, 3, 2)], [1, 3, 2]),
+        ([{"obs": np.full((4, 6), n), "action": np.ones(4), "episode": n // 3} for n in range(6)], [3, 3]),
+    ],
+)
+def test_labels_flags_and_lengths_tell_episodes_from_steps(records, lengths):
+    assert dingen.load_dataset(write("log.pkl", records)).lengths.tolist() == lengths
+
+
+def test_no_episode_is_best():
+    with pytest.raises(dingen.UserError, match="no episode is best"):
+        dingen.EpisodeStore.from_episodes(unrewarded(KNOWN)).best(2)
 
 
 def test_a_row_written_twice_is_left_out():
@@ -93,6 +124,9 @@ def test_rewards_for_only_some_episodes_are_refused():
         dingen.EpisodeStore.from_episodes([*unrewarded(KNOWN), *KNOWN])
     with pytest.raises(dingen.UserError, match="episode 1 has no 'rewards', unlike"):
         dingen.load_dataset(write("log.pkl", [as_dict(KNOWN[0]), *entries(KNOWN)]))
+    first, *others = steps(KNOWN)
+    with pytest.raises(dingen.UserError, match="entry 0 has no 'rewards', unlike"):
+        dingen.load_dataset(write("log.pkl", [first, *(step | {"reward": 1.0} for step in others)]))
     write("logs/task_0.npz", flat(KNOWN))
     write("logs/task_1.npz", flat(KNOWN, "rewards"))
     with pytest.raises(dingen.UserError, match=r"task_1\.npz has no 'rewards', but task_0\.npz has"):

@@ -21,7 +21,7 @@ _TASK_NUMBER = re.compile(r"(\d+)_sub_task_\d+$|task[_-]?(\d+)", re.I)
 # Descriptions of tasks that MACAW and Meta-DT keep beside the data, and what operating systems leave.
 _SIDE_FILE = re.compile(
     r"[._~].*|task_goals\.pkl|task_info.*\.json|env_.+_task\d+\.pkl|(readme|licen[cs]e).*|.*\.lock"
-    r"|thumbs\.db|desktop\.ini|namespace_metadata\.json|.*normalization\.npz",
+    r"|thumbs\.db|desktop\.ini|namespace_metadata\.json",
     re.I,
 )
 _MOST_WARNINGS = 5

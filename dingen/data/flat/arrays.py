@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dingen.data.flat.columns import Column, as_array
+from dingen.data.flat.columns import Column, as_array, joined
+from dingen.data.flat.labels import read_label
 from dingen.data.flat.roles import FLAGS, PART_KEY, VECTORS, ColumnMap, find_keys, plain_name
 from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance
@@ -39,7 +40,7 @@ def store_from_arrays(
         if time:
             used[time[0]], keys["time"] = arrays[time[0]], time
     lengths = next((arrays[others[name]] for name in _LENGTHS if name in others), None)
-    axes = _axes_of_steps(used, keys, place)
+    axes = _axes_of_steps(used, keys, lengths, place)
     warnings: list[str] = []
     if _has_one_env(used, keys, axes):
         used = {key: _mapped(value, _without_env_axis) for key, value in used.items()}
@@ -79,20 +80,25 @@ def store_from_parts(
             return None
         if (size := size + sum(piece.nbytes for piece in chunks)) > memory_limit():
             return None
-    joined = {name: np.concatenate([piece[:] for piece in chunks]) for name, chunks in pieces.items()}
-    joined[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in actions])
-    return store_from_arrays(joined, provenance, columns, horizon)
+    whole = {name: np.concatenate([piece[:] for piece in chunks]) for name, chunks in pieces.items()}
+    whole[PART_KEY] = np.repeat(np.arange(len(parts)), [len(piece) for piece in actions])
+    return store_from_arrays(whole, provenance, columns, horizon)
 
 
-def _axes_of_steps(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], place: str) -> tuple[int, ...]:
+def _axes_of_steps(
+    arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], lengths: Any, place: str
+) -> tuple[int, ...]:
     """Return the shape of an array with one value for each step, whether or not the file has one."""
     for role in ("rewards", *(flag for flag in FLAGS if flag != "is_prompt")):
         if role in keys:
             return as_array(arrays[keys[role][0]], role, place).shape
-    actions = arrays[keys["actions"][0]]
-    if not is_nested(actions) and len(shape := as_array(actions, "actions", place).shape) == 3:
-        return shape[:2]
-    return Column(actions, "actions", place).shape[:1]
+    seen, actions = (joined(arrays, keys[role], place) for role in ("observations", "actions"))
+    labels = read_label(arrays[keys["episode"][0]], len(actions), "", place) if "episode" in keys else None
+    has_repeated_label = labels is not None and len(np.unique(labels)) < len(labels)
+    # One image may have as many channels as its action has entries.
+    is_image = len(seen.shape) > 3 and len(actions.shape) == 2 and actions.exact(slice(1)).dtype.kind == "f"
+    is_flat = has_repeated_label or is_image or (lengths is not None and np.sum(lengths) == len(actions))
+    return actions.shape[: 1 if is_flat else 2]
 
 
 def _has_one_env(arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], axes: Any) -> bool:

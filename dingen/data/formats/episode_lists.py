@@ -1,7 +1,6 @@
 """Formats that keep episodes apart themselves: a dict of arrays for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,6 @@ from dingen.data.formats.base import ReadOptions
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.envs.episode import Episode
-from dingen.envs.nested import leaves
 from dingen.errors import UserError
 
 _END_FLAGS = ("terminated", "truncated", "done")
@@ -48,24 +46,6 @@ def store_from_entries(
     tasks, names = task_ids(exact_array(reader.tasks))
     store = replace(store, terminated=terminated, task_ids=tasks).warned(*warnings, *reader.lost)
     return store.described(end_flags=end_flags, task_names=names, **reader.facts)
-
-
-def is_episode_without_rewards(entry: Mapping[Any, Any], options: ReadOptions) -> bool:
-    """Tell an episode from a step by an axis of time that its observations and actions share."""
-    # What is wrong with the entry is said when it is read.
-    with suppress(UserError):
-        keys = find_keys(entry, options.columns, "")
-        seen, taken = (joined(entry, keys[role], "") for role in ("observations", "actions"))
-        if len(taken) < 2 or len(seen) - len(taken) not in (0, 1):
-            return False
-        seen_axes, action_axes = (
-            max(np.ndim(leaf) for key in keys[role] for _, leaf in leaves(entry[key]))
-            for role in ("observations", "actions")
-        )
-        # One image may have as many channels as its action has entries.
-        is_image = seen_axes == 3 and taken.exact(slice(1)).dtype.kind == "f"
-        return action_axes > 1 or (seen_axes > 1 and not is_image)
-    return False
 
 
 class _EntryReader:

@@ -5,7 +5,6 @@ import zipfile
 from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +14,7 @@ from numpy.lib.npyio import NpzFile
 
 from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
-from dingen.data.formats.robots.dppo import ranges_file, unscaled
+from dingen.data.formats.robots.dppo import unscaled
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -38,11 +37,8 @@ class Npz(Format):
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
         """Load the arrays that are needed, once their headers show that they fit in memory."""
         with _Arrays(path) as arrays:
-            restored, provenance = dict[str, np.ndarray](), Provenance(str(path))
-            if file := ranges_file(path, arrays):
-                with _Arrays(file) as ranges:
-                    restored, warning = unscaled(arrays, ranges, file)
-                provenance = replace(provenance, warnings=(warning,))
+            restored, warnings = unscaled(path, arrays, _Arrays)
+            provenance = Provenance(str(path), warnings=warnings)
             return store_from_arrays(ChainMap(restored, arrays), provenance, options.columns, options.horizon)  # type: ignore[arg-type]
 
     def read_parts(self, paths: Sequence[Path], options: ReadOptions) -> EpisodeStore | None:

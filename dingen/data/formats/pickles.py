@@ -11,9 +11,10 @@ from numpy.lib import format as npy
 from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.flat.roles import NoStepsError, find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
-from dingen.data.formats.episode_lists import is_episode_without_rewards, store_from_entries
+from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.npz import array_header
 from dingen.data.formats.safe_pickle import load_data_pickle
+from dingen.data.formats.unrewarded import are_episodes
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -62,6 +63,8 @@ class Pickle(Format):
         if not content:
             raise UserError(f"{path} holds no episodes. Fill it or remove it.")
         keys = find_keys(content[0], options.columns, f"{path}, episode 0")
+        if "rewards" not in keys and "rewards" in find_keys(set().union(*content), options.columns, path):
+            raise UserError(f"{path}, entry 0 has no 'rewards', unlike later ones. Give them to all.")
         if not _are_steps(content, keys, options):
             return store_from_entries(content, provenance, options)
         arrays = {key: [step.get(key) for step in content] for key in content[0]}
@@ -93,7 +96,7 @@ def _pickle_start(path: Path) -> int | None:
 def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]], options: ReadOptions) -> bool:
     """A step has one reward, and an observation with no axis for time."""
     if "rewards" not in keys:
-        return not is_episode_without_rewards(entries[0], options)
+        return not are_episodes(entries, options)
     reward, observation = (entries[0][keys[role][0]] for role in ("rewards", "observations"))
     if isinstance(reward, int | float) or getattr(reward, "shape", None) == ():
         return True
@@ -111,7 +114,7 @@ def _by_episode(content: dict[Any, Any], options: ReadOptions, path: Path) -> li
         key: rows for key, rows in content.items() if isinstance(rows, list) and len(rows) == len(column)
     }
     entries = [{key: rows[number] for key, rows in listed.items()} for number in range(len(column))]
-    return entries if "rewards" in keys or is_episode_without_rewards(entries[0], options) else None
+    return entries if "rewards" in keys or are_episodes(entries, options) else None
 
 
 def _length(value: Any) -> int:

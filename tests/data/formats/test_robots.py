@@ -47,7 +47,10 @@ def write_lerobot(version, **changes):
     ]
     features = {key: {"dtype": "int64" if "index" in key else "float32"} for key in tables[0]}
     info = {"codebase_version": version, "chunks_size": 3, "total_episodes": 4, "total_frames": 18}
-    info["features"] = features | {"observation.images.top": {"dtype": "video"}}
+    info["features"] = features | {
+        "observation.images.top": {"dtype": "video"},
+        "observation.depth": {"dtype": "uint16", "shape": [24, 32]},
+    }
     lengths = [len(episode.rewards) for episode in KNOWN]
     Path("set/meta").mkdir(parents=True)
     if version == "v2.1":
@@ -83,7 +86,11 @@ def test_lerobot_gives_each_episode_its_frames_and_its_sentence(version):
         "observation.environment_state": (),
         "observation.state": (2,),
     }
-    assert warns(store, "cameras are not read: observation.images.top")
+    assert warns(store, "cameras are not read: observation.images.top, observation.depth")
+
+
+def test_tasks_can_be_pooled():
+    assert dingen.load_dataset(write_lerobot("v2.1"), columns={"task": None}).tasks == [0]
 
 
 def test_listed_keys_are_joined_in_their_order():
@@ -235,6 +242,14 @@ def test_dppos_scaling_is_undone(prefix):
         np.testing.assert_allclose(store.observations, [[0, 0], [5, 4], [10, -2]], atol=1e-5)
         np.testing.assert_allclose(store.actions, [[2], [4], [5]], atol=1e-5)
         assert store.lengths.tolist() == [1, 2]
+
+
+def test_next_states_are_scaled_back_too_and_lost_ranges_are_missed():
+    path = write_dppo([[-1, 0], [0, 1], [1, -0.5]])
+    write(path, dict(np.load(path)) | {"next_states": [[0.2, 0], [1, -0.5], [0, 0]]})
+    np.testing.assert_allclose(dingen.load_dataset(path).final_observations, [[6, 0], [5, 0]], atol=1e-5)
+    Path("set/normalization.npz").unlink()
+    assert warns(dingen.load_dataset(path), "If DPPO scaled them")
 
 
 def test_raw_values_and_another_sets_ranges_are_not_scaled():

@@ -51,6 +51,13 @@ def test_an_origin_that_does_not_fit_is_refused(settings, spec, words):
         build_policy("bc", spec, **settings)
 
 
+@pytest.mark.parametrize(("origin", "is_odd"), [([2, None], False), ([0, None], True)])
+def test_an_origin_that_the_actions_do_not_follow_gets_a_warning(origin, is_odd, caplog):
+    episode = dingen.Episode([[50, 0, 10], [-50, 0, 20]], [[11, 0], [21, 0]], [0, 0])
+    RelativeActions(SPEC, origin).fit(dingen.EpisodeStore.from_episodes([episode]), 1)
+    assert ("vary more as offsets" in caplog.text) == is_odd
+
+
 def test_samples_are_padded_at_both_ends_of_their_own_episode():
     data = dingen.TrainingData.of(marked_store(tasks=[0], lengths=(3, 2), prompts=0), (0,))
     batch = build_policy("diffusion_bc", chunk_length=2, observation_steps=2, pad_chunks=True).sampler(data)(

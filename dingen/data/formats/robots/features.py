@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from dingen.data.flat.roles import how_to_map, plain_name
+from dingen.data.flat.roles import how_to_map, names_of, plain_name
 from dingen.data.formats.base import ReadOptions
 from dingen.data.store import EpisodeStore
 from dingen.errors import UserError, suggest
 from dingen.utils.text import listed
 
 _MOST_LISTED = 30
+_SMALLEST_IMAGE = 16
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,9 @@ class Observed:
 
     def taken_from(self, arrays: Mapping[str, Any]) -> Any:
         """Return the observations as one array, a tuple or a dict."""
-        if len(self.keys) == 1:
-            return arrays[self.keys[0]]
-        chosen = {key: arrays[key] for key in self.keys}
-        return tuple(chosen.values()) if self.is_listed else chosen
+        if not self.is_listed:
+            return {key: arrays[key] for key in self.keys}
+        return tuple(arrays[key] for key in self.keys) if len(self.keys) > 1 else arrays[self.keys[0]]
 
     def noted_in(self, store: EpisodeStore) -> EpisodeStore:
         """Return the store with the warnings, and with no parts if the observation is one vector."""
@@ -67,5 +67,10 @@ def with_observations_found(options: ReadOptions) -> ReadOptions:
 
 
 def is_camera(shape: Sequence[int]) -> bool:
-    """Tell by an array's shape, with its axis of steps, whether it holds images."""
-    return len(shape) > 3
+    """Tell by the shape of one step whether an array holds images. A depth map may have no channels."""
+    return len(shape) > 2 or (len(shape) == 2 and min(shape) >= _SMALLEST_IMAGE)
+
+
+def usually_named(keys: Collection[str]) -> list[str]:
+    """Return the one key that has the likeliest name for an observation, such as `state`, if any has."""
+    return [key for name in names_of("observations") for key in keys if plain_name(key) == name][:1]

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dingen.data.flat.roles import find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes
 from dingen.data.formats.episode_lists import store_from_entries
-from dingen.data.formats.robots.features import Observed, with_observations_found
+from dingen.data.formats.robots.features import Observed, is_camera, usually_named, with_observations_found
 from dingen.data.formats.tables.arrow import open_parquet, to_numpy
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
@@ -57,11 +58,13 @@ class LeRobot(Format):
         episodes, tasks = (_described_in_v2 if version.startswith("v2.") else _described_in_v3)(path, info)
         if not (present := [episode for episode in episodes if episode.table.is_file()]):
             raise UserError(f"{path} has none of its tables of frames, in data/. {_FETCH}")
-        kinds = {key: feature["dtype"] for key, feature in info["features"].items()}
-        vectors = [key for key, kind in kinds.items() if kind.startswith(_NUMBERS)]
-        cameras = [key for key, kind in kinds.items() if kind in _CAMERAS]
-        usual = [key for key in vectors if key.startswith("observation.")]
+        features = info["features"].items()
+        cameras = [key for key, of in features if of["dtype"] in _CAMERAS or is_camera(of.get("shape", ()))]
+        vectors = [key for key, of in features if of["dtype"].startswith(_NUMBERS) and key not in cameras]
+        usual = [key for key in vectors if key.startswith("observation.")] or usually_named(vectors)
         observed = Observed.among(vectors, cameras, usual, options, path)
+        # A missing action is named here, among the dataset's own keys.
+        find_keys(vectors, {**options.columns, "observations": observed.keys}, path)
         entries = (_entry(frames, observed, tasks, path) for frames in _frames(present, vectors))
         provenance = Provenance(str(path), split_by="episode_index", warnings=_gaps(info, episodes, present))
         return observed.noted_in(store_from_entries(entries, provenance, with_observations_found(options)))

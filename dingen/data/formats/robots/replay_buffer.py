@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dingen.data.flat.arrays import store_from_arrays
-from dingen.data.flat.roles import find_keys, names_of, plain_name
+from dingen.data.flat.roles import find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes
-from dingen.data.formats.robots.features import Observed, is_camera, with_observations_found
+from dingen.data.formats.robots.features import Observed, is_camera, usually_named, with_observations_found
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -89,9 +89,9 @@ class _Arrays:
 
 
 def _read(arrays: _Arrays, options: ReadOptions) -> EpisodeStore:
-    path, cameras = arrays.path, [key for key, shape in arrays.shapes.items() if is_camera(shape)]
+    path, cameras = arrays.path, [key for key, shape in arrays.shapes.items() if is_camera(shape[1:])]
     vectors = [key for key in arrays.shapes if key not in cameras]
-    usual = [key for name in names_of("observations") for key in vectors if plain_name(key) == name][:1]
+    usual = usually_named(vectors)
     observed, options = (
         Observed.among(vectors, cameras, usual, options, path),
         with_observations_found(options),

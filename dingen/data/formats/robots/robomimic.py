@@ -39,7 +39,7 @@ class Robomimic(Hdf5Layout):
             numbers = {name: int(match[1]) for name in data if (match := _DEMONSTRATION.fullmatch(name))}
             names = sorted(numbers, key=numbers.__getitem__)
             arrays = _observables(data[names[0]])
-            cameras = [key for key, array in arrays.items() if is_camera(array.shape)]
+            cameras = [key for key, array in arrays.items() if is_camera(array.shape[1:])]
             vectors = [key for key in arrays if key not in cameras]
             usual = [key for key in vectors if key != _SIMULATOR_STATE]
             observed = Observed.among(vectors, cameras, usual, options, path)

@@ -13,8 +13,9 @@ from dingen.data.flat.columns import side_by_side
 from dingen.data.flat.roles import FLAGS, LABELS, NoStepsError, names_of, plain_name
 from dingen.data.flat.table import Table, find_columns, store_from_table
 from dingen.data.formats.base import ReadOptions, unpacked
-from dingen.data.formats.episode_lists import is_episode_without_rewards, store_from_entries
+from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.tables.base import TableFormat, text_sample, whole_text
+from dingen.data.formats.unrewarded import are_episodes
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -71,7 +72,7 @@ def _are_episodes(records: Mapping[int, dict[str, Any]], options: ReadOptions) -
     names = list(map(plain_name, options.columns.get("rewards", names_of("rewards"))))
     keys = [key for key in next(iter(records.values())) if plain_name(key) in names][:1]
     if not keys:
-        return is_episode_without_rewards(next(iter(records.values())), options)
+        return are_episodes(list(records.values()), options)
     return any(
         isinstance(record.get(key), list) and len(record[key]) > 1
         for key in keys
