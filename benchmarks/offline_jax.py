@@ -9,6 +9,7 @@ import os
 import tempfile
 import timeit
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from dingen.cli.messages import errors_as_messages
 from dingen.modes.assembly import assemble
 from dingen.modes.launch import plan
 from dingen.train.learner import Learner
+from dingen.utils.system import onednn
 from dingen.utils.system.cores import usable_cores
 
 _PEER = "jax==0.10.2", "flax==0.12.8", "optax==0.2.9", "gymnasium", "h5py"
@@ -31,9 +33,10 @@ _LEAST_UPDATES = 10 * BLOCKS
 
 
 def matrix_peak(size: int = 2048) -> float:
-    """Return the most float32 operations a second that torch's threads reach on a large product."""
+    """Return the most float32 operations a second that torch's BLAS or oneDNN reaches on a large product."""
     matrix = torch.randn(size, size)
-    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8))
+    ways = partial(torch.mm, matrix, matrix), partial(onednn.product, matrix, matrix)
+    return 2 * size**3 / min(min(timeit.repeat(way, number=1, repeat=8)) for way in ways)
 
 
 def operations(name: str, file: Path) -> float:

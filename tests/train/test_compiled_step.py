@@ -13,6 +13,7 @@ from dingen.modes.assembly import assemble
 from dingen.modes.launch import plan
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
+from dingen.utils.system import onednn
 from dingen.utils.system.compiled import Compiled
 from tests.support.files import metrics, same_weights
 from tests.support.policies import small_config
@@ -55,6 +56,51 @@ def test_a_trace_of_the_step_changes_no_loss(name, traces, caplog):
     )
     assert max(traces.values()) > 1
     assert "goes on without" not in caplog.text
+
+
+@pytest.fixture
+def onednn_shapes(monkeypatch):
+    """Those of the products that traces give to oneDNN, on any processor."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("This build of torch has no oneDNN.")
+    shapes, product = [], onednn.product
+    monkeypatch.setattr(onednn, "beats_blas", lambda: True)
+    monkeypatch.setattr(
+        onednn, "product", lambda left, right: shapes.append(left.shape) or product(left, right)
+    )
+    return shapes
+
+
+LAYOUTS = {
+    "rows": torch.clone,
+    "columns": lambda matrix: matrix.T.contiguous().T,
+    "gaps": lambda matrix: matrix.repeat_interleave(2, 1)[:, ::2],
+    "one row": lambda matrix: matrix[:1].expand_as(matrix),
+}
+
+
+@pytest.mark.parametrize("left_layout", LAYOUTS)
+@pytest.mark.parametrize("right_layout", LAYOUTS)
+def test_onednn_multiplies_any_layout(left_layout, right_layout, onednn_shapes):
+    left, right = LAYOUTS[left_layout](torch.randn(30, 70)), LAYOUTS[right_layout](torch.randn(70, 50))
+    wanted = left.double().numpy() @ right.double().numpy()
+    np.testing.assert_allclose(onednn.product(left, right), wanted, atol=1e-4)
+
+
+def test_a_gradient_penalty_keeps_its_gradient_through_onednn(traces, onednn_shapes):
+    weight = (torch.randn(256, 256) / 16).requires_grad_()
+
+    @torch.enable_grad()
+    def gradient(inputs):
+        inputs = inputs.detach().requires_grad_()
+        (slope,) = torch.autograd.grad((inputs @ weight).square().sum() / 2, inputs, create_graph=True)
+        return torch.autograd.grad(slope.sum(), weight)[0]
+
+    inputs, ones = torch.randn(128, 256), torch.ones(128, 256)
+    found = Compiled(gradient, pytest.fail, None)(inputs)
+    # The slope is x W Wᵀ.
+    torch.testing.assert_close(found, (inputs.T @ ones + ones.T @ inputs) @ weight, atol=1e-3, rtol=1e-4)
+    assert len(onednn_shapes) == 4
 
 
 def stepped(execution, steps=6):
@@ -195,6 +241,18 @@ def test_a_compiled_run_follows_the_usual_one_and_resumes_to_the_same_bits(train
     with pytest.raises(KeyboardInterrupt):
         train("cut", settings | {"hooks": {"mishap": {"at": 7}}})
     assert same_weights(whole.run_dir, train("cut", settings | {"hooks": None}, resume=True).run_dir)
+    assert "goes on without" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_run_through_onednn_resumes_to_the_same_bits(train, onednn_shapes, caplog):
+    wide = {"policy.learn.batch_size": 700, "policy.model.hidden_sizes": [128, 128]}
+    settings = COMPILED | wide | {"pipeline.threads": 2}
+    whole = train("whole", settings)
+    with pytest.raises(KeyboardInterrupt):
+        train("cut", settings | {"hooks": {"mishap": {"at": 7}}})
+    assert same_weights(whole.run_dir, train("cut", settings | {"hooks": None}, resume=True).run_dir)
+    assert onednn_shapes
     assert "goes on without" not in caplog.text
 
 

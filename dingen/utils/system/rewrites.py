@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dingen.utils.system import onednn
+
 _LEAST_INTEGER = -(2**63)
 
 
@@ -24,7 +26,9 @@ def _mm(left: Tensor, right: Tensor) -> Tensor:
     """A product with a vector becomes a loop, which joins those before and after it."""
     if left.shape[1] == 1:
         return left * right
-    return (left * right.T).sum(1, keepdim=True) if right.shape[1] == 1 else NotImplemented
+    if right.shape[1] == 1:
+        return (left * right.T).sum(1, keepdim=True)
+    return onednn.product(left, right) if onednn.suits(left, right) else NotImplemented
 
 
 def _addmm(bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
