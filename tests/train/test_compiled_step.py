@@ -100,7 +100,7 @@ def test_a_gradient_penalty_keeps_its_gradient_through_onednn(traces, onednn_sha
     found = Compiled(gradient, pytest.fail, None)(inputs)
     # The slope is x W Wᵀ.
     torch.testing.assert_close(found, (inputs.T @ ones + ones.T @ inputs) @ weight, atol=1e-3, rtol=1e-4)
-    assert len(onednn_shapes) == 4
+    assert len(onednn_shapes) == 5
 
 
 def stepped(execution, steps=6):
@@ -246,7 +246,7 @@ def test_a_compiled_run_follows_the_usual_one_and_resumes_to_the_same_bits(train
 
 @pytest.mark.slow
 def test_a_run_through_onednn_resumes_to_the_same_bits(train, onednn_shapes, caplog):
-    wide = {"policy.learn.batch_size": 700, "policy.model.hidden_sizes": [128, 128]}
+    wide = {"policy.learn.batch_size": 700, "policy.model.width": 64}
     settings = COMPILED | wide | {"pipeline.threads": 2}
     whole = train("whole", settings)
     with pytest.raises(KeyboardInterrupt):
