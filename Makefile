@@ -3,6 +3,8 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 OLDEST := .venv-oldest
 EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb,zarr
+# gym-pusht asks for pygame, whose files would overwrite those of the pygame-ce that mpe2 asks for.
+PUSHT := --no-deps gym-pusht==0.1.8 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless==4.14.0.94 cffi pycparser
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run install test test-slow test-gpu test-oldest lint bench
@@ -28,6 +30,7 @@ test-oldest:
 	grep -v onnx setup.py | grep -oE '"[^" ]+>=[0-9.]+"' | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt -e '.[$(EXTRAS)]'
 	$(OLDEST)/bin/pip install --no-deps d4rl==1.1
+	$(OLDEST)/bin/pip install $(PUSHT)
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(QUICK) -k 'not onnx'
 
 lint: install
@@ -59,4 +62,5 @@ $(BIN)/pip:
 	$(BIN)/pip install -c constraints.txt -e '.[$(EXTRAS),onnx]'
 	# A test reads this package's table of datasets. Its simulators do not install on a current Python.
 	$(BIN)/pip install --no-deps d4rl==1.1
+	$(BIN)/pip install $(PUSHT)
 	touch $@ .venv/core-installed

@@ -40,6 +40,7 @@ EXTRAS = {
     "onnx": ["onnx>=1.24", "onnxruntime>=1.32", "onnxscript>=0.7.2", "torch>=2.13"],
     "optuna": ["optuna>=4"],
     "parquet": ["pyarrow>=16"],
+    "pusht": ["gym-pusht>=0.1.8", "zarr>=3.1.6"],
     "ray": ["ray>=2.40"],
     "wandb": ["wandb>=0.32"],
     "zarr": ["zarr>=3.1.6"],

@@ -1,6 +1,6 @@
 """The zoo's entry point. It only says where each name lives, so that loading it costs nothing."""
 
-from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, REWARD_REGISTRY
+from dingen import CONFIG_REGISTRY, DATASET_REGISTRY, ENV_REGISTRY, EVALUATOR_REGISTRY, REWARD_REGISTRY
 
 RUNNERS = ("hopper", "halfcheetah", "walker2d")
 # The policies that each family has a config for that sets nothing.
@@ -78,6 +78,11 @@ for name in D4RL_PAPERS:
     CONFIG_REGISTRY.declare(name, "dizoo.control.paper_configs")
 
 CONFIG_REGISTRY.declare("cartpole_iql", "dizoo.control.config.cartpole_iql")
+
+ENV_REGISTRY.declare("pusht", "dizoo.pusht.family")
+EVALUATOR_REGISTRY.declare("pusht", "dizoo.pusht.protocol")
+for policy in ("bc", "diffusion_bc", "dppo", "ppo"):
+    CONFIG_REGISTRY.declare(f"pusht_{policy}", "dizoo.pusht.configs")
 
 for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")

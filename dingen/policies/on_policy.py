@@ -1,7 +1,7 @@
 """The base class of policies that learn by policy gradient from their own latest actions."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -205,6 +205,12 @@ class ActorCritic(OnPolicy):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.critic = MODEL_REGISTRY.build(config.critic_model, self.state_size, 1)
+
+    def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Take the pre-trained weights by name."""
+        weights = super().inherit(pretrained)
+        # A policy of absolute actions cannot be read as one of offsets, and so must not fit.
+        return {name: each for name, each in weights.items() if name in pretrained or "relative." not in name}
 
     def values(self, observations: Tensor, memory: Tensor | None = None) -> Tensor:
         """Return the critic's values."""

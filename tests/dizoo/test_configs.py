@@ -25,7 +25,15 @@ def test_every_zoo_config_is_valid(name):
 
 def quick_for_one_of_each_recipe(name):
     is_quick = name.startswith(
-        ("cheetah_vel_", "point_robot_", "pendulum_", "lbf_5x5", "hopper_diffuser", "ml1_reach_prompt")
+        (
+            "cheetah_vel_",
+            "point_robot_",
+            "pendulum_",
+            "lbf_5x5",
+            "hopper_diffuser",
+            "ml1_reach_prompt",
+            "pusht_dppo",
+        )
     )
     is_quick &= not name.startswith("cheetah_vel_") or name.endswith(("belief", "metadiffuser", "prompt_dt"))
     return pytest.param(name, marks=() if is_quick and "_paper" not in name else pytest.mark.slow)
@@ -53,7 +61,8 @@ def test_every_zoo_config_runs(name, monkeypatch):
     overrides |= {"policy.replan_every": 4} if name.endswith("metadiffuser_paper") else {}
     overrides |= {"collector.random_steps": 100} if name.endswith("_sac") else {}
     overrides |= {"evaluator.steps": 2} if name.endswith("_finetune") else {}
-    overrides |= {"dataset.path": None, "dataset.quality": "random"} if "diffusion_bc_paper" in name else {}
+    needs_a_file = "diffusion_bc_paper" in name or name.startswith("pusht")
+    overrides |= {"dataset.path": None, "dataset.quality": "random"} if needs_a_file else {}
     if issubclass(dingen.POLICY_REGISTRY.get(load_config(name)["policy"]["type"]), dingen.OnPolicy):
         overrides |= {"collector": {"env_num": 2, "rollout_length": 4, "workers": 0}}
     if pretraining := load_config(name)["policy"].get("init_from"):

@@ -6,7 +6,9 @@ def _of_the_zoo(registry):
 
 
 FAMILIES = [
-    name for name in _of_the_zoo(dingen.ENV_REGISTRY) if not name.startswith(("gym_", "lbf", "rware"))
+    name
+    for name in _of_the_zoo(dingen.ENV_REGISTRY)
+    if not name.startswith(("gym_", "lbf", "rware", "pusht"))
 ]
 CONFIGS = _of_the_zoo(dingen.CONFIG_REGISTRY)
 

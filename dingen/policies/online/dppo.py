@@ -96,9 +96,7 @@ class DPPO(ActorCritic):
     def inherit(self, pretrained: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Start both denoisers from the pre-trained one."""
         copies = {f"tuned_{name}": pretrained[name] for name in pretrained if name.startswith("denoiser.")}
-        weights = super().inherit({**pretrained, **copies})
-        # A policy of absolute actions cannot be read as one of offsets, and so must not fit.
-        return {name: each for name, each in weights.items() if name in pretrained or "relative." not in name}
+        return super().inherit({**pretrained, **copies})
 
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Denoise with the floor, and keep the `latents` [N, F + 1, H, A] and their `log_probs` [N, F]."""

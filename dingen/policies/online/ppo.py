@@ -1,13 +1,16 @@
 """Proximal Policy Optimisation (Schulman et al., 2017)."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from dingen.config.base import ComponentConfig, part
+from dingen.config.base import ComponentConfig, config_error, part
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.distributions import Categorical, Gaussian
+from dingen.models.relative_actions import Origin, relative_actions
 from dingen.models.team import masked
 from dingen.policies.on_policy import ActorCritic, Choice
 from dingen.policies.updates import Loss
@@ -29,17 +32,28 @@ class PPO(ActorCritic):
         """The entropy coefficient. Higher explores for longer."""
         initial_std: float = Field(0.5, gt=0)
         """The initial standard deviation of continuous actions, whose bounds are 1. It is then learned."""
+        relative_to: Origin | None = None
+        """As for `bc`, whose run then gives the range of the offsets."""
+
+        @model_validator(mode="after")
+        def _knows_the_offsets(self) -> Self:
+            if self.relative_to is not None and self.init_from is None:
+                raise config_error(
+                    "relative_to", "takes the offsets' range from a bc run. Set policy.init_from."
+                )
+            return self
 
     config: Config
     takes_discrete_actions = takes_agents = True
     starts_from = ("bc",)
-    settings_of_weights = ("model",)
+    settings_of_weights = ("model", "relative_to")
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.network = MODEL_REGISTRY.build(config.model, self.state_size, spec.action_size)
         self.distribution = Categorical() if spec.discrete else Gaussian(spec.action_size, config.initial_std)
         self.noise_shape = *spec.action_shape[:-1], spec.action_size
+        self.relative = relative_actions(spec, config.relative_to)
 
     def outputs(self, observations: Tensor) -> Tensor:
         """Return the logits, or what gives the means."""
@@ -50,7 +64,9 @@ class PPO(ActorCritic):
         outputs = self.outputs(observations)
         drawn = self.distribution.draw(outputs, noise)
         kept = {"drawn": drawn, "log_probs": self.distribution.log_prob(outputs, drawn)}
-        return Choice(self.action_scaler.restore(drawn)[:, None], self.values(observations), kept, memory)
+        relative = self.relative
+        actions = relative.restore(drawn, observations) if relative else self.action_scaler.restore(drawn)
+        return Choice(actions[:, None], self.values(observations), kept, memory)
 
     def log_probs(self, batch: Batch) -> Tensor:
         """Score the kept actions."""

@@ -93,7 +93,7 @@ class MetaEvaluator(FilmedEvaluator):
             if policy.needs_demonstrations:
                 briefing = self._with_context(briefing, policy, envs)
             actor = _PlanKeeper(policy.actor(briefing))
-            rollouts = roll_out(envs, tasks, seeds, actor)
+            rollouts = roll_out(envs, tasks, self._seeds_of_starts(seeds), actor)
         firsts, shown = range(0, len(tasks), count), briefing.demonstrations
         return Played(
             {tasks[first]: rollouts[first : first + count] for first in firsts},
@@ -104,6 +104,10 @@ class MetaEvaluator(FilmedEvaluator):
     def shown_task(self, task: int) -> int:
         """Return whose context `task` gets: its own, or with `wrong_task` that of one half the list away."""
         return self.tasks[self.tasks.index(task) - self.config.wrong_task * (len(self.tasks) // 2)]
+
+    def _seeds_of_starts(self, seeds: Sequence[int]) -> Sequence[int]:
+        """A protocol may fix these. The policy's noise still follows the run's seed."""
+        return seeds
 
     def _with_context(self, briefing: Briefing, policy: Policy, envs: TaskEnvs) -> Briefing:
         shown = [self.shown_task(task) for task in briefing.tasks]

@@ -121,23 +121,33 @@ def pretrained(name, **settings):
     return dingen.serial_pipeline(toy_config() | {"policy": {"type": name, **settings}})
 
 
-def test_dppo_goes_on_with_the_same_offsets():
-    start = pretrained("diffusion_bc", **SMALL, relative_to=0)
-    assert fine_tuned(start.run_dir, "dppo", **SMALL, relative_to=0).initial_score == pytest.approx(
+PAIRS = pytest.mark.parametrize(
+    ("cloner", "tuner", "sizes"), [("diffusion_bc", "dppo", SMALL), ("bc", "ppo", {})]
+)
+
+
+@PAIRS
+def test_fine_tuning_goes_on_with_the_same_offsets(cloner, tuner, sizes):
+    start = pretrained(cloner, **sizes, relative_to=0)
+    assert fine_tuned(start.run_dir, tuner, **sizes, relative_to=0).initial_score == pytest.approx(
         start.score
     )
     with pytest.raises(dingen.UserError, match="relative_to was 0 and is now None"):
-        fine_tuned(start.run_dir, "dppo", **SMALL)
+        fine_tuned(start.run_dir, tuner, **sizes)
 
 
-def test_absolute_and_relative_weights_are_never_mixed():
-    with pytest.raises(dingen.UserError, match=r"relative\.centre"):
-        fine_tuned(pretrained("bc", relative_to=0).run_dir, "ppo")
-    start = pretrained("diffusion_bc", **SMALL).run_dir
+def test_ppo_from_nothing_has_no_range_of_offsets():
+    with pytest.raises(dingen.UserError, match=r"relative_to.*Set policy\.init_from"):
+        pretrained("ppo", relative_to=0)
+
+
+@PAIRS
+def test_absolute_and_relative_weights_are_never_mixed(cloner, tuner, sizes):
+    start = pretrained(cloner, **sizes).run_dir
     for file in start.glob("ckpt/*/manifest.json"):
         manifest = json.loads(file.read_text())
         # Release 1 had no such setting.
         del manifest["config"]["policy"]["relative_to"]
         file.write_text(json.dumps(manifest))
     with pytest.raises(dingen.UserError, match=r"relative\.centre is absent there"):
-        fine_tuned(start, "dppo", **SMALL, relative_to=0)
+        fine_tuned(start, tuner, **sizes, relative_to=0)

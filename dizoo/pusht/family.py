@@ -1,0 +1,122 @@
+"""The Push-T env. This module imports without gym-pusht, so that configs can be checked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from dingen import ENV_REGISTRY, EpisodeStore, Gauge, TaskFamily, UserError
+from dingen.envs.family import Behaviour, Quality
+from dingen.tasks.episodes.dataset import Dataset
+from dingen.utils.extras import import_extra
+
+_DATA = (
+    "Download https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip, unzip it, and add "
+    "-o dataset.path=pusht/pusht_cchi_v7_replay.zarr"
+)
+# A state is the agent's x and y, and the block's x, y and angle.
+_STATE_SHAPE, _FEATURE_SHAPE = (5,), (12,)
+
+
+def features(states: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Return the observations [..., 12] of states [..., 5], given those of a step before.
+
+    They are both positions, the angle's sine and cosine, the agent's last move, and its offset from the block
+    in the world's frame and in the block's.
+    """
+    agent, block, angle = states[..., :2], states[..., 2:4], states[..., 4:]
+    sine, cosine, offset = np.sin(angle), np.cos(angle), agent - block
+    x, y = offset[..., :1], offset[..., 1:]
+    turned = cosine * x + sine * y, cosine * y - sine * x
+    parts = agent, block, sine, cosine, agent - earlier[..., :2], offset, *turned
+    return np.concatenate(parts, -1, dtype=np.float32)
+
+
+def starting_state(seed: int) -> np.ndarray:
+    """Return the start that Diffusion Policy's own env draws for this seed. gym-pusht draws others."""
+    rng = np.random.RandomState(seed % 2**32)
+    return np.array([*rng.randint(50, 450, 2), *rng.randint(100, 400, 2), np.pi * (2 * rng.randn() - 1)])
+
+
+class PushTEnv(gymnasium.Wrapper):
+    """gym-pusht, with `features` for observations, and a reward that favours success.
+
+    Its own reward is the coverage at every step, and success ends the episode, so it pays most for stopping
+    just short. Here that is `info["score"]`, and a step pays the change in it, and 1 for success.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(import_extra("gym_pusht.envs", "pusht", "The env 'pusht'").PushTEnv(**options))
+        self.observation_space = Box(-np.inf, np.inf, _FEATURE_SHAPE, np.float32)
+        self._state = np.zeros(_STATE_SHAPE)
+        self._score: float | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Begin an episode."""
+        start = {} if seed is None else {"reset_to_state": starting_state(seed)}
+        self._state, info = self.env.reset(seed=seed, options=start | (options or {}))
+        self._score = None
+        return features(self._state, self._state), info
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """Move the agent towards a point."""
+        state, covered, solved, truncated, info = self.env.step(action)
+        observation, score = features(state, self._state), float(covered)
+        gain = 0.0 if self._score is None else score - self._score
+        self._state, self._score = state, score
+        return observation, gain + solved, bool(solved), truncated, info | {"score": score}
+
+
+@ENV_REGISTRY.register("pusht")
+class PushT(TaskFamily):
+    """Push a T-shaped block onto its outline, from states. Needs the pusht extra."""
+
+    tasks = ((),)
+    test_tasks = (0,)
+    tests_on_training_tasks = True
+    episode_length = 300
+    gauge = Gauge("score", "coverage", "of 95%")
+    success_key = "is_success"
+    is_self_contained = True
+    default_evaluator = "pusht"
+
+    def make_env(self, parameters: Any = (), **options: Any) -> gymnasium.Env:
+        """Return a new environment. `options`, such as `render_mode`, go to gym-pusht."""
+        return PushTEnv(**options)
+
+    def behaviour(self, quality: Quality) -> Behaviour:
+        """Say where the demonstrations are, since only random episodes can be made."""
+        if quality != "random":
+            raise UserError(f"Push-T learns from human demonstrations, which dingen does not ship. {_DATA}")
+        return super().behaviour(quality)
+
+    def behaviour_returns(self, tasks: Sequence[int]) -> dict[Quality, float]:
+        """Give none, since its score is no return."""
+        return {}
+
+    def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
+        """Turn logged states into the env's observations."""
+        shape = store.observations.shape[1:]
+        if shape not in (_STATE_SHAPE, _FEATURE_SHAPE):
+            raise UserError(
+                f"{store.provenance.origin} has observations of shape {shape}, and Push-T needs the agent's "
+                f"x and y and the block's x, y and angle. {_DATA}"
+            )
+        return super().fitted_episodes(
+            _with_features(store) if shape == _STATE_SHAPE else store, dataset, quality
+        )
+
+
+def _with_features(store: EpisodeStore) -> EpisodeStore:
+    states, finals = store.observations, store.final_observations
+    firsts = np.repeat(store.offsets[:-1], store.lengths)
+    return replace(
+        store,
+        observations=features(states, states[np.maximum(np.arange(len(states)) - 1, firsts)]),
+        final_observations=None if finals is None else features(finals, states[store.offsets[1:] - 1]),
+    ).described(observation_parts=())
