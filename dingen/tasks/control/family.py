@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dingen.config.schema import RunConfig
+from dingen.data.flat.roles import column_map, plain_name
 from dingen.data.store import EpisodeStore
 from dingen.data.training import check_shapes
 from dingen.envs.family import EnvFamily, Quality
@@ -50,6 +51,8 @@ class TaskFamily(EnvFamily, EpisodeTask):
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes, and match the logged tasks to the family's."""
         check_shapes(store, self.spec, f"the env '{self.config.type}'")
+        if getattr(dataset.config, "path", None):
+            _check_order_of_parts(getattr(dataset.config, "columns", None), self.spec)
         store = self._pooled_episodes(store)
         # The family's own episodes have its ids already.
         is_logged = quality is None or store.provenance.task_names
@@ -104,6 +107,18 @@ def _write_return(family: TaskFamily, quality: Quality, tasks: Sequence[int], pa
     count = int(np.clip(_REFERENCE_STEPS // (len(tasks) * family.episode_length), *_REFERENCE_EPISODES))
     played = behaviour_rollouts(family, quality, tasks, count)
     path.write_text(repr(float(np.mean([rollout.episode.rewards.sum() for rollout in played]))))
+
+
+def _check_order_of_parts(columns: object, spec: Spec) -> None:
+    """Listed keys make one plain vector, whose shape would fit the env's in any order."""
+    listed = column_map(columns if isinstance(columns, Mapping) else None, "dataset.columns")
+    keys, parts = listed.get("observations", []), [name for name, _ in spec.observation_parts]
+    found, wanted = [plain_name(key) for key in keys], [plain_name(name) for name in parts]
+    if found != wanted and sorted(found) == sorted(wanted):
+        raise UserError(
+            f"dataset.columns lists the observations as {', '.join(keys)}, but the env's parts are joined as "
+            f"{', '.join(parts)}. List them in that order."
+        )
 
 
 def _check_tasks(store: EpisodeStore, family: TaskFamily) -> None:

@@ -12,6 +12,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
+from dingen.policies.offline.logged import given_to_env
 from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.tasks.evaluator import Evaluator
@@ -83,8 +84,7 @@ class ActionErrorEvaluator(Evaluator):
             EpisodeStore.from_episodes(shown) if policy.needs_demonstrations else None,
             self.family.parameters[tasks] if policy.needs_task_parameters else None,
         )
-        logged = np.concatenate([episode.actions for episode in scored], dtype=np.float64)
-        usual = _usual_action(np.concatenate([episode.actions for episode in shown]), discrete)
+        logged, usual = _actions(policy, scored), _usual_action(_actions(policy, shown), discrete)
         chosen = replay(policy.actor(briefing), scored, self.family.spec)
         return len(logged), _error(chosen, logged, discrete), _error(usual, logged, discrete)
 
@@ -96,6 +96,12 @@ class ActionErrorEvaluator(Evaluator):
         if not (shown and scored):
             shown, scored = episodes[:1], episodes[1:]
         return shown, scored[: self.config.episodes_per_task]
+
+
+def _actions(policy: Policy, episodes: Sequence[Episode]) -> np.ndarray:
+    """Return the episodes' actions end to end, in the units that the policy acts in."""
+    logged = torch.as_tensor(np.concatenate([episode.actions for episode in episodes]), device=policy.device)
+    return given_to_env(policy, logged).cpu().double().numpy()
 
 
 def _usual_action(actions: np.ndarray, discrete: bool) -> np.ndarray:

@@ -5,6 +5,7 @@ import pytest
 
 import dingen
 from tests.support.logs import episodes, flat, write
+from tests.support.single import reach_config
 
 CARTPOLE = {
     "env": {"type": "gym", "id": "CartPole-v1"},
@@ -75,3 +76,16 @@ def test_a_mistake_is_named(overrides, words):
     write("other.npz", flat(episodes()))
     with pytest.raises(dingen.UserError, match=words):
         dingen.serial_pipeline(CARTPOLE, overrides={"dataset.path": balancing_log("a.csv"), **overrides})
+
+
+def test_listed_keys_must_come_in_the_order_of_the_envs_parts():
+    steps = np.ones((6, 1))
+    np.savez("log.npz", position=steps, goal_x=2 * steps, actions=steps, rewards=steps[:, 0])
+
+    def run(keys):
+        dataset = {"path": "log.npz", "horizon": 3, "columns": {"observations": keys}}
+        return dingen.serial_pipeline(reach_config("random", "bc", {}) | {"dataset": dataset}, train_iter=1)
+
+    with pytest.raises(dingen.UserError, match=r"as position, goal_x, but .* as goal/x, position"):
+        run("position,goal_x")
+    assert dingen.load_policy(run("goal_x,position").run_dir).observation_scaler.mean.tolist() == [2, 1]

@@ -48,6 +48,17 @@ def test_the_error_by_hand():
     assert [episode.actions.tolist() for episode in shown] == [[[0], [-2]]]
 
 
+def test_unit_actions_are_compared_in_the_envs_units():
+    data = dingen.EpisodeStore.from_episodes([episode_of([0.25]), episode_of([0.5, 1])])
+    settings = validate_section("evaluator", {"type": "action_error"})
+    policy = build_policy("bc", unit_actions=True)
+    policy.decide = lambda seen: torch.ones(len(seen), 1)
+    evaluation = dingen.EVALUATOR_REGISTRY.build(settings, toy_family(), [2], data).evaluate(policy, 0)
+    # The bounds are ±2, so the env was given 0.5, and then 1 and 2.
+    assert evaluation.score == -(0 + 1) / 2
+    assert evaluation.table[0]["error of the mean action"] == (0.25 + 2.25) / 2
+
+
 def test_a_replay_gives_the_actions_that_training_computes_from_the_logged_past():
     episode, policy = marked_episode(0, 0, length=4), build_policy("prompt_dt", use_prompt=False).eval()
     policy.best_training_return.fill_(episode.rewards.sum())
