@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 from pydantic import Field, model_validator
@@ -74,6 +74,8 @@ class Request:
     """[B], false where the condition is to be ignored. By default it counts everywhere."""
     fixed: Fixed | None = None
     guide: Guide | None = None
+    bounds: Tensor | None = None
+    """The largest size of each entry, where that is not 1. It multiplies `clip`."""
 
 
 class Transition(NamedTuple):
@@ -189,7 +191,8 @@ class Diffusion(nn.Module):
         if request.guide:
             clean = request.guide.steer(pinned(clean, request.fixed), level, request.fixed)
         if self.config.clip:
-            clean = clean.clamp(-self.config.clip, self.config.clip)
+            limit: Any = self.config.clip if request.bounds is None else self.config.clip * request.bounds
+            clean = clean.clamp(-limit, limit)
         mean = pinned(torch.addcmul(weights.of_noised * noised, weights.of_clean, clean), request.fixed)
         return Transition(mean, weights.std if request.fixed is None else weights.std * ~request.fixed.mask)
 

@@ -28,6 +28,9 @@ class RelativeActions(nn.Module):
 
     centre: Tensor
     radius: Tensor
+    gain: Tensor
+    """What gives scaled offsets a standard deviation of 1. Most are far smaller than the largest, and would
+    drown in a diffusion's noise without it."""
     columns: Tensor
     is_relative: Tensor
     bounds: Tensor
@@ -37,6 +40,7 @@ class RelativeActions(nn.Module):
         columns, self._is_whole = _columns(spec, origin), spec.whole_actions
         self.register_buffer("centre", torch.zeros(len(columns)))
         self.register_buffer("radius", torch.ones(len(columns)))
+        self.register_buffer("gain", torch.ones(len(columns)))
         for name, values in (
             ("columns", [column or 0 for column in columns]),
             ("is_relative", [column is not None for column in columns]),
@@ -51,18 +55,23 @@ class RelativeActions(nn.Module):
         )
         origins = store.observations.reshape(len(store.actions), -1)[:, columns] * is_relative
         rows, lasts = np.arange(len(origins)), np.repeat(store.offsets[1:] - 1, store.lengths)
-        actions, least, most, mean = store.actions.clip(*bounds), np.inf, -np.inf, 0.0
+        actions, least, most, means, variances = store.actions.clip(*bounds), np.inf, -np.inf, [], []
         for ahead in range(horizon):
             offsets = actions[np.minimum(rows + ahead, lasts)] - origins
             least, most = np.minimum(least, offsets.min(0)), np.maximum(most, offsets.max(0))
-            mean += offsets.mean(0, dtype=np.float64) / horizon
+            means.append(offsets.mean(0, dtype=np.float64))
+            variances.append(offsets.var(0, dtype=np.float64))
         if (actions - origins).var(0).sum() > actions.var(0).sum():
             _log.warning(
                 "The actions vary more as offsets from the columns %s than as they are. Check that "
                 "policy.relative_to names the positions that the actions are targets for.",
                 columns[is_relative].tolist(),
             )
+        mean, std = np.mean(means, 0), np.sqrt(np.mean(variances, 0) + np.var(means, 0))
         radius = np.maximum(most - mean, mean - least)
+        self.gain.copy_(
+            torch.as_tensor(np.divide(radius, std, out=np.ones_like(std), where=radius * std > 0))
+        )
         self.centre.copy_(torch.as_tensor(mean))
         self.radius.copy_(torch.as_tensor(radius).clamp(min=torch.finfo(torch.float32).tiny))
 

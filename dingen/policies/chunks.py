@@ -75,21 +75,26 @@ class ChunkSampler:
         """Return what the denoiser sees, [N, steps * S]."""
         return self._policy.states(observations).flatten(1)
 
+    def request(self, condition: Tensor) -> Request:
+        """Ask for a chunk for each row of a `condition`."""
+        return Request(condition, bounds=self._relative.gain if self._relative else None)
+
     def scaled(self, actions: Tensor, observations: Tensor) -> Tensor:
         """Return the clean chunks [N, H, A] that stand for these raw actions."""
         if self._relative:
-            return self._relative(actions, self._present(observations))
+            return self._relative(actions, self._present(observations)) * self._relative.gain
         return self._policy.action_scaler(actions)
 
     def executed(self, chunks: Tensor, observations: Tensor) -> Tensor:
         """Return the raw actions [N, E, A] to execute, of denoised chunks [N, H, A]."""
         if self._relative:
-            return self._relative.restore(chunks[:, : self.executed_length], self._present(observations))
+            units = chunks[:, : self.executed_length] / self._relative.gain
+            return self._relative.restore(units, self._present(observations))
         return self._policy.action_scaler.restore(chunks[:, : self.executed_length])
 
     def generate(self, observations: Tensor, noise: Tensor) -> Tensor:
         """Return raw actions [N, E, A] for raw observations and standard normal noise [N, *noise_shape]."""
-        request = Request(self.condition(observations))
+        request = self.request(self.condition(observations))
         chunks = self._diffusion.sample(self.denoisers, noise.transpose(0, 1), request)
         return self.executed(chunks, observations)
 

@@ -47,7 +47,7 @@ configs: dict[str, tuple[str, Mapping[str, Any]]] = {
         changed(
             _FINE_TUNING,
             policy=dict(
-                _PLAIN, type="ppo", init_from="pusht_bc", initial_std=0.1, learn=dict(batch_size=1024)
+                _PLAIN, type="ppo", init_from="pusht_bc", initial_std=0.03, learn=dict(batch_size=1024)
             ),
             collector=dict(rollout_length=320),
         ),

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dingen.config.base import config_error
 from dingen.data.windows import Batch
-from dingen.diffusion.diffusion import Diffusion, Request, Transition
+from dingen.diffusion.diffusion import Diffusion, Transition
 from dingen.envs.spec import Spec
 from dingen.models.relative_actions import relative_actions
 from dingen.policies.actor import Actor, Briefing, Portable
@@ -101,7 +101,7 @@ class DPPO(ActorCritic):
     def explore(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
         """Denoise with the floor, and keep the `latents` [N, F + 1, H, A] and their `log_probs` [N, F]."""
         noise = torch.cat([noise[:, :1], noise[:, 1:].clamp(-_LARGEST_NOISE, _LARGEST_NOISE)], dim=1)
-        request, floor = Request(self.states(observations)), self.config.sampling_std_floor
+        request, floor = self.chunks.request(self.states(observations)), self.config.sampling_std_floor
         chain = self.exploration.chain(self.chunks.denoisers, noise.transpose(0, 1), request, floor)
         tuned = list(chain)[self.frozen_steps :]
         latents = torch.stack([tuned[0].before, *(step.after for step in tuned)], dim=1)
@@ -151,7 +151,9 @@ class DPPO(ActorCritic):
         # Only the network sees flat rows, in which row b * J + j is step j of decision b.
         states = self.states(batch["observations"]).repeat_interleave(steps.shape[1], dim=0)
         before, indices = batch["before"].flatten(0, 1), self.frozen_steps + steps.flatten()
-        transition = self.exploration.transition(self.tuned_denoiser, before, indices, Request(states))
+        transition = self.exploration.transition(
+            self.tuned_denoiser, before, indices, self.chunks.request(states)
+        )
         return self.step_log_probs(transition, batch["after"].flatten(0, 1)).view_as(steps)
 
     def actor_loss(self, batch: Batch) -> Loss:

@@ -31,6 +31,23 @@ def test_offsets_are_centred_and_scaled_within_episodes():
     assert relative.restore(torch.ones(1, 2), torch.tensor([[0.0, 0, 99]])).tolist() == [[100, 1]]
 
 
+def test_offsets_are_noised_at_unit_spread_and_clipped_at_their_range():
+    """Eight offsets of 0 and one of 9 have a mean of 1 and a variance of 8. The second entry is constant."""
+    store = dingen.EpisodeStore.from_episodes(
+        [dingen.Episode([[0, 0, 5]] * 9, [[5, 1]] * 8 + [[14, 1]], [0] * 9)]
+    )
+    policy = build_policy("diffusion_bc", SPEC, **SMALL, chunk_length=1, relative_to=[2, None])
+    policy.fit_statistics(dingen.TrainingData(store, store))
+    seen, actions = torch.tensor(store.observations[-2:]), torch.tensor(store.actions[-2:, None])
+    clean = policy.chunks.scaled(actions, seen)
+    torch.testing.assert_close(clean[:, 0], torch.tensor([[-1.0, 0], [8, 0]]) / 8**0.5)
+    torch.testing.assert_close(policy.chunks.executed(clean, seen), actions)
+    noise = torch.zeros(2, *policy.chunks.noise_shape)
+    for estimate in (clean, clean * torch.tensor([1.0, 3.0])[:, None, None]):
+        policy.chunks.denoisers = [lambda *_, estimate=estimate: estimate] * 5
+        torch.testing.assert_close(policy.chunks.generate(seen, noise), actions)
+
+
 @pytest.mark.parametrize(("origin", "columns"), [("b", [1, 2]), (0, [0, 1]), ([2, 0], [2, 0])])
 def test_the_origin_is_a_part_a_first_column_or_a_list(origin, columns):
     assert build_policy("bc", SPEC, relative_to=origin).relative.columns.tolist() == columns
