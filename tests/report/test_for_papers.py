@@ -1,5 +1,6 @@
 """Names, tables and charts as a paper wants them."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 import dingen
 from dingen.report.names import plain_name, policy_name
 from dingen.report.plots import as_figure
-from dingen.report.runs import differing_keys, method_name
+from dingen.report.runs import LABELS, differing_keys, find_runs, method_name
 from dingen.tasks.base import Split
 from dingen.tasks.episodes.charts import context_charts
 from tests.support.logs import episodes, flat, write
@@ -37,6 +38,14 @@ from tests.support.toy import marked_store, toy_family
 def test_a_method_has_its_papers_name_unless_the_user_named_it(name, env, policy, plain):
     config = {"exp_name": name, "env": {"type": env}, "policy": {"type": policy}}
     assert plain_name(method_name(config), config) == plain
+
+
+@pytest.mark.parametrize(("chosen", "shown"), [("bc", "BC"), ("mine", "mine")])
+def test_a_name_chosen_in_a_grid_is_the_same_in_every_env(chosen, shown):
+    for env in ("hopper", "walker"):
+        make_run("hopper_bc", env, 0, 1.0, root=f"runs/{env}")
+        Path("runs", env, LABELS).write_text(json.dumps({"method": chosen, "dataset": env, "seeds": []}))
+    assert [run.method for run in find_runs(["runs"])] == [shown, shown]
 
 
 def test_a_plugins_policy_is_named_by_its_docstring_and_is_not_run(monkeypatch):
