@@ -45,7 +45,8 @@ _CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("walker2d", "rebrac"): dict(actor_penalty=0.3),
     # Few steps of the flow give actions of less spread, and the longer horizon makes a fall cost more.
     ("walker2d", "fql"): dict(
-        alpha=2.0,
+        alpha=0.7,
+        target_value="min",
         flow_steps=3,
         discount=0.997,
         reward_scale=0.03,

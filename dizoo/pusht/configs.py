@@ -29,7 +29,10 @@ _FINE_TUNING = changed(
 )
 
 configs: dict[str, tuple[str, Mapping[str, Any]]] = {
-    "pusht_bc": (f"Behaviour cloning on Push-T. {_DATA}", changed(_CLONING, policy=dict(_PLAIN, type="bc"))),
+    "pusht_bc": (
+        f"Behaviour cloning on Push-T. {_DATA}",
+        changed(_CLONING, policy=dict(_PLAIN, type="bc", error="absolute")),
+    ),
     "pusht_diffusion_bc": (
         f"A diffusion policy on Push-T. {_DATA}",
         changed(_CLONING, policy=dict(_CHUNKS, type="diffusion_bc", pad_chunks=True)),
