@@ -35,7 +35,8 @@ _LEAST_UPDATES = 10 * BLOCKS
 def matrix_peak(size: int = 2048) -> float:
     """Return the most float32 operations a second that torch's BLAS or oneDNN reaches on a large product."""
     matrix = torch.randn(size, size)
-    ways = partial(torch.mm, matrix, matrix), partial(onednn.product, matrix, matrix)
+    products = (torch.mm, onednn.product) if torch.backends.mkldnn.is_available() else (torch.mm,)
+    ways = [partial(product, matrix, matrix) for product in products]
     return 2 * size**3 / min(min(timeit.repeat(way, number=1, repeat=8)) for way in ways)
 
 

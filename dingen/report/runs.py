@@ -176,7 +176,7 @@ def _read(folder: RunFolder) -> Run:
         method, dataset = labels.get("method") or name, labels.get("dataset") or dataset_name(config)
         # A benchmark's label is the config's name, with any settings that vary, unless the user chose one.
         # A chosen name may be the config's own, which must not depend on the env that it ran in.
-        if str(config["exp_name"]).endswith("_" + (chosen := method.partition(" (")[0])):
+        if f"_{config['exp_name']}".endswith("_" + (chosen := method.partition(" (")[0])):
             name = chosen
         if method == name or method.startswith(f"{name} ("):
             method = plain_name(name, config) + method.removeprefix(name)

@@ -46,6 +46,11 @@ class Evaluator(Component):
     def check(self, policy: Any) -> None:
         """Raise UserError, before any training, if this policy could not be evaluated."""
 
+    @classmethod
+    def settings_of_trials(cls, config: Any) -> dict[str, Any]:
+        """Return the settings that keep a sweep's trials from the test's episodes, if no other seed would."""
+        return {}
+
     def require_episodes(self, fix: str) -> None:
         """Raise UserError, ending in `fix`, unless `data` has episodes of every scored task."""
         if absent := sorted(set(self.tasks) - set(self.data.tasks if self.data else ())):

@@ -21,11 +21,13 @@ _FINE_TUNING = changed(
     _SHARED,
     policy=dict(
         critic_model=dict(hidden_sizes=[256, 256]),
-        critic_warmup_iter=3,
-        learn=dict(learning_rate=1e-4, schedule="linear"),
+        critic_warmup_iter=4,
+        learn=dict(learning_rate=5e-5, schedule="linear"),
     ),
-    collector=dict(env_num=64, epochs=5),
-    pipeline=dict(env_step=1_000_000, threads=1, log_freq=1, eval_freq=10, save_freq=5),
+    collector=dict(env_num=96, epochs=5),
+    # Fifty episodes cannot tell two success rates apart.
+    evaluator=dict(episodes_per_task=200),
+    pipeline=dict(env_step=1_500_000, threads=1, log_freq=1, eval_freq=0, save_freq=5),
 )
 
 configs: dict[str, tuple[str, Mapping[str, Any]]] = {
@@ -41,16 +43,29 @@ configs: dict[str, tuple[str, Mapping[str, Any]]] = {
         f"DPPO on Push-T. It first pre-trains pusht_diffusion_bc. {_DATA}",
         changed(
             _FINE_TUNING,
-            policy=dict(_CHUNKS, type="dppo", init_from="pusht_diffusion_bc"),
+            policy=dict(
+                _CHUNKS,
+                type="dppo",
+                init_from="pusht_diffusion_bc",
+                clip=0.03,
+                advantage=dict(discount=0.9, trace_decay=0.7),
+                learn=dict(batch_size=512),
+            ),
             collector=dict(rollout_length=40),
         ),
     ),
+    # A decision is one step here and eight there, so these settings are DPPO's for each step.
     "pusht_ppo": (
         f"Gaussian PPO on Push-T, DPPO's baseline. It first pre-trains pusht_bc. {_DATA}",
         changed(
             _FINE_TUNING,
             policy=dict(
-                _PLAIN, type="ppo", init_from="pusht_bc", initial_std=0.03, learn=dict(batch_size=1024)
+                _PLAIN,
+                type="ppo",
+                init_from="pusht_bc",
+                initial_std=0.03,
+                advantage=dict(discount=0.987, trace_decay=0.956),
+                learn=dict(batch_size=4096),
             ),
             collector=dict(rollout_length=320),
         ),

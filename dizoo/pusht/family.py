@@ -1,5 +1,6 @@
 """The Push-T env. This module imports without gym-pusht, so that configs can be checked."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ _DATA = (
 )
 # A state is the agent's x and y, and the block's x, y and angle.
 _STATE_SHAPE, _FEATURE_SHAPE = (5,), (12,)
+_STEP_COST = 0.2
 
 
 def features(states: np.ndarray, earlier: np.ndarray) -> np.ndarray:
@@ -45,14 +47,13 @@ class PushTEnv(gymnasium.Wrapper):
     """gym-pusht, with `features` for observations, and a reward that favours success.
 
     Its own reward is the coverage at every step, and success ends the episode, so it pays most for stopping
-    just short. Here that is `info["score"]`, and a step pays the change in it, and 1 for success.
+    just short. Here that is `info["score"]`, and every step costs until the block is in place.
     """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(import_extra("gym_pusht.envs", "pusht", "The env 'pusht'").PushTEnv(**options))
         self.observation_space = Box(-np.inf, np.inf, _FEATURE_SHAPE, np.float32)
         self._state = np.zeros(_STATE_SHAPE)
-        self._score: float | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -60,16 +61,15 @@ class PushTEnv(gymnasium.Wrapper):
         """Begin an episode."""
         start = {} if seed is None else {"reset_to_state": starting_state(seed)}
         self._state, info = self.env.reset(seed=seed, options=start | (options or {}))
-        self._score = None
         return features(self._state, self._state), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Move the agent towards a point."""
         state, covered, solved, truncated, info = self.env.step(action)
-        observation, score = features(state, self._state), float(covered)
-        gain = 0.0 if self._score is None else score - self._score
-        self._state, self._score = state, score
-        return observation, gain + solved, bool(solved), truncated, info | {"score": score}
+        observation, self._state = features(state, self._state), state
+        # The root makes the last few pixels count.
+        reward = 0.0 if solved else -_STEP_COST - math.sqrt(1 - covered)
+        return observation, reward, bool(solved), truncated, info | {"score": float(covered)}
 
 
 @ENV_REGISTRY.register("pusht")

@@ -1,6 +1,7 @@
 """The `pusht` evaluator: the protocol by which Push-T's scores are published."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -9,6 +10,12 @@ from dingen import EVALUATOR_REGISTRY, Chart, Evaluation, Policy, Series, UserEr
 from dingen.envs.rollout import Rollout
 from dingen.tasks.control.meta import MetaEvaluator
 from dizoo.pusht.family import PushT
+
+_DEMONSTRATIONS = 206
+_SEEN_STARTS = (
+    f"The published demonstrations began from the seeds 0 to {_DEMONSTRATIONS - 1}, so these starts are not "
+    "fresh. Set evaluator.first_seed=200000."
+)
 
 
 @EVALUATOR_REGISTRY.register("pusht")
@@ -21,9 +28,15 @@ class PushTProtocol(MetaEvaluator):
         episodes_per_task: int = Field(50, ge=1)
         """Whole episodes played, each from its own start."""
         first_seed: int = Field(100_000, ge=0)
-        """The seed of the first start. The others follow it. Tune on other starts than the default's."""
+        """The seed of the first start. The others follow it. Tune on other starts, such as 200000's, which
+        a sweep takes by itself."""
 
     config: Config
+
+    @classmethod
+    def settings_of_trials(cls, config: Config) -> dict[str, Any]:
+        """Move the starts past the test's."""
+        return {"first_seed": config.first_seed + max(config.episodes_per_task, 100_000)}
 
     def check(self, policy: Policy) -> None:
         """Refuse any other env."""
@@ -43,4 +56,5 @@ class PushTProtocol(MetaEvaluator):
         row = {"episodes": len(played), "coverage": score, "success": success, "length": length}
         series = Series("policy", np.linspace(0, 100, len(scores)).tolist(), scores)
         chart = Chart("Best coverage of single episodes", "percentile", "coverage, of 95%", [series])
-        return Evaluation(score, {0: score}, [row], [chart], measures={"success": success})
+        warnings = [_SEEN_STARTS] if self.config.first_seed < _DEMONSTRATIONS else []
+        return Evaluation(score, {0: score}, [row], [chart], measures={"success": success}, warnings=warnings)

@@ -1,5 +1,7 @@
+import json
 import statistics
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,19 +55,19 @@ def test_the_env_starts_and_moves_as_the_published_episodes_did(published):
         np.testing.assert_allclose(seen, episode.observations, atol=0.05)
 
 
-def test_waiting_pays_nothing_and_success_pays_more_than_its_coverage():
+def test_every_step_costs_until_the_block_is_in_place():
     env = PushTEnv()
     env.reset(seed=0)
     block, far = env.unwrapped.block, np.array([30.0, 30.0])
     env.unwrapped.agent.position, block.angle = (30, 30), np.pi / 4
-    block.position = 262, 256
-    (_, first, _, _, near), (_, second, ended, _, _) = env.step(far), env.step(far)
-    assert (first, second, ended) == (0, 0, False)
-    assert 0.7 < near["score"] < 0.95
+    # The T has a bar of 120 by 30 and a stem of 30 by 90. Moved 3 along its bar, it uncovers 3 * 120 of 6300.
+    block.position = 256 + 3 / 2**0.5, 256 + 3 / 2**0.5
+    _, reward, ended, _, info = env.step(far)
+    score = (1 - 360 / 6300) / 0.95
+    assert (ended, info["score"], reward) == pytest.approx((False, score, -0.2 - (1 - score) ** 0.5))
     block.position = 256, 256
     _, reward, ended, _, info = env.step(far)
-    assert (ended, info["score"]) == (True, 1)
-    assert reward == pytest.approx(2 - near["score"])
+    assert (ended, info["score"], reward) == (True, 1, 0)
 
 
 def assembled(**overrides):
@@ -91,6 +93,23 @@ def test_every_run_is_scored_from_the_same_starts(settings, first, monkeypatch):
         played = assembly.evaluator.play(assembly.policy, [0], seed).rollouts[0]
         agents = [each.episode.observations[0, :2] for each in played]
         np.testing.assert_allclose(agents, [starting_state(first + number)[:2] for number in (0, 1)])
+
+
+def test_the_demonstrations_own_starts_get_a_warning():
+    played = {0: [Rollout(dingen.Episode([[0]], [[0]], [0]), np.zeros(1), False, 0)]}
+    for first, count in ((205, 1), (206, 0)):
+        evaluator = assembled(**{"evaluator.first_seed": first}).evaluator
+        assert len(evaluator.summarise(played, None).warnings) == count
+
+
+def test_a_sweep_is_not_scored_on_the_tests_starts(cli):
+    small = {"evaluator.episodes_per_task": 1, "pipeline.train_iter": 1}
+    sweep = {"space": {"policy.error": ["squared"]}, "seeds": [10]}
+    grid = {"configs": ["pusht_bc"], "overrides": QUICK | small, "seeds": [0], "sweep": sweep}
+    Path("grid.json").write_text(json.dumps(grid))
+    assert cli("-m", "benchmark", "-c", "grid.json").exit_code == 0
+    configs = [json.loads(file.read_text()) for file in Path("runs").rglob("config.json")]
+    assert {each["seed"]: each["evaluator"]["first_seed"] for each in configs} == {10: 200_000, 0: 100_000}
 
 
 @pytest.mark.parametrize("name", ["pusht_bc", "pusht_dppo"])

@@ -40,7 +40,7 @@ def test_a_method_has_its_papers_name_unless_the_user_named_it(name, env, policy
     assert plain_name(method_name(config), config) == plain
 
 
-@pytest.mark.parametrize(("chosen", "shown"), [("bc", "BC"), ("mine", "mine")])
+@pytest.mark.parametrize(("chosen", "shown"), [("bc", "BC"), ("hopper_bc", "BC"), ("mine", "mine")])
 def test_a_name_chosen_in_a_grid_is_the_same_in_every_env(chosen, shown):
     for env in ("hopper", "walker"):
         make_run("hopper_bc", env, 0, 1.0, root=f"runs/{env}")

@@ -19,6 +19,7 @@ from dingen.modes.grids.settings import SweepConfig
 from dingen.modes.grids.space import Space, as_text
 from dingen.run.folder import RunFolder
 from dingen.run.restore import differences
+from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.result import Result
 from dingen.utils.figures import figure
 from dingen.utils.files import write_json
@@ -43,7 +44,10 @@ class Study:
         self.folder = first.folder.parent
         self.split = tuning_split(first.config)
         self._name = first.config.exp_name
-        self.base = first.with_overrides({**dotted(sweep.overrides), **shared, "evaluator.split": self.split})
+        scoring, own = first.config.evaluator, dotted(sweep.overrides)
+        settings = EVALUATOR_REGISTRY.get(scoring.type).settings_of_trials(scoring)
+        apart = {f"evaluator.{key}": own.get(f"evaluator.{key}", settings[key]) for key in settings}
+        self.base = first.with_overrides({**own, **shared, **apart, "evaluator.split": self.split})
         """A trial's cell, before it is given its values."""
         if self.base.config is None:
             raise UserError(f"sweep.overrides do not suit {first.method}: {self.base.mistake}")

@@ -54,10 +54,7 @@ class StepLearner(CountsEpochs):
         super().fit_to_logs(data, is_new)
         if not self.config.unit_actions:
             return
-        largest = float(np.abs(data.episodes.actions).max())
-        if self.spec.discrete or largest > 1.001:
-            found = "are discrete" if self.spec.discrete else f"reach {largest:.3g}"
-            raise UserError(f"policy.unit_actions is set, but the logged actions {found}. Set it to false.")
+        check_units(self, data.episodes.actions)
         self.action_scaler.span(*np.array([self.spec.action_low, self.spec.action_high]))  # type: ignore[operator]
 
     def in_env_units(self, sampler: Sampler) -> Sampler:
@@ -74,7 +71,17 @@ class StepLearner(CountsEpochs):
         return draw
 
 
+def check_units(policy: Policy, logged: np.ndarray) -> None:
+    """Raise UserError if `given_to_env` would stretch actions that are not within ±1."""
+    if _has_unit_logs(policy) and (policy.spec.discrete or np.abs(logged).max() > 1.001):
+        found = "are discrete" if policy.spec.discrete else f"reach {np.abs(logged).max():.3g}"
+        raise UserError(f"policy.unit_actions is set, but the logged actions {found}. Set it to false.")
+
+
 def given_to_env(policy: Policy, logged: Tensor) -> Tensor:
     """Return logged actions in the units that the policy acts in."""
-    is_unit = isinstance(policy, StepLearner) and policy.config.unit_actions
-    return policy.action_scaler.restore(logged) if is_unit else logged
+    return policy.action_scaler.restore(logged) if _has_unit_logs(policy) else logged
+
+
+def _has_unit_logs(policy: Policy) -> bool:
+    return isinstance(policy, StepLearner) and policy.config.unit_actions

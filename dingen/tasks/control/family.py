@@ -46,13 +46,13 @@ class TaskFamily(EnvFamily, EpisodeTask):
         """Let the config's splits use the names that `dataset.task_ids` gives."""
         if isinstance(ids := getattr(request.config.dataset, "task_ids", None), Mapping):
             self.logged_names = {task: name for name, task in ids.items()}
+        if getattr(request.config.dataset, "path", None):
+            _check_order_of_parts(getattr(request.config.dataset, "columns", None), self.spec)
         return self._prepare_episodes(request, self.spec)
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes, and match the logged tasks to the family's."""
         check_shapes(store, self.spec, f"the env '{self.config.type}'")
-        if getattr(dataset.config, "path", None):
-            _check_order_of_parts(getattr(dataset.config, "columns", None), self.spec)
         store = self._pooled_episodes(store)
         # The family's own episodes have its ids already.
         is_logged = quality is None or store.provenance.task_names
@@ -117,7 +117,7 @@ def _check_order_of_parts(columns: object, spec: Spec) -> None:
     if found != wanted and sorted(found) == sorted(wanted):
         raise UserError(
             f"dataset.columns lists the observations as {', '.join(keys)}, but the env's parts are joined as "
-            f"{', '.join(parts)}. List them in that order."
+            f"{', '.join(parts)}. Train with them listed in that order."
         )
 
 

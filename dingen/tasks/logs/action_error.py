@@ -12,7 +12,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
-from dingen.policies.offline.logged import given_to_env
+from dingen.policies.offline.logged import check_units, given_to_env
 from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.tasks.evaluator import Evaluator
@@ -40,6 +40,7 @@ class ActionErrorEvaluator(Evaluator):
         if self.config.context == "own":
             raise UserError("evaluator.context is 'own', but action_error plays no episode. Leave it out.")
         self.require_episodes("Add some, or change env.test_tasks.")
+        check_units(policy, self.data.actions)
         if lone := [task for task in self.tasks if not self._shown_and_scored(task)[1]]:
             raise UserError(
                 f"{self.data.provenance.origin} has only one episode of the tasks {lone}. One is the "

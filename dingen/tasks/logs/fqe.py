@@ -16,7 +16,7 @@ from dingen.models.observations import ObservationEncoder
 from dingen.models.scalers import OneHotActions, Standardizer
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.base import Policy
-from dingen.policies.offline.logged import given_to_env
+from dingen.policies.offline.logged import check_units, given_to_env
 from dingen.registry import EVALUATOR_REGISTRY
 from dingen.rl.coverage import uncovered_share
 from dingen.rl.fitted_q import MEMBERS, Backups, fitted_values
@@ -81,6 +81,7 @@ class FittedQEvaluator(Evaluator):
                 f"{config.discount}. Raise it to {least} or more, or lower evaluator.discount."
             )
         self.require_episodes("Add some, or change env.test_tasks.")
+        check_units(policy, self.data.actions)
         require_rewards(self.data, "fqe", "Set evaluator.type=action_error.")
         for task in self.tasks:
             _check_rewards(self._fitted_on(task), task)

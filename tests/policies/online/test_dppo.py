@@ -115,6 +115,15 @@ def test_the_ratio_is_one_before_the_first_update(sampler, tuned_steps, form):
     assert (loss.metrics["clip_fraction"], loss.total.isfinite()) == (0, True)
 
 
+def test_the_ratio_is_one_where_relative_actions_widen_the_clip():
+    policy = perturbed(dppo(relative_to=0, clip=1e-4, tuned_steps=3)).train()
+    policy.relative.gain.fill_(5)
+    with torch.no_grad():
+        policy.tuned_denoiser.output.bias += 3
+    loss = policy.actor_loss(next(collector_for(policy, env_num=2, rollout_length=4).batches(0)))
+    assert loss.metrics["clip_fraction"] == 0
+
+
 def test_dropout_stays_off():
     assert not any(module.training for module in dppo().train().modules())
 

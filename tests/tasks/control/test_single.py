@@ -89,3 +89,13 @@ def test_listed_keys_must_come_in_the_order_of_the_envs_parts():
     with pytest.raises(dingen.UserError, match=r"as position, goal_x, but .* as goal/x, position"):
         run("position,goal_x")
     assert dingen.load_policy(run("goal_x,position").run_dir).observation_scaler.mean.tolist() == [2, 1]
+
+
+def test_a_run_on_logs_with_keys_in_another_order_is_not_scored_in_the_env(cli):
+    steps = np.arange(30.0)[:, None] / 30
+    np.savez("log.npz", position=steps, goal_x=2 * steps, actions=steps, rewards=steps[:, 0])
+    dataset = {"path": "log.npz", "horizon": 3, "columns": {"observations": "position,goal_x"}}
+    config = {"env": {"type": "logs"}, "dataset": dataset, "policy": {"type": "bc"}}
+    dingen.serial_pipeline(config, train_iter=1, run_dir="run")
+    outcome = cli("-m", "eval", "--run-dir", "run", "-o", "env.type=gym", "-o", "env.id=Reach-v0")
+    assert (outcome.exit_code, "Train with them listed in that order" in outcome.stderr) == (2, True)

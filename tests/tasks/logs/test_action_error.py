@@ -59,6 +59,16 @@ def test_unit_actions_are_compared_in_the_envs_units():
     assert evaluation.table[0]["error of the mean action"] == (0.25 + 2.25) / 2
 
 
+@pytest.mark.parametrize("name", ["action_error", "fqe"])
+def test_actions_in_the_envs_units_are_not_stretched_again(name):
+    data = dingen.EpisodeStore.from_episodes([episode_of([0.5]), episode_of([1, 2])])
+    evaluator = dingen.EVALUATOR_REGISTRY.build(
+        validate_section("evaluator", {"type": name}), toy_family(), [2], data
+    )
+    with pytest.raises(dingen.UserError, match="unit_actions is set, but the logged actions reach 2"):
+        evaluator.check(build_policy("bc", unit_actions=True))
+
+
 def test_a_replay_gives_the_actions_that_training_computes_from_the_logged_past():
     episode, policy = marked_episode(0, 0, length=4), build_policy("prompt_dt", use_prompt=False).eval()
     policy.best_training_return.fill_(episode.rewards.sum())
