@@ -108,8 +108,10 @@ def test_a_sweep_is_not_scored_on_the_tests_starts(cli):
     grid = {"configs": ["pusht_bc"], "overrides": QUICK | small, "seeds": [0], "sweep": sweep}
     Path("grid.json").write_text(json.dumps(grid))
     assert cli("-m", "benchmark", "-c", "grid.json").exit_code == 0
-    configs = [json.loads(file.read_text()) for file in Path("runs").rglob("config.json")]
-    assert {each["seed"]: each["evaluator"]["first_seed"] for each in configs} == {10: 200_000, 0: 100_000}
+    trials, final = (
+        json.loads(next(Path("runs").rglob(f"{n}.json")).read_text()) for n in ("sweep", "config")
+    )
+    assert [each["evaluator"]["first_seed"] for each in (trials["plan"], final)] == [200_000, 100_000]
 
 
 @pytest.mark.parametrize("name", ["pusht_bc", "pusht_dppo"])

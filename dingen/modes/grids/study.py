@@ -17,9 +17,9 @@ from dingen.modes.grids.pool import Ending
 from dingen.modes.grids.search import Trial, next_round
 from dingen.modes.grids.settings import SweepConfig
 from dingen.modes.grids.space import Space, as_text
+from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.folder import RunFolder
 from dingen.run.restore import differences
-from dingen.registry import EVALUATOR_REGISTRY
 from dingen.run.result import Result
 from dingen.utils.figures import figure
 from dingen.utils.files import write_json
