@@ -68,7 +68,7 @@ class PushTEnv(gymnasium.Wrapper):
         state, covered, solved, truncated, info = self.env.step(action)
         observation, self._state = features(state, self._state), state
         # The root makes the last few pixels count.
-        reward = 0.0 if solved else -_STEP_COST - math.sqrt(1 - covered)
+        reward = 0.0 if solved else -_STEP_COST - math.sqrt(1 - float(covered))
         return observation, reward, bool(solved), truncated, info | {"score": float(covered)}
 
 
