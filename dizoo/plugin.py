@@ -82,7 +82,7 @@ CONFIG_REGISTRY.declare("cartpole_iql", "dizoo.control.config.cartpole_iql")
 ENV_REGISTRY.declare("pusht", "dizoo.pusht.family")
 EVALUATOR_REGISTRY.declare("pusht", "dizoo.pusht.protocol")
 for policy in ("bc", "diffusion_bc", "dppo", "ppo"):
-    CONFIG_REGISTRY.declare(f"pusht_{policy}", "dizoo.pusht.configs")
+    CONFIG_REGISTRY.declare(f"pusht_{policy}", "dizoo.pusht.state_configs")
 
 for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")

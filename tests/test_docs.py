@@ -34,6 +34,7 @@ def test_the_code_on_a_page_runs(page, cli, monkeypatch):
                     if language == "console":
                         patch.setattr("dingen.cli.modes.run_job", lambda job: Result(Path(), "finished", 0))
                         patch.setattr("dingen.cluster.launcher.run_ranks", lambda *_: 0)
+                        patch.setattr("dingen.cli.data.show_info", lambda **_: None)
                         patch.setattr(Benchmark, "run", lambda self: Outcome(self.root, None, [], 0))
                     outcome = cli(*words[1:])
                 assert outcome.exit_code == 0, f"{line}\n{outcome.output}"
