@@ -137,6 +137,20 @@ def test_an_odd_description_is_refused(changes, words):
     assert words in refusal(write_lerobot("v2.1", **changes))
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("info.json", ', "total_frames"', ',\n\n, "total_frames"', "info.json, line 3: this is not JSON"),
+        ("episodes.jsonl", '"length": 3}', '"length": 3,}', "episodes.jsonl, line 2: this is not JSON"),
+        ("tasks.jsonl", '"Stack the cups."', "null", "task 0, which meta/ does not list"),
+    ],
+)
+def test_a_slip_in_the_description_is_named(name, old, new, words):
+    file = Path(write_lerobot("v2.1"), "meta", name)
+    file.write_text(file.read_text().replace(old, new))
+    assert words in refusal("set")
+
+
 def test_a_table_that_disagrees_with_the_description_is_refused():
     listed = Path(write_lerobot("v2.1"), "meta/episodes.jsonl")
     listed.write_text(listed.read_text().replace('"length": 3', '"length": 7'))

@@ -49,7 +49,7 @@ class LeRobot(Format):
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:
         """Read the episodes whose tables are there. Each task is named by its sentence."""
-        info = json.loads(read_text(path / _INFO))
+        info = _parsed(read_text(path / _INFO), path / _INFO)
         if not (version := str(info.get("codebase_version"))).startswith(("v2.", "v3.")):
             raise UserError(
                 f"{path} is of LeRobot's version {version}, and dingen reads v2 and v3. Convert it with "
@@ -72,8 +72,9 @@ class LeRobot(Format):
 
 def _described_in_v2(path: Path, info: Mapping[str, Any]) -> tuple[list[_Listed], dict[int, str]]:
     def rows(name: str) -> list[dict[str, Any]]:
-        lines = read_text(_required(path / "meta" / name)).split("\n")
-        return [json.loads(line) for line in lines if line.strip()]
+        file = _required(path / "meta" / name)
+        lines = enumerate(read_text(file).split("\n"))
+        return [_parsed(line, file, lines_before) for lines_before, line in lines if line.strip()]
 
     episodes = []
     for row in rows("episodes.jsonl"):
@@ -94,6 +95,16 @@ def _described_in_v3(path: Path, info: Mapping[str, Any]) -> tuple[list[_Listed]
     # The sentences are pandas' index, which may have no name.
     sentences = tasks["task" if "task" in tasks else "__index_level_0__"]
     return sorted(episodes), dict(zip(tasks["task_index"], sentences, strict=True))
+
+
+def _parsed(text: str, file: Path, lines_before: int = 0) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{file}, line {lines_before + error.lineno}: this is not JSON ({error.msg}). Correct it, or "
+            "download the file again."
+        ) from error
 
 
 def _required(file: Path) -> Path:
@@ -148,7 +159,7 @@ def _frames(episodes: Sequence[_Listed], keys: Sequence[str]) -> Iterator[dict[s
 def _entry(
     frames: Mapping[str, np.ndarray], observed: Observed, tasks: Mapping[int, str], path: Path
 ) -> dict[str, Any]:
-    if (task := int(frames["task_index"].flat[0])) not in tasks:
+    if tasks.get(task := int(frames["task_index"].flat[0])) is None:
         raise UserError(f"{path} has frames of task {task}, which meta/ does not list. Add its sentence.")
     entry: dict[str, Any] = {**frames, "observations": observed.taken_from(frames), "task": tasks[task]}
     entry |= {role: frames[key] for key, role in _OUTCOMES.items() if key in frames}
