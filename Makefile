@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
 OLDEST := .venv-oldest
-EXTRAS := dev,bench,images,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb,zarr
+EXTRAS := dev,bench,images,lerobot,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb,zarr
 # gym-pusht asks for pygame, whose files would overwrite those of the pygame-ce that mpe2 asks for.
 PUSHT := --no-deps gym-pusht==0.1.8 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless==4.14.0.94 cffi pycparser
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal

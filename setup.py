@@ -30,6 +30,7 @@ EXTRAS = {
     "bench": ["transformers>=5.6"],
     "d4rl": ["d4rl>=1.1"],
     "images": ["scikit-learn>=1.5", "transformers>=5.6"],
+    "lerobot": ["av>=14", "pyarrow>=16"],
     "llm": ["peft>=0.18", "transformers>=5.6"],
     "metaworld": ["metaworld>=3.1.2"],
     "minari": ["minari[hf]>=0.5.4", "pyarrow>=16"],

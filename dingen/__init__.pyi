@@ -21,6 +21,7 @@ from .envs.spec import Spec as Spec
 from .errors import TrainingError as TrainingError, UserError as UserError
 from .models.base import Model as Model, VectorModel as VectorModel
 from .models.denoisers.base import Denoiser as Denoiser
+from .models.encoders.base import ImageEncoder as ImageEncoder
 from .models.images.denoisers import ImageDenoiser as ImageDenoiser
 from .models.images.embedders import Embedded as Embedded, Embedder as Embedder
 from .modes.base import Job as Job, Pipeline as Pipeline
@@ -43,6 +44,7 @@ from .registry import (
     CONFIG_REGISTRY as CONFIG_REGISTRY,
     DATASET_REGISTRY as DATASET_REGISTRY,
     EMBEDDER_REGISTRY as EMBEDDER_REGISTRY,
+    ENCODER_REGISTRY as ENCODER_REGISTRY,
     ENV_REGISTRY as ENV_REGISTRY,
     EVALUATOR_REGISTRY as EVALUATOR_REGISTRY,
     FORMAT_REGISTRY as FORMAT_REGISTRY,

@@ -79,10 +79,15 @@ for name in D4RL_PAPERS:
 
 CONFIG_REGISTRY.declare("cartpole_iql", "dizoo.control.config.cartpole_iql")
 
+for family in ("beacon", "beacon_offset"):
+    ENV_REGISTRY.declare(family, "dizoo.beacon.family")
+for name in ("beacon_bc", "beacon_iql", "beacon_offset_prompt_dt"):
+    CONFIG_REGISTRY.declare(name, "dizoo.beacon.pixel_configs")
+
 ENV_REGISTRY.declare("pusht", "dizoo.pusht.family")
 EVALUATOR_REGISTRY.declare("pusht", "dizoo.pusht.protocol")
-for policy in ("bc", "diffusion_bc", "dppo", "ppo"):
-    CONFIG_REGISTRY.declare(f"pusht_{policy}", "dizoo.pusht.state_configs")
+for policy in ("bc", "diffusion_bc", "pixels_diffusion_bc", "dppo", "ppo"):
+    CONFIG_REGISTRY.declare(f"pusht_{policy}", "dizoo.pusht.demonstration_configs")
 
 for family in ("lbf", "rware"):
     ENV_REGISTRY.declare(family, "dizoo.multi_agent.grids")

@@ -3,20 +3,21 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from tabulate import tabulate
 
 from dingen.data.convert import check_destination, save_dataset
-from dingen.data.load import describe, load_dataset
+from dingen.data.load import describe, read_dataset
 from dingen.data.store import EpisodeStore
 from dingen.errors import UserError
 from dingen.utils.text import printable
 
 
-def show_info(path: str, as_json: bool, horizon: int | None, columns: Sequence[str]) -> None:
+def show_info(path: str, as_json: bool, **options: Any) -> None:
     """Print what a dataset holds."""
-    store = _load(path, horizon, columns)
+    store = _load(path, **options)
     store.check_finite()
     facts = describe(store)
     if as_json:
@@ -30,19 +31,17 @@ def show_info(path: str, as_json: bool, horizon: int | None, columns: Sequence[s
         click.echo(f"Warning: {printable(warning)}")
 
 
-def convert_dataset(
-    source: str, destination: str, to: str, horizon: int | None, columns: Sequence[str]
-) -> None:
+def convert_dataset(source: str, destination: str, to: str, **options: Any) -> None:
     """Write a dataset in another format."""
     check_destination(Path(destination).expanduser(), to.lower())
-    store = _load(source, horizon, columns)
+    store = _load(source, **options)
     for warning in store.provenance.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
     save_dataset(store, destination, to.lower())
     click.echo(f"Wrote {len(store):,} episodes with {len(store.rewards):,} steps to {destination}.")
 
 
-def _load(path: str, horizon: int | None, columns: Sequence[str]) -> EpisodeStore:
+def _load(path: str, horizon: int | None, columns: Sequence[str], image_size: int | None) -> EpisodeStore:
     if odd := [text for text in columns if "=" not in text]:
         raise UserError(f"--column {odd[0]}: write PART=NAME, as in --column reward=score.")
-    return load_dataset(path, horizon=horizon, columns=dict(text.split("=", 1) for text in columns))
+    return read_dataset(path, None, horizon, dict(text.split("=", 1) for text in columns), image_size)

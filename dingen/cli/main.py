@@ -123,6 +123,9 @@ def data() -> None:
 
 
 _horizon_option = click.option("--horizon", type=_Count(), help="The time limit, for files that mark none.")
+_image_size_option = click.option(
+    "--image-size", type=_Count(), help="Shrink larger images until this is their longer side."
+)
 _column_option = click.option(
     "--column",
     "columns",
@@ -137,6 +140,7 @@ _column_option = click.option(
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_horizon_option
 @_column_option
+@_image_size_option
 def info(**arguments: Any) -> None:
     """Describe the dataset at PATH: a file, a folder of files, a D4RL id or a Minari id."""
     from dingen.cli.data import show_info
@@ -152,6 +156,7 @@ def info(**arguments: Any) -> None:
 )
 @_horizon_option
 @_column_option
+@_image_size_option
 def convert(**arguments: Any) -> None:
     """Write the dataset SRC to the new place DST."""
     from dingen.cli.data import convert_dataset

@@ -203,14 +203,21 @@ class Part:
         )
 
 
-def part(registry: Registry, default: str | None, interface: type = Component, optional: bool = False) -> Any:
+def part(
+    registry: Registry,
+    default: str | None,
+    interface: type = Component,
+    optional: bool = False,
+    nullable: bool = False,
+) -> Any:
     """Declare a field that holds another component's section, such as a policy's `model`.
 
     `default` is the type used when the config names none; `interface` is the class that any
-    other choice must subclass. An `optional` part is None until the config gives it.
+    other choice must subclass. An `optional` part is None until the config gives it, and a
+    `nullable` one only if the config says so.
     """
     field: Any = Field(default=None) if optional else Field(default_factory=dict)
-    field.metadata.append(Part(registry, default, interface, optional))
+    field.metadata.append(Part(registry, default, interface, optional or nullable))
     return field
 
 

@@ -27,7 +27,7 @@ def settings(
             if _is_section(candidate)
         ]
         if part and not into_parts:
-            default = None if part.optional else part.default or "(required)"
+            default = None if field.default is None else part.default or "(required)"
             yield Setting(prefix + name, default, f"{meaning} A section of the kind `{part.registry.kind}`.")
         elif part and part.default:
             yield from settings(part.component(part.default).Config, f"{prefix}{name}.", part.default)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dingen.data.cameras.gather import on_device
 from dingen.data.store import EpisodeStore
 from dingen.data.windows import Batch, evenly
 from dingen.utils.system.devices import as_tensor
@@ -25,7 +26,7 @@ class Histories:
         self._first_rows = as_tensor(store.offsets[order], device)
         self._lengths = as_tensor(store.lengths[order], device)
         self._observations, self._actions, self._rewards = (
-            as_tensor(column, device) for column in (store.observations, store.actions, store.rewards)
+            on_device(column, device) for column in (store.observations, store.actions, store.rewards)
         )
         self._stride, self._steps = stride, stride * torch.arange(length, device=device)
 

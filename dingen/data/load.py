@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dingen.data.actions import with_kind_of_actions
+from dingen.data.cameras.fitting import layout_of, with_images_shrunk, without_cameras
 from dingen.data.finding.folders import members_of, read_members
 from dingen.data.finding.names import d4rl_dataset, locate
 from dingen.data.finding.parts import by_content, by_name
@@ -19,12 +20,14 @@ from dingen.data.formats.hdf5.files import open_hdf5
 from dingen.data.formats.tables.base import TableFormat, joined_tables
 from dingen.data.store import EpisodeStore
 from dingen.data.terminals import with_time_limits
+from dingen.envs.cameras import SMALLEST_SIDE
 from dingen.errors import UserError, cause_of
 from dingen.registry import FORMAT_REGISTRY
 
 _DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet", ".jsonl")
 # These say whether actions are discrete. In the others, that is guessed from whole numbers.
 _DECLARING_FORMATS = ("dingen", "minari", "d3rlpy")
+_CAMERA_FORMATS = ("dingen", "lerobot", "robomimic", "zarr")
 _LFS_POINTER = b"version https://git-lfs"
 # What a file that dingen does not read begins with, and what to tell its owner.
 _KNOWN_STARTS = {
@@ -44,16 +47,38 @@ def load_dataset(
     *,
     horizon: int | None = None,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
+    image_size: int | None = None,
 ) -> EpisodeStore:
     """Read a file, a folder with a file for each task, a D4RL id or a Minari id.
 
     `quality` chooses among a folder's files whose names give one. `horizon` is the time limit of an
     episode, for files that do not mark it. `columns` says which columns or keys hold each part of a step,
     as in `{"observations": ["x", "y"], "reward": "score"}`.
+
+    With `image_size`, images stay uint8, and larger ones are shrunk until that is their longer side. Without
+    it the robots' formats take 128, dingen's own gives what it has stored, and the others give float32.
     """
+    store = read_dataset(path, quality, horizon, columns, image_size)
+    keeps_images = image_size or store.provenance.format in _CAMERA_FORMATS
+    return store if keeps_images else without_cameras(store)
+
+
+def read_dataset(
+    path: str | os.PathLike[str],
+    quality: str | None,
+    horizon: int | None,
+    columns: Mapping[str, str | Sequence[str] | None] | None,
+    image_size: int | None,
+) -> EpisodeStore:
+    """Do what `load_dataset` does, and keep the images of every format as uint8."""
+    if image_size is not None and image_size < SMALLEST_SIDE:
+        raise UserError(f"The image size is {image_size}. Give {SMALLEST_SIDE} pixels or more.")
     if horizon is not None and horizon < 1:
         raise UserError(f"The horizon is {horizon}. Give the time limit of an episode, which is 1 or more.")
-    name, options = os.fspath(path), ReadOptions(horizon, column_map(columns, "The mapping of columns"))
+    name, options = (
+        os.fspath(path),
+        ReadOptions(horizon, column_map(columns, "The mapping of columns"), image_size),
+    )
     place, known = locate(name), d4rl_dataset(name)
     if known and horizon is None and not _has_timeouts(place):
         options = replace(options, horizon=known.time_limit)
@@ -61,6 +86,7 @@ def load_dataset(
     paths = [place] if not place.is_dir() or _format_of(place, formats) else _contents(place, formats)
     quality = quality if place.is_dir() else None
     store = read_members(place, paths, lambda members: _logs(members, formats, options), quality)
+    store = with_images_shrunk(store, image_size)
     if known:
         store = store.described(env_id=known.env_id, reference_scores=known.reference_scores)
     if not store.has_rewards:
@@ -86,7 +112,7 @@ def suggested_env(name: str) -> dict[str, Any]:
 
 def describe(store: EpisodeStore) -> dict[str, Any]:
     """Return what `dingen data info` prints."""
-    provenance, lengths = store.provenance, store.lengths
+    provenance, lengths, layout = store.provenance, store.lengths, layout_of(store)
     facts = {
         "format": provenance.format,
         "tasks": len(store.tasks),
@@ -104,6 +130,7 @@ def describe(store: EpisodeStore) -> dict[str, Any]:
     }
     optional = {
         "obs_parts": {name: list(shape) for name, shape in provenance.observation_parts},
+        "cameras": [name or "observations" for name in layout.cameras] if layout else [],
         "task_names": list(provenance.task_names),
         "env": provenance.env_id,
         "env_options": provenance.env_options,

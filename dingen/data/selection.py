@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from dingen.data.cameras.rows import CameraRows
 from dingen.data.store import EpisodeStore
 from dingen.utils.text import listed
 
@@ -52,7 +53,8 @@ def task_marks(store: EpisodeStore) -> list[int]:
     training tasks apart by it, and is then lost on a new one. Columns that help to predict the actions of
     other tasks, as an observed goal does, are not marks.
     """
-    if len(store.tasks) < _FOLDS or store.observations[0].size > _MOST_COLUMNS:
+    has_images = isinstance(store.observations, CameraRows)
+    if len(store.tasks) < _FOLDS or has_images or store.observations[0].size > _MOST_COLUMNS:
         return []
     best = store.best(BEST_SHARE)
     chosen = np.unique(np.linspace(0, len(best) - 1, _MOST_EPISODES).astype(int))

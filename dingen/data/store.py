@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from dingen.data.cameras.rows import CameraRows, GrowingCameraRows
 from dingen.envs.episode import Episode
 from dingen.envs.nested import Parts
 from dingen.errors import UserError
@@ -52,7 +53,7 @@ class EpisodeStore:
     """E episodes with N steps in all, as flat arrays. `store[e]` is one `Episode`."""
 
     observations: np.ndarray
-    """[N, ...] float32"""
+    """[N, ...] float32. With cameras it may be `CameraRows`, which reads as such an array."""
     actions: np.ndarray
     """[N, A] float32. A discrete action is a row of one whole number."""
     rewards: np.ndarray
@@ -209,12 +210,17 @@ class EpisodeStore:
         lengths, columns = self.lengths, dict[str, Any]()
         for name in STEP_COLUMNS:
             column = getattr(self, name)
+            if isinstance(column, CameraRows):
+                columns[name] = column.take_rows(np.repeat(chosen, lengths))
+                continue
             kept = GrowingArray(column.shape[1:], int(lengths[chosen].sum()))
             for episodes, rows in self.chunks():
                 kept.append(column[rows][np.repeat(chosen[episodes], lengths[episodes])])
             columns[name] = kept.finish()
         for name in EPISODE_COLUMNS:
-            columns[name] = None if getattr(self, name) is None else getattr(self, name)[chosen]
+            column = getattr(self, name)
+            if column is not None:
+                columns[name] = column.take_rows(chosen) if isinstance(column, CameraRows) else column[chosen]
         return replace(self, offsets=offsets_of(lengths[chosen]), **columns)
 
     def check_finite(self) -> None:
@@ -246,7 +252,7 @@ class StoreBuilder:
     """Lays episodes or whole stores end to end without holding any twice. Their shapes must agree."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, GrowingArray] = {}
+        self._rows: dict[str, GrowingArray | GrowingCameraRows] = {}
         self._facts: dict[str, list[Any]] = {
             name: [] for name in ("lengths", "task_ids", "terminated", "is_prompt", "has_final")
         }
@@ -281,6 +287,10 @@ class StoreBuilder:
 
     def _add(self, steps: Episode | EpisodeStore, finals: np.ndarray) -> None:
         arrays = {name: getattr(steps, name) for name in STEP_COLUMNS} | {"final_observations": finals}
+        if not self._rows and isinstance(seen := steps.observations, CameraRows):
+            self._rows = {
+                name: GrowingCameraRows(seen.layout) for name in ("observations", "final_observations")
+            }
         for name, rows in arrays.items():
             if name not in self._rows:
                 self._rows[name] = GrowingArray(rows.shape[1:])
@@ -289,9 +299,11 @@ class StoreBuilder:
 
 def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Episode:
     """Return the episode with float32 arrays of matching lengths, and of the same shapes as `like`."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name in (*STEP_COLUMNS, "final_observation"):
-        if name in STEP_COLUMNS or episode.final_observation is not None:
+        if isinstance(getattr(episode, name), CameraRows):
+            arrays[name] = getattr(episode, name)
+        elif name in STEP_COLUMNS or episode.final_observation is not None:
             try:
                 with np.errstate(over="raise"):
                     arrays[name] = np.atleast_1d(np.asarray(getattr(episode, name), dtype=np.float32))
@@ -319,7 +331,7 @@ def as_arrays(episode: Episode, place: str, like: Episode | None = None) -> Epis
     final = arrays.get("final_observation")
     if final is not None and final.shape != arrays["observations"].shape[1:]:
         raise UserError(f"{place}: the next observations differ in shape from the observations. Match them.")
-    return replace(episode, **arrays)  # type: ignore[arg-type]
+    return replace(episode, **arrays)
 
 
 def _place(origin: str, task: int, is_prompt: bool, number: int) -> str:
@@ -338,6 +350,7 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def first_bad_row(column: np.ndarray) -> int | None:
     """Return the first row that holds a NaN or an infinity."""
+    column = column.vectors if isinstance(column, CameraRows) else column
     for rows in row_chunks(column.shape):
         if not (finite := np.isfinite(column[rows])).all():
             return rows.start + int(np.argwhere(~finite)[0, 0])

@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from dingen.data.cameras.rows import columns_of
 from dingen.data.flat.roles import how_to_map
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore
 from dingen.envs.nested import Parts
@@ -87,7 +88,7 @@ def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
                 f"{low[entry]:g} to {high[entry]:g}. Use episodes from the same environment."
             )
     for column, least, count in spec.categories:
-        values = store.observations.reshape(len(store.rewards), -1)[:, column]
+        values = columns_of(store.observations, column)
         if len(odd := values[values != values.round().clip(least, least + count - 1)]):
             raise UserError(
                 f"{origin} has {odd[0]:g} in column {column} of its observations, but {owner} has the whole "

@@ -4,17 +4,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dingen.data.cameras.gather import on_device
 from dingen.data.store import EpisodeStore
 from dingen.data.windows import Batch, evenly, random_integers
 from dingen.errors import UserError
 from dingen.utils.system.devices import as_tensor
+from dingen.utils.system.memory import take_rows
 
 
 class Steps:
     """Draws `observations` and `actions`, every step of every task being as likely."""
 
     def __init__(self, store: EpisodeStore, device: torch.device) -> None:
-        self._observations = as_tensor(store.observations, device)
+        self._observations = on_device(store.observations, device)
         self._actions = as_tensor(store.actions, device)
 
     def __call__(self, size: int) -> Batch:
@@ -59,7 +61,7 @@ class Transitions(Steps):
         self._row_of_number = as_tensor(store.offsets[order] - (bounds - counts), device)
         self._last_rows = as_tensor(store.offsets[1:][order] - 1, device)
         self._terminated = as_tensor(store.terminated[order], device)
-        self._finals = None if finals is None else as_tensor(finals[order], device)
+        self._finals = None if finals is None else on_device(take_rows(finals, order), device)
 
     def __call__(self, size: int) -> Batch:
         """Return a batch of that size, every step of every task being as likely."""

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dingen.data.cameras.gather import on_device
 from dingen.data.store import STEP_COLUMNS, EpisodeStore
 from dingen.rl.returns import returns_to_go
-from dingen.utils.system.devices import as_tensor
 
 Batch: TypeAlias = dict[str, Tensor]
 # Batch size -> batch. It draws from torch's global generator, which the loop seeds at each step.
@@ -60,7 +60,7 @@ class Windows:
         self._pad = pad
         columns = {name: getattr(store, name) for name in STEP_COLUMNS}
         columns["returns_to_go"] = _returns_to_go(store) if returns is None else returns
-        self._columns = {name: as_tensor(column, device) for name, column in columns.items()}
+        self._columns = {name: on_device(column, device) for name, column in columns.items()}
         # Every allowed start gets a number, task by task, so that a task's starts are one range.
         order = np.argsort(store.task_ids, kind="stable")
         lengths = store.lengths[order]

@@ -1,14 +1,16 @@
 """Related environments with the same spaces, one for each task."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from dingen.envs.cameras import cameras_of, shrunk_space
 from dingen.envs.multi_agent import MultiAgentEnv
 from dingen.envs.nested import categories_of, flat_observation, parts_of
 from dingen.envs.spec import Spec
@@ -34,6 +36,16 @@ class Gauge:
     """The column of the observation that shows the same quantity, if one does. Plans are charted by it."""
 
 
+@dataclass(frozen=True)
+class Viewing:
+    """How a run treats the images in observations. With no viewing, pixels are plain numbers."""
+
+    image_size: int | None = None
+    """The longest side that an image keeps."""
+    features: int = 0
+    """How many features a policy's encoder gives for each."""
+
+
 class EnvFamily:
     """The simulator of a `TaskFamily`, which is all that stepping environments and making data need."""
 
@@ -51,6 +63,7 @@ class EnvFamily:
     is_self_contained: ClassVar[bool] = False
     """Whether an episode depends only on the family's attributes, its task, its seed and the actions, and
     on no global that a script has set. Data is then made, and long evaluations are played, on every core."""
+    viewing: Viewing | None = None
 
     def make_env(self, parameters: Any) -> gymnasium.Env:
         """Return a new environment for the task with these parameters."""
@@ -88,6 +101,25 @@ class EnvFamily:
     def parameters_of(self, task: int) -> Any:
         """Return a task's parameters, with arrays copied, since an environment may change them."""
         return _with_new_arrays(self.tasks[task])
+
+    def view_images(self, viewing: Viewing | None) -> None:
+        """Let `spec`, and so every observation from now on, treat images in this way."""
+        if self._camera_names and viewing != self.viewing:
+            vars(self).pop("spec", None)
+            self.viewing = viewing
+
+    def with_whole_images(self) -> Self:
+        """Return the family as its behaviour policies know it, with no image shrunk."""
+        if not self._camera_names:
+            return self
+        family = copy.copy(self)
+        family.view_images(Viewing())
+        return family
+
+    @property
+    def _camera_names(self) -> tuple[str, ...]:
+        # Reading the spec finds them, unless a subclass gives a spec of its own.
+        return vars(self).get("_found_cameras", ()) if self.spec else ()
 
     @cached_property
     def parameters(self) -> np.ndarray:
@@ -137,6 +169,9 @@ class EnvFamily:
             raise UserError(
                 f"The env '{name}' acts in {actions}. Give it a bounded Box with one axis, or a Discrete."
             )
+        self._found_cameras = () if agents else cameras_of(observations)
+        if self.viewing:
+            observations = shrunk_space(observations, self.viewing.image_size)
         example = observations.sample()
         return Spec(
             flat_observation(example).shape,
@@ -149,6 +184,8 @@ class EnvFamily:
             agents=agents,
             whole_actions=isinstance(actions, Box) and not np.issubdtype(actions.dtype, np.floating),
             categories=() if agents else categories_of(observations),
+            cameras=self._found_cameras if self.viewing else (),
+            image_features=self.viewing.features if self.viewing else 0,
         )
 
 

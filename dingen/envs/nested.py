@@ -46,7 +46,7 @@ def flat_observation(observation: Any) -> np.ndarray:
 def categories_of(space: Space) -> tuple[tuple[int, int, int], ...]:
     """Return the index, the least value and the number of values of each discrete column, once flattened."""
     found, column = list[tuple[int, int, int]](), 0
-    for _, leaf in leaves(_unpacked(space)):
+    for _, leaf in leaves(unpacked(space)):
         if isinstance(leaf, Discrete | MultiDiscrete):
             starts, counts = (
                 np.ravel(leaf.start),
@@ -57,7 +57,8 @@ def categories_of(space: Space) -> tuple[tuple[int, int, int], ...]:
     return tuple(found)
 
 
-def _unpacked(space: Space) -> Any:
+def unpacked(space: Space) -> Any:
+    """Return a space as plain dicts and tuples of spaces, for `leaves`."""
     if isinstance(space, Dict):
-        return {key: _unpacked(inner) for key, inner in space.items()}
-    return tuple(map(_unpacked, space)) if isinstance(space, Tuple) else space
+        return {key: unpacked(inner) for key, inner in space.items()}
+    return tuple(map(unpacked, space)) if isinstance(space, Tuple) else space

@@ -1,16 +1,21 @@
 """The shapes and bounds that a policy is built for."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from dingen.envs.nested import Parts
+from dingen.envs.cameras import Layout
+from dingen.envs.nested import Parts, flat_observation
 from dingen.errors import TrainingError, UserError
 
 # For each discrete column of a flat observation: its index, its least value and its number of values.
 Categories: TypeAlias = tuple[tuple[int, int, int], ...]
+
+# A layout works out its columns once, and a spec is asked for it at every step.
+_shared_layout = cache(Layout)
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,29 @@ class Spec:
     """Whether continuous actions are rounded to whole numbers."""
     categories: Categories = ()
     """The columns of the observation that hold a discrete value. Networks see each as one-hot."""
+    cameras: tuple[str, ...] = ()
+    """The parts that are encoded as images. The name is empty if the whole observation is one."""
+    image_features: int = 0
+    """How many features networks see of each camera."""
+
+    @property
+    def layout(self) -> Layout:
+        """Where each part lies in a flat observation."""
+        return _shared_layout(self.observation_parts or (("", self.observation_shape),), self.cameras)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
-        """The shape of what one agent observes."""
+        """The shape of what one agent observes, apart from images."""
+        if self.cameras:
+            return self.layout.vector_columns.shape
         return dict(self.observation_parts)["observations"][1:] if self.agents else self.observation_shape
 
     @property
     def observation_size(self) -> int:
-        """The length of a flattened observation as networks see it, with any one-hot columns at its end."""
-        return math.prod(self.observation_shape) + sum(count for _, _, count in self.categories)
+        """The length of a flattened observation as networks see it, with any one-hot columns and then any
+        cameras' features at its end."""
+        plain = math.prod(self.feature_shape if self.cameras else self.observation_shape)
+        return plain + sum(count for _, _, count in self.categories) + len(self.cameras) * self.image_features
 
     @property
     def action_shape(self) -> tuple[int, ...]:
@@ -60,6 +78,21 @@ class Spec:
         return math.prod(
             round(high - low) + 1 for low, high in zip(self.action_low, self.action_high, strict=True)
         )
+
+    def without_images(self) -> Self:
+        """Return the spec of the other parts alone."""
+        kept = self.layout.vector_columns.tolist()
+        return replace(
+            self,
+            observation_shape=self.feature_shape,
+            observation_parts=self.layout.vector_parts,
+            categories=tuple((kept.index(column), *values) for column, *values in self.categories),  # type: ignore[misc]
+            cameras=(),
+        )
+
+    def flattened(self, observation: Any) -> np.ndarray:
+        """Return one of an env's observations as stores and policies have it."""
+        return flat_observation(self.layout.with_images_fitted(observation) if self.cameras else observation)
 
     def checked(self, actions: np.ndarray, count: int) -> np.ndarray:
         """Return a copy of `count` environments' actions, made legal. Another shape might broadcast."""

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from dingen.envs.family import EnvFamily
-from dingen.envs.nested import flat_observation
 from dingen.errors import UserError
 from dingen.utils.limits import MOST_ENVS
 
@@ -64,7 +63,7 @@ class TaskEnvs:
             elif task != self.tasks[index]:
                 self._envs[index] = self.family.switch_env(self._envs[index], self.family.parameters_of(task))
             self._spaces[index] = self._envs[index].action_space
-            self.observations[index] = flat_observation(self._envs[index].reset(seed=seed)[0])
+            self.observations[index] = self.family.spec.flattened(self._envs[index].reset(seed=seed)[0])
             self.tasks[index], self.running[index], self._elapsed[index] = task, True, 0
 
     def step(self, *chunk: np.ndarray) -> Steps:
@@ -80,7 +79,7 @@ class TaskEnvs:
                 action = _within(self._spaces[index], given[index])
                 observation, paid[index], terminated[index], truncated, info = self._envs[index].step(action)
                 self.observations[index] = (
-                    flat_observation(observation) if spec.observation_parts else observation
+                    spec.flattened(observation) if spec.observation_parts or spec.cameras else observation
                 )
                 self.running[index], infos[index] = not (terminated[index] or truncated), dict(info)
             rewards += paid

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dingen.data.cameras.rows import columns_of
 from dingen.data.store import EpisodeStore
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -47,7 +48,7 @@ class ActionMask(nn.Module):
         if not self._columns:
             return
         taken = OneHotActions(self._spec)(torch.tensor(store.actions)).numpy() > 0
-        legal = store.observations.reshape(len(taken), -1)[:, self._columns] > 0
+        legal = columns_of(store.observations, self._columns) > 0
         if len(rows := np.flatnonzero((taken & ~legal).any(1))):
             episode = int(np.searchsorted(store.offsets, rows[0], side="right")) - 1
             raise UserError(

@@ -1,6 +1,7 @@
 """The one path from a raw observation to the features that networks see."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -36,6 +37,14 @@ class ObservationEncoder(Standardizer):
         if not self.stays_raw:
             super().fit(rows)
 
+    def measured(self, observations: Tensor) -> Tensor:
+        """Return what of raw observations the statistics are about, as [..., agents, *feature_shape]."""
+        return self.team.features(observations)
+
+    def encoding_once(self) -> AbstractContextManager[None]:
+        """Return a context for one decision, in which no image is encoded twice."""
+        return nullcontext()
+
     def features(self, observations: Tensor) -> Tensor:
         """Return [..., S] for raw observations [..., *shape], or for a team of N agents [..., N, S]."""
         scaled = self(self.team.features(observations) if self._is_team else observations)
@@ -62,9 +71,14 @@ class ObservationEncoder(Standardizer):
 
 
 def raw_columns(spec: Spec) -> Tensor:
-    """Return, for each column that networks see, the column of the raw observation that it comes from."""
+    """Return, for each column that networks see, the column of the raw observation that it comes from.
+
+    A camera's features come from its first column.
+    """
     one_hot = [column for column, _, count in spec.categories for _ in range(count)]
-    return torch.tensor([*range(math.prod(spec.observation_shape)), *one_hot])
+    encoded = [spec.layout.columns[name].start for name in spec.cameras for _ in range(spec.image_features)]
+    plain = spec.layout.vector_columns.tolist() if spec.cameras else range(math.prod(spec.observation_shape))
+    return torch.tensor([*plain, *one_hot, *encoded])
 
 
 def shown_columns(spec: Spec, ignored: list[int]) -> Tensor:

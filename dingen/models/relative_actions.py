@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from dingen.data.cameras.rows import columns_of
 from dingen.data.store import EpisodeStore
 from dingen.envs.spec import Spec
 from dingen.errors import UserError, suggest
@@ -53,7 +54,7 @@ class RelativeActions(nn.Module):
         columns, is_relative, bounds = (
             t.cpu().numpy() for t in (self.columns, self.is_relative, self.bounds)
         )
-        origins = store.observations.reshape(len(store.actions), -1)[:, columns] * is_relative
+        origins = columns_of(store.observations, columns) * is_relative
         rows, lasts = np.arange(len(origins)), np.repeat(store.offsets[1:] - 1, store.lengths)
         actions, least, most, means, variances = store.actions.clip(*bounds), np.inf, -np.inf, [], []
         for ahead in range(horizon):

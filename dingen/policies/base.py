@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dingen.config.base import ComponentConfig, part
+from dingen.data.cameras.fitting import seen_as
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.training import TrainingData, check_shapes
 from dingen.data.windows import Batch, Sampler, Windows
@@ -16,11 +18,15 @@ from dingen.envs.episode import Episode
 from dingen.envs.nested import flat_observation, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
+from dingen.models.encoders.base import ImageEncoder
+from dingen.models.encoders.observations import CameraObservations
 from dingen.models.observations import ObservationEncoder
 from dingen.models.scalers import WIDE_BOUND, ActionScaler, OneHotActions
 from dingen.policies.actor import Actor, Briefing, Portable, StatelessActor, example_inputs
 from dingen.policies.algorithm import Algorithm
 from dingen.policies.context_actor import ContextActor
+from dingen.policies.updates import Stage
+from dingen.registry import ENCODER_REGISTRY
 
 Demonstration: TypeAlias = Episode | Mapping[str, Any] | Iterable[Episode | Mapping[str, Any]]
 
@@ -39,6 +45,12 @@ class Policy(Algorithm):
     `updates` or `stages` for several losses, `sampler` for other batches, and `actor` for memory.
     """
 
+    class Config(Algorithm.Config):
+        """Settings of every policy for control."""
+
+        image_encoder: ComponentConfig | None = part(ENCODER_REGISTRY, "cnn", ImageEncoder, nullable=True)
+        """What turns each image of an observation into features. With null, pixels are plain numbers."""
+
     spec_type = Spec
     spec: Spec
     default_evaluator: ClassVar[str] = "meta"
@@ -49,6 +61,10 @@ class Policy(Algorithm):
     """Whether several logged columns of whole numbers are by default one choice among their combinations."""
     takes_agents: ClassVar[bool] = False
     """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
+    sees_images: ClassVar[bool] = False
+    """Whether images are encoded for it. It must then read observations only through `states`."""
+    plans_observations: ClassVar[bool] = False
+    """Whether it generates observations, which it cannot do of images."""
     needs_demonstrations = False
     needs_task_parameters = False
     needs_rewards = False
@@ -70,7 +86,12 @@ class Policy(Algorithm):
                 f"The policy '{config.type}' needs continuous actions, but the env's are discrete. "
                 "Choose bc, dt, iql, prompt_dt, meta_dt, ad, belief or ppo."
             )
-        self.observation_scaler = ObservationEncoder(spec)
+        self.observation_scaler: ObservationEncoder
+        if spec.cameras:
+            self.observation_scaler = cameras = CameraObservations(spec, config.image_encoder)  # type: ignore[attr-defined]
+            self.exemptions = {**cameras.exemptions, **self.exemptions}
+        else:
+            self.observation_scaler = ObservationEncoder(spec)
         self.action_scaler = OneHotActions(spec) if spec.discrete else ActionScaler(spec)
         self._episode_actor: Actor | None = None
         self._episode_begun = self._was_shown = False
@@ -79,6 +100,19 @@ class Policy(Algorithm):
     def states(self, observations: Tensor) -> Tensor:
         """Return the features [..., S] that networks see of raw observations [..., *shape]."""
         return self.observation_scaler.features(observations)
+
+    def stages(self) -> list[Stage]:
+        """List the stages of a run. An image encoder that no update lists is trained by the first."""
+        (stage,) = super().stages()
+        if not self.spec.cameras:
+            return [stage]
+        first, *others = stage.updates
+        listed = {id(parameter) for update in stage.updates for parameter in update.parameters}
+        if idle := [
+            p for p in self.observation_scaler.parameters() if p.requires_grad and id(p) not in listed
+        ]:
+            first = replace(first, parameters=[*first.parameters, *idle])
+        return [replace(stage, updates=[first, *others])]
 
     def fit_to_logs(self, data: TrainingData, is_new: bool) -> None:
         """Get ready to train on logs. Trained weights keep their statistics, where those still serve."""
@@ -181,6 +215,7 @@ class Policy(Algorithm):
                     "Call policy.reset(demonstration), or reset([]) to try without."
                 )
             if store := _as_store([] if demonstration is None else demonstration):
+                store = seen_as(store, self.spec, "the policy")
                 check_shapes(store, self.spec, "the policy")
                 if self.learns_from_rewards and not store.has_rewards:
                     raise UserError(f"{name} reads its demonstration's rewards. Pass one that has them.")
@@ -249,6 +284,8 @@ class Policy(Algorithm):
         self._episode_begun = False
 
     def _checked(self, observation: Any) -> np.ndarray:
+        if self.spec.cameras:
+            observation = self.spec.layout.with_images_fitted(observation)
         parts = parts_of(observation) if isinstance(observation, Mapping) else self.spec.observation_parts
         if parts != self.spec.observation_parts:
             raise UserError(

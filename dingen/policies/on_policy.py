@@ -112,6 +112,11 @@ class OnPolicy(Policy):
         """
         raise self.not_written("explore")
 
+    def explore_once(self, observations: Tensor, memory: Tensor, noise: Tensor) -> Choice:
+        """Run `explore` with one pass over any images, however many networks see them."""
+        with self.observation_scaler.encoding_once():
+            return self.explore(observations, memory, noise)
+
     def values(self, observations: Tensor, memory: Tensor) -> Tensor:
         """Return the critic's values [N, ...] of raw observations."""
         raise self.not_written("values")
@@ -138,7 +143,8 @@ class OnPolicy(Policy):
     def fit_rollout(self, rollout: Batch) -> None:
         """Move any running statistics. It follows the rollout's updates, whose first ratio must be 1."""
         if self.config.track_observations and not self.config.init_from:
-            self.observation_moments.add(self.team.features(rollout["observations"]).flatten(0, 2))
+            measured = self.observation_scaler.measured(rollout["observations"])
+            self.observation_moments.add(measured.flatten(0, 2))
             self.observation_scaler.mean.copy_(self.observation_moments.mean)
             self.observation_scaler.std.copy_(self.observation_moments.std())
 
@@ -179,7 +185,7 @@ class _ExploringActor(Actor):
         for index, generator in enumerate(self._generators):
             generator.standard_normal(dtype=np.float32, out=self._noise[index])
         noise = torch.tensor(self._noise, device=self.device)
-        choice = self._policy.explore(observations, self._memory, noise)
+        choice = self._policy.explore_once(observations, self._memory, noise)
         self._memory = choice.memory
         return choice.actions[:, 0]
 

@@ -82,6 +82,7 @@ class DiffusionPlanner(Policy):
             return self
 
     config: Config
+    plans_observations = True
     denoiser: Denoiser
     plan: Callable[..., tuple[Tensor, Tensor]]
     is_shown: Tensor

@@ -4,6 +4,7 @@ import copy
 
 import torch
 
+from dingen.data.cameras.rows import CameraRows
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
 from dingen.policies.base import Policy
@@ -40,9 +41,11 @@ def data_fits(on_device: bool | str, size: int, device: torch.device) -> bool:
 def placed_sampler(policy: Policy, data: TrainingData, on_device: bool | str) -> Sampler:
     """Return the policy's sampler, with the data on its device if that has room."""
     # Prompts are often the training episodes again, and so may be there twice.
-    size = sum(
-        store.observations.nbytes + store.actions.nbytes for store in (data.episodes, data.demonstrations)
-    )
+    columns = [
+        c for store in (data.episodes, data.demonstrations) for c in (store.observations, store.actions)
+    ]
+    # Images stay on the host in any case.
+    size = sum((column.vectors if isinstance(column, CameraRows) else column).nbytes for column in columns)
     return policy.sampler(data) if data_fits(on_device, size, policy.device) else _sent_ahead(policy, data)
 
 

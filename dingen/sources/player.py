@@ -17,7 +17,7 @@ class Player:
 
     def __init__(self, envs: Endless, policy: OnPolicy) -> None:
         self._envs, self._policy = envs, policy
-        self._explore = graphed_for(policy, policy.explore, "Acting")
+        self._explore = graphed_for(policy, policy.explore_once, "Acting")
         self._observations = self._tensor(envs.start())
         count = len(self._observations)
         self._memory = torch.zeros(count, policy.memory_size, device=policy.device)

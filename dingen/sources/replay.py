@@ -120,7 +120,7 @@ class ReplayCollector(Collector):
         if not (is_scaled or policy.config.init_from):
             observations = torch.from_numpy(self.buffer.oldest_first()["observations"])
             encoder = policy.observation_scaler
-            encoder.fit(encoder.team.features(observations).flatten(0, 1).numpy())
+            encoder.fit(encoder.measured(observations).flatten(0, 1).numpy())
         if done == 0 and self.config.random_steps and not policy.config.init_from:
             policy.fit_first_steps(self._as_batch(self.buffer.oldest_first(), rng))
         return self._as_batch(self.buffer.sample(policy.config.learn.batch_size, rng), rng)

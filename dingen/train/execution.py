@@ -13,6 +13,7 @@ import torch
 
 from dingen.cluster.world import ALONE, World
 from dingen.errors import UserError
+from dingen.models.encoders.base import ImageEncoder
 from dingen.policies.algorithm import Algorithm
 from dingen.train.settings import TrainSettings
 
@@ -120,8 +121,10 @@ def choose_execution(
 
 
 def work_of(policy: Algorithm) -> int:
-    """Return the size of an update, as weights times samples."""
-    return sum(weight.numel() for weight in policy.parameters()) * policy.config.learn.batch_size
+    """Return the size of an update, as weights times samples. A convolution's weight counts at each use."""
+    weights = sum(weight.numel() for weight in policy.parameters())
+    uses = sum(module.multiplications for module in policy.modules() if isinstance(module, ImageEncoder))
+    return (weights + uses) * policy.config.learn.batch_size
 
 
 def _has_compiler() -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from tqdm import tqdm
 
 from dingen.errors import UserError, cause_of
-from dingen.utils.files import new_file, to_json
+from dingen.utils.files import new_file, to_json, write_rows
 from dingen.utils.progress import progress_bar
 
 Value = TypeVar("Value")
@@ -26,12 +26,14 @@ _log = logging.getLogger(__name__)
 
 
 def digest_of(*facts: Any) -> str:
-    """Return a checksum of arrays and JSON values."""
+    """Return a checksum of arrays, JSON values, and objects that give their own `checksum()`."""
     digest = hashlib.sha256()
     for fact in facts:
         if isinstance(fact, np.ndarray):
             digest.update(f"{fact.dtype}{fact.shape}".encode())
             digest.update(np.ascontiguousarray(fact).data)
+        elif hasattr(fact, "checksum"):
+            digest.update(fact.checksum().encode())
         else:
             digest.update(to_json(fact).encode(errors="surrogatepass"))
     return digest.hexdigest()
@@ -83,15 +85,14 @@ def cached_rows(
         starts = range(0, count, step)
         is_long = len(starts) >= _LEAST_PIECES_FOR_A_BAR
         bar = progress_bar(f"Caching {kind}", count) if is_long else tqdm(disable=True)
-        # A full disk fails a write with an error, where it would kill a process that wrote to a map.
-        with path.open("wb") as file, bar:
+
+        def pieces() -> Iterator[np.ndarray]:
             for start in starts:
-                rows = np.ascontiguousarray(compute(slice(start, min(start + step, count))))
-                if not start:
-                    header = np.lib.format.header_data_from_array_1_0(rows)
-                    np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *rows.shape[1:])})
-                file.write(rows.tobytes())
+                yield (rows := compute(slice(start, min(start + step, count))))
                 bar.update(len(rows))
+
+        with bar:
+            write_rows(path, count, pieces())
 
     return cached(kind, key, write, lambda path: np.load(path, mmap_mode="r"))
 

@@ -6,14 +6,17 @@ import logging
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chardet
 
 from dingen.errors import UserError, cause_of
+
+if TYPE_CHECKING:
+    import numpy
 
 PARTIAL_PREFIX = ".partial-"
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -67,6 +70,19 @@ def read_manifest(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
             f"reads up to version {newest_version}. Upgrade dingen."
         )
     return manifest
+
+
+def write_rows(path: Path, count: int, pieces: Iterable["numpy.ndarray"]) -> None:
+    """Write an .npy file of `count` rows, which come a few at a time."""
+    import numpy as np
+
+    # A full disk fails a write with an error, where it would kill a process that wrote to a map.
+    with path.open("wb") as file:
+        for rows in map(np.ascontiguousarray, pieces):
+            if not file.tell():
+                header = np.lib.format.header_data_from_array_1_0(rows)
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *rows.shape[1:])})
+            file.write(rows.tobytes())
 
 
 def write_text(path: Path, text: str) -> None:

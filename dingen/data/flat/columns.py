@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dingen.data.cameras.rows import CameraRows, frames_of
 from dingen.data.store import first_bad_row, name_of_bad_value
+from dingen.envs.cameras import Layout, height_axis
 from dingen.envs.nested import Parts, as_parts, leaves
 from dingen.errors import UserError
 from dingen.utils.system.memory import GrowingArray, check_fits, row_chunks
@@ -14,6 +16,7 @@ from dingen.utils.system.memory import GrowingArray, check_fits, row_chunks
 # With fewer values of float32 across a column's range, rounding hides much of what it says.
 _FEWEST_LEVELS = 64
 _FLOAT64_NOISE = 1e-13
+_MOST_FRAMES_AT_ONCE = 4096
 
 
 class Column:
@@ -26,6 +29,7 @@ class Column:
         named = [
             (key, as_array(leaf, f"{name}/{key}".strip("/"), place)) for key, leaf in leaves(_by_key(value))
         ]
+        self._keys = [key for key, _ in named]
         self._arrays = [array for _, array in named]
         if not named or len(rows := {array.shape[0] for array in self._arrays}) > 1:
             found = ", ".join(f"{array.shape[0]} of {key}" for key, array in named)
@@ -77,6 +81,22 @@ class Column:
         ):
             self.warnings = self._lost_detail(values)
         return values
+
+    def observations(self) -> Any:
+        """Return what `read` does, or `CameraRows` if some of the arrays are images of uint8."""
+        if isinstance(self._arrays[0], CameraRows):
+            return self._arrays[0]
+        named = dict(zip(self._keys, self._arrays, strict=True))
+        images = {key: array for key, array in named.items() if _holds_images(array)}
+        # Arrays that the user has joined into one vector have no names to keep an image under.
+        if not images or (len(named) > 1 and not self.parts):
+            return self.read()
+        vectors = np.zeros((len(self), 0), np.float32)
+        if others := tuple(array for key, array in named.items() if key not in images):
+            column = Column(others, self.name, self._place)
+            vectors, self.warnings = column.read(), column.warnings
+        frames = {key: _frames(array) for key, array in images.items()}
+        return CameraRows(Layout(self.parts or (("", self.shape[1:]),), tuple(images)), vectors, frames)
 
     def _lost_detail(self, values: np.ndarray) -> list[str]:
         size = np.abs(values[0])
@@ -131,6 +151,15 @@ def as_array(value: Any, name: str, place: object) -> Any:
     if not array.shape:
         raise UserError(f"{place}: {name} is a single value. Give it a row for each step.")
     return array
+
+
+def _holds_images(array: Any) -> bool:
+    return array.dtype == np.uint8 and height_axis(array.shape[1:]) is not None
+
+
+def _frames(array: Any) -> np.ndarray:
+    chunk_rows = (getattr(array, "chunks", None) or (1,))[0]
+    return frames_of(array, array.shape[1:], "", min(chunk_rows, _MOST_FRAMES_AT_ONCE))
 
 
 def _by_key(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dingen.data.cameras.rows import CameraRows
 from dingen.data.flat.clocks import clock_readings
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
@@ -60,7 +61,7 @@ def store_from_steps(
     arranged = arrange(marks, clock)
     if len(order := arranged.order) < rows or (np.diff(order) != 1).any():
         observations = take_rows(observations, order)
-        following = following and Column(take_rows(following.read(), order), following.name, place)
+        following = following and Column(take_rows(following.observations(), order), following.name, place)
         flags, labels = (
             {role: column[order] for role, column in by_role.items()} for by_role in (flags, labels)
         )
@@ -153,18 +154,18 @@ def _observations(
     """Return N observations and their next ones, also where the file or each episode has one more."""
     column = columns["observations"]
     if len(column) == rows:
-        return column.read(), columns.get("next_observations")
+        return column.observations(), columns.get("next_observations")
     ends = _flagged_ends(flags, rows)
     if "episode" in labels:
         ends[:-1] |= labels["episode"][1:] != labels["episode"][:-1]
     step_rows = np.arange(rows) + np.cumsum(ends) - ends
     if len(column) == step_rows[-1] + 2:
-        every = column.read()
+        every = column.observations()
         return take_rows(every, step_rows), Column(take_rows(every, step_rows + 1), column.name, place)
     if len(column) != rows + 1:
         raise _unequal(columns, place)
     # Only the last episode's final observation is there, which says nothing of the others.
-    return column.read()[:-1], None
+    return column.observations()[:-1], None
 
 
 def _flagged_ends(flags: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
@@ -208,6 +209,8 @@ def _cut_store(
                 f"At each end, {log.names['next_observations']} holds the first observation of the next "
                 "episode, as after an automatic reset. It is not used as the final one."
             )
+    if finals is not None and isinstance(log.observations, CameraRows):
+        finals = CameraRows.of(finals, log.observations.layout, log.names["next_observations"])
     tasks, task_names = task_ids(labels["task"][lasts]) if "task" in labels else (np.zeros_like(lasts), ())
     columns: dict[str, Any] = {"observations": log.observations, **steps}
     if cuts.order is None and cuts.kept[:-1].all():

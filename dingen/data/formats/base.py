@@ -18,6 +18,8 @@ class ReadOptions:
     """The time limit of an episode."""
     columns: ColumnMap = field(default_factory=dict)
     """The names of the columns or keys that hold each part of a step, where they are not the usual ones."""
+    image_size: int | None = None
+    """The longest side that images will keep. A reader need not shrink them, but one of video should."""
 
 
 class Format:

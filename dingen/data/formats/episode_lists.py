@@ -15,6 +15,7 @@ from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays,
 from dingen.data.terminals import terminated_by
 from dingen.envs.episode import Episode
 from dingen.errors import UserError
+from dingen.utils.system.memory import take_rows
 
 _END_FLAGS = ("terminated", "truncated", "done")
 # The last that an entry has gives its number of steps.
@@ -105,10 +106,11 @@ class _EntryReader:
         rewards = column("rewards").read() if "rewards" in keys else no_rewards(len(actions))
         counted = keys.get("rewards", keys["actions"])[0]
         lengths = [len(episode[counted]) for episode in run] if len(run) > 1 else [len(rewards)]
-        offsets, observations, finals, disordered = offsets_of(lengths), seen.read(), None, 0
+        offsets, observations, finals, disordered = offsets_of(lengths), seen.observations(), None, 0
         if len(observations) == len(rewards) + len(run):
             extra = offsets[1:] + np.arange(len(run))
-            observations, finals = np.delete(observations, extra, axis=0), observations[extra]
+            inner = np.delete(np.arange(len(observations)), extra)
+            observations, finals = take_rows(observations, inner), observations[extra]
         elif "next_observations" in keys and len(rewards):
             following = column("next_observations").read()
             if following.shape != observations.shape:

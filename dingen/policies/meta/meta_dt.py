@@ -45,6 +45,7 @@ class MetaDT(PromptDT):
         """Where a segment lies in its episode: among the best rewarded twentieth, anywhere, or at the end."""
 
     config: Config
+    sees_images = False
     run_defaults: ClassVar = {"pipeline.eval_freq": 0, "pipeline.save_freq": 2000}
 
     def __init__(self, config: Config, spec: Spec) -> None:

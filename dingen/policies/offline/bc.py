@@ -40,7 +40,7 @@ class BehaviourCloning(StepLearner):
             return self
 
     config: Config
-    takes_discrete_actions = True
+    takes_discrete_actions = sees_images = True
     learns_from_rewards = False
     settings_of_weights = ("relative_to",)
 

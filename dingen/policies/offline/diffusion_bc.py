@@ -40,7 +40,7 @@ class DiffusionBC(Policy):
         """How it is optimised."""
 
     config: Config
-    learns_from_rewards = False
+    learns_from_rewards, sees_images = False, True
     settings_of_weights = (*CHUNK_SETTINGS_OF_WEIGHTS, "observation_steps")
 
     def __init__(self, config: Config, spec: Spec) -> None:

@@ -66,7 +66,7 @@ class DecisionTransformer(Policy):
         """The return that it is asked for when acting. By default, the best in the training data."""
 
     config: Config
-    takes_discrete_actions = True
+    takes_discrete_actions = sees_images = True
     columns: Tensor
     return_scale: Tensor
     best_training_return: Tensor
@@ -77,7 +77,9 @@ class DecisionTransformer(Policy):
         super().__init__(config, spec)
         self.needs_rewards = config.use_returns
         self.register_buffer("columns", shown_columns(spec, config.ignore_columns), persistent=False)
-        shown = replace(spec, observation_shape=(len(self.columns) + extra_columns,), categories=())
+        shown = replace(
+            spec, observation_shape=(len(self.columns) + extra_columns,), categories=(), cameras=()
+        )
         self.model: PromptTransformer = MODEL_REGISTRY.build(config.model, shown, prompt)
         future_size = config.lookahead * len(self.columns)
         self.future_head = nn.Linear(self.model.width, future_size) if future_size else None
@@ -139,7 +141,7 @@ class DecisionTransformer(Policy):
     def lookahead_loss(self, predicted: Tensor, batch: Batch) -> Tensor:
         """Return each step's mean squared error [B, K] on the observations that follow it."""
         real = batch["future_mask"][..., None]
-        future = torch.where(real, self._shown(batch["future_observations"]), 0.0)
+        future = torch.where(real, self._shown(batch["future_observations"]).detach(), 0.0)
         return ((predicted.view(future.shape) - future).square() * real).mean((-2, -1))
 
     def actor(self, briefing: Briefing) -> Actor:

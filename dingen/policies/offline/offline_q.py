@@ -55,6 +55,7 @@ class OfflineActorCritic(StepLearner):
 
     config: Config
     sources = ("dataset", "mixed", "replay")
+    sees_images = True
     normalises_critics: ClassVar[bool] = False
     """Whether critics that follow an `mlp` in `model` get layer norm."""
     actor_takes_noise: ClassVar[bool] = False

@@ -70,8 +70,8 @@ class DPPO(ActorCritic):
 
     config: Config
     starts_from = ("diffusion_bc",)
-    needs_pretraining = True
-    settings_of_weights = CHUNK_SETTINGS_OF_WEIGHTS
+    needs_pretraining = sees_images = True
+    settings_of_weights = (*CHUNK_SETTINGS_OF_WEIGHTS, "image_encoder")
     step_discounts: Tensor
     step_clips: Tensor
 
@@ -81,6 +81,8 @@ class DPPO(ActorCritic):
         self.diffusion, self.denoiser = Diffusion(config.diffusion), chunk_denoiser(config, spec)
         self.tuned_denoiser = copy.deepcopy(self.denoiser)
         self.denoiser.requires_grad_(False)
+        # The frozen steps read any image encoder too, and no ratio would see them change.
+        self.observation_scaler.requires_grad_(False)
         self.exploration = self.diffusion.stochastic()
         self.frozen_steps = self.diffusion.sampling_steps - steps
         denoisers = [self.denoiser] * self.frozen_steps + [self.tuned_denoiser] * steps
@@ -115,7 +117,9 @@ class DPPO(ActorCritic):
         """Denoise as `diffusion_bc` does, or when exploring as in a rollout."""
         if not briefing.explore:
             return self.chunks.actor(briefing)
-        return self.chunks.actor(briefing, lambda seen, noise: self.explore(seen, seen[:, :0], noise).actions)
+        return self.chunks.actor(
+            briefing, lambda seen, noise: self.explore_once(seen, seen[:, :0], noise).actions
+        )
 
     def portable(self) -> Portable:
         """Return the actions of one chunk."""

@@ -44,9 +44,9 @@ class PPO(ActorCritic):
             return self
 
     config: Config
-    takes_discrete_actions = takes_agents = True
+    takes_discrete_actions = takes_agents = sees_images = True
     starts_from = ("bc",)
-    settings_of_weights = ("model", "relative_to")
+    settings_of_weights = ("model", "relative_to", "image_encoder")
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dingen.config.schema import RunConfig
 from dingen.data.store import EpisodeStore
-from dingen.envs.family import EnvFamily
+from dingen.envs.family import EnvFamily, Viewing
 from dingen.envs.rollout import Controller
 from dingen.errors import UserError
 from dingen.policies.actor import Briefing
@@ -24,6 +24,7 @@ def collected(config: RunConfig, family: EnvFamily) -> EpisodeStore:
     if isinstance(settings, MetaTrajectories.Config):
         # Seed 0 gives the very data that training makes for itself.
         settings = settings.model_copy(update={"path": None, "seed": settings.seed + config.seed})
+    family.view_images(Viewing())
     if config.policy.init_from:
         return _from_trained_policy(config, family, settings)
     return load_checked(DATASET_REGISTRY.build(settings, family))
@@ -41,6 +42,8 @@ def _from_trained_policy(config: RunConfig, family: EnvFamily, settings: object)
             "policy.init_from can collect only into the dataset 'meta_traj', with a policy that needs no "
             "demonstration, such as sac. Leave it out to use the family's behaviour policy."
         )
+    seen = policy.spec
+    family.view_images(Viewing(seen.layout.image_size, seen.image_features) if seen.cameras else None)
     if policy.spec != family.spec:
         raise UserError(
             f"policy.init_from was trained for {policy.spec}, not for '{config.env.type}'. Change one."

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dingen.config.schema import RunConfig
+from dingen.data.cameras.fitting import seen_as
 from dingen.data.flat.roles import column_map, plain_name
 from dingen.data.store import EpisodeStore
 from dingen.data.training import check_shapes
@@ -22,6 +23,7 @@ from dingen.tasks.episodes.dataset import Dataset, warn_of_bounds
 from dingen.tasks.episodes.generate import behaviour_rollouts
 from dingen.tasks.episodes.task import EpisodeTask
 from dingen.tasks.episodes.task_names import family_id, with_family_ids
+from dingen.tasks.episodes.viewing import announce_cameras, viewing_of
 from dingen.utils.cache import cached
 
 # A reference policy plays about so many steps, but within these bounds on the episodes of each task.
@@ -46,13 +48,16 @@ class TaskFamily(EnvFamily, EpisodeTask):
         """Let the config's splits use the names that `dataset.task_ids` gives."""
         if isinstance(ids := getattr(request.config.dataset, "task_ids", None), Mapping):
             self.logged_names = {task: name for name, task in ids.items()}
-        if getattr(request.config.dataset, "path", None):
+        announce_cameras(request, self.with_whole_images().spec.cameras)
+        self.view_images(viewing_of(request))
+        if getattr(request.config.dataset, "path", None) and not self.spec.cameras:
             _check_order_of_parts(getattr(request.config.dataset, "columns", None), self.spec)
         return self._prepare_episodes(request, self.spec)
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes, and match the logged tasks to the family's."""
-        check_shapes(store, self.spec, f"the env '{self.config.type}'")
+        store = seen_as(store, self.spec, owner := f"the env '{self.config.type}'")
+        check_shapes(store, self.spec, owner)
         store = self._pooled_episodes(store)
         # The family's own episodes have its ids already.
         is_logged = quality is None or store.provenance.task_names

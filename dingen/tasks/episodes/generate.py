@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dingen.cluster.sharing import shared_map
+from dingen.data.cameras.rows import CameraRows
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.episode import Episode
@@ -29,7 +30,7 @@ from dingen.utils.system.threads import cores_taken, threads_restored
 MakeController: TypeAlias = Callable[[int, Sequence[int]], Controller]
 
 # These fields of a spec join a cache's key only where they are set, so that earlier caches stay in use.
-_IF_SET = ("whole_actions", "categories")
+_IF_SET = ("whole_actions", "categories", "cameras", "image_features")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,11 @@ class _TaskPlayer:
         order, count = self._order, len(self.envs.running)
         seeds = [derive_seed(order.seed, "data", task, number) for number in range(count)]
         rollouts = roll_out(self.envs, [task] * count, seeds, self._make_controller(task, seeds))
-        return [replace(r.episode, is_prompt=number >= order.episodes) for number, r in enumerate(rollouts)]
+        episodes = [replace(r.episode, is_prompt=n >= order.episodes) for n, r in enumerate(rollouts)]
+        if not (spec := self.envs.family.spec).cameras:
+            return episodes
+        seen: list[Any] = [CameraRows.of(each.observations, spec.layout, "The env") for each in episodes]
+        return [replace(each, observations=rows) for each, rows in zip(episodes, seen, strict=True)]
 
 
 def _fingerprint(episodes: Sequence[Episode]) -> str:
@@ -90,6 +95,7 @@ def generate(
 def behaviour_data(task: Task, quality: DataQuality, order: Order) -> EpisodeStore:
     """Return episodes of the family's behaviour policy, from the cache if they are there."""
     family = simulator_of(task, f"it cannot make {quality} data. Set dataset.path to such episodes.")
+    family = family.with_whole_images()
     if quality == "mixed" and order.episodes:
         # A learner's logs come with no expert's demonstrations.
         order = replace(order, prompt_episodes=0)
@@ -112,6 +118,7 @@ def behaviour_rollouts(
     family: EnvFamily, quality: DataQuality, tasks: Sequence[int], count: int
 ) -> list[Rollout]:
     """Play `count` fresh episodes of the behaviour policy on each of these tasks alone."""
+    family = family.with_whole_images()
     make_controller, rollouts = _behaviour_controllers(family, quality, derive_seed(0, "reference")), []
     with TaskEnvs(family, count) as envs:
         for task in tasks:
@@ -163,7 +170,7 @@ def _behaviour_controllers(family: EnvFamily, quality: DataQuality, seed: int) -
 def _cache_key(family: EnvFamily, quality: DataQuality, order: Order) -> str:
     splits = {*SplitSettings.model_fields, "reference_scores"} - {"type"}
     identity = [
-        native.FORMAT_VERSION,
+        native.PLAIN_VERSION,
         family.config.model_dump(mode="json", exclude=splits),
         family.parameters.tolist() if family.parameters.size else repr(family.tasks),
         {key: value for key, value in asdict(family.spec).items() if value or key not in _IF_SET},

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from dingen.data.finding.folders import qualities
 from dingen.data.finding.names import PathOrId, locate
-from dingen.data.load import load_dataset
+from dingen.data.load import read_dataset
 from dingen.data.store import EpisodeStore
 from dingen.envs.family import DataQuality, EnvFamily, Quality, simulator_of
 from dingen.errors import UserError
@@ -104,5 +104,8 @@ class MetaTrajectories(Dataset):
         return self.config.further_prompt_qualities if self.config.path is None else []
 
     def _read(self, path: str, quality: DataQuality | None) -> EpisodeStore:
-        store = load_dataset(path, quality, horizon=self.config.horizon, columns=self.config.columns)
+        viewing = getattr(self.family, "viewing", None)
+        store = read_dataset(
+            path, quality, self.config.horizon, self.config.columns, viewing and viewing.image_size
+        )
         return replace(store, best_episodes=self.config.best_episodes)

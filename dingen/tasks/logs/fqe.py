@@ -73,6 +73,8 @@ class FittedQEvaluator(Evaluator):
                 f"'{policy.config.type}' has memory, a team, or a plan of several steps. Set "
                 "evaluator.type=action_error."
             )
+        if policy.spec.cameras:
+            raise UserError("fqe cannot fit values to images. Set evaluator.type=action_error.")
         if config.context != "dataset":
             raise UserError(f"evaluator.context is '{config.context}', but fqe shows nothing. Leave it out.")
         if config.updates < (least := round(10 / (1 - config.discount))):

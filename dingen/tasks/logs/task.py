@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from dingen.data.actions import MOST_CHOICES, are_choices, are_whole
+from dingen.data.cameras.fitting import cameras_in, seen_as, with_images_shrunk
 from dingen.data.finding.folders import members_of
 from dingen.data.flat.cells import whole_number
 from dingen.data.flat.labels import match_names
 from dingen.data.store import EpisodeStore
 from dingen.data.training import TrainingData, check_shapes, is_same_data
-from dingen.envs.family import Quality, simulator_of
+from dingen.envs.family import Quality, Viewing, simulator_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.registry import COLLECTOR_REGISTRY, ENV_REGISTRY, POLICY_REGISTRY
@@ -22,6 +23,7 @@ from dingen.tasks.episodes.dataset import Dataset, load_finite, warn_of_bounds
 from dingen.tasks.episodes.splits import evenly_spaced
 from dingen.tasks.episodes.task import EpisodeTask, require_episodes
 from dingen.tasks.episodes.task_names import ids_as_before, renumbered
+from dingen.tasks.episodes.viewing import announce_cameras, viewing_of
 
 _TASKS_PER_TEST_TASK = 5
 
@@ -50,6 +52,7 @@ class LoggedTasks(EpisodeTask):
     """Whether the tasks are only parts of one task's episodes."""
     _ids: Sequence[int] = ()
     _goes_by_rank = False
+    viewing: Viewing | None = None
 
     def prepare_run(self, request: RunRequest) -> Spec:
         """Load the episodes, which give the tasks and the spec."""
@@ -57,7 +60,10 @@ class LoggedTasks(EpisodeTask):
         if request.source and COLLECTOR_REGISTRY.get(request.source.type).is_online:
             name = request.config.policy.type
             simulator_of(self, f"'{name}' cannot collect. Choose an offline policy, with no collector.")
-        store = self._read(load_finite(request.dataset), request)
+        self.viewing = viewing_of(request)
+        store = with_images_shrunk(load_finite(request.dataset), (self.viewing or Viewing()).image_size)
+        announce_cameras(request, cameras_in(store))
+        store = seen_as(self._read(store, request), self.spec, "the trained policy")
         check_shapes(store, self.spec, "the trained policy")
         if self.config.action_low is not None or self.config.action_high is not None:
             warn_of_bounds(store, self.spec)
@@ -130,7 +136,8 @@ class LoggedTasks(EpisodeTask):
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes of further demonstrations."""
-        check_shapes(store, self.spec, f"the env '{self.config.type}'")
+        store = seen_as(store, self.spec, owner := f"the env '{self.config.type}'")
+        check_shapes(store, self.spec, owner)
         return store
 
     def scored_on(self, request: RunRequest, trained_tasks: Sequence[int], unit: str = "tasks") -> str:
@@ -167,6 +174,8 @@ class LoggedTasks(EpisodeTask):
             low, high = tuple(store.actions.min(0).tolist()), tuple(store.actions.max(0).tolist())
         longest, parts = int(store.lengths[training].max()), store.provenance.observation_parts
         spec = Spec(store.observations.shape[1:], low, high, longest, 0, is_discrete, parts)
+        if self.viewing and (cameras := cameras_in(store)):
+            spec = replace(spec, cameras=cameras, image_features=self.viewing.features)
         if is_discrete and spec.action_size > MOST_CHOICES:
             raise UserError(
                 f"The actions of {store.provenance.origin} make {spec.action_size:,} choices, and the limit "

@@ -67,22 +67,28 @@ def row_chunks(shape: tuple[int, ...]) -> Iterator[slice]:
 
 
 class GrowingArray:
-    """Rows of float32, appended in runs. Too many for memory go to a nameless file in the cache."""
+    """Rows of one type, appended in runs. Too many for memory go to a nameless file in the cache."""
 
-    def __init__(self, row_shape: tuple[int, ...], expected_rows: int = 0) -> None:
-        self.row_shape = tuple(row_shape)
+    def __init__(
+        self,
+        row_shape: tuple[int, ...],
+        expected_rows: int = 0,
+        dtype: type[np.generic] = np.float32,
+        most_in_memory: float = math.inf,
+    ) -> None:
+        self.row_shape, self._dtype = tuple(row_shape), np.dtype(dtype)
         self._rows = 0
         self._bytes = bytearray()
         self._file: IO[bytes] | None = None
-        self._most_in_memory = memory_limit() // _COLUMNS_IN_LIMIT
-        if (expected := 4 * expected_rows * math.prod(row_shape)) > self._most_in_memory:
+        self._most_in_memory = min(memory_limit() // _COLUMNS_IN_LIMIT, most_in_memory)
+        if (expected := self._dtype.itemsize * expected_rows * math.prod(row_shape)) > self._most_in_memory:
             self._move_to_disk(expected)
 
     def append(self, rows: Any) -> None:
         """Add rows [N, *row_shape]. A number beyond float32 becomes infinite."""
         for chunk in row_chunks(rows.shape):
             with np.errstate(over="ignore", invalid="ignore"):
-                data = np.ascontiguousarray(rows[chunk], dtype=np.float32).reshape(-1).view(np.uint8).data
+                data = np.ascontiguousarray(rows[chunk], dtype=self._dtype).reshape(-1).view(np.uint8).data
             if self._file is None and len(self._bytes) + len(data) > self._most_in_memory:
                 self._move_to_disk(len(self._bytes) + len(data))
             if self._file is None:
@@ -95,9 +101,9 @@ class GrowingArray:
         """Return the array. One on the disk is mapped read-only, and its file ends with it."""
         shape = self._rows, *self.row_shape
         if self._file is None or not self._rows:
-            return np.frombuffer(self._bytes, np.float32).reshape(shape)
+            return np.frombuffer(self._bytes, self._dtype).reshape(shape)
         with self._file:
-            return np.asarray(np.memmap(self._file, np.float32, "r", shape=shape))
+            return np.asarray(np.memmap(self._file, self._dtype, "r", shape=shape))
 
     def _move_to_disk(self, size: int) -> None:
         try:
@@ -120,7 +126,12 @@ class GrowingArray:
 
 
 def take_rows(array: Any, rows: np.ndarray) -> np.ndarray:
-    """Return `array[rows]` for row numbers [M], on the disk if it is too large for memory."""
+    """Return `array[rows]` for row numbers [M], on the disk if it is too large for memory.
+
+    A column that has a `take_rows` of its own is asked, since it may need no copy.
+    """
+    if hasattr(array, "take_rows"):
+        return array.take_rows(rows)
     taken = GrowingArray(array.shape[1:], len(rows))
     for chunk in row_chunks((len(rows), *array.shape[1:])):
         taken.append(array[rows[chunk]])

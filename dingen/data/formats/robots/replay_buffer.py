@@ -9,11 +9,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dingen.data.cameras.rows import frames_of
 from dingen.data.flat.arrays import store_from_arrays
 from dingen.data.flat.roles import find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes
-from dingen.data.formats.robots.features import Observed, is_camera, usually_named, with_observations_found
+from dingen.data.formats.robots.features import (
+    Observed,
+    Recorded,
+    image_size_for,
+    usually_named,
+    with_observations_found,
+)
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.cameras import shrunk_shape
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 from dingen.utils.extras import import_extra
@@ -67,8 +75,18 @@ class _Arrays:
     def __init__(self, zarr: Any, store: Any, root: _Folder, path: Path, prefix: str = "") -> None:
         self._zarr, self._store, self._root, self._prefix = zarr, store, root, prefix
         self.path = path
-        self.shapes = dict(_shapes(root / "data")) if (root / "data").exists() else {}
+        self.kinds = dict(_kinds(root / "data")) if (root / "data").exists() else {}
         self.warnings: list[str] = []
+
+    def read(self, key: str) -> np.ndarray:
+        array = self.open(key)
+        check_fits(f"{key} in {self.path}", array.nbytes)
+        return array[...]
+
+    def frames(self, key: str, size: int) -> np.ndarray:
+        array = self.open(key)
+        check_fits(f"One chunk of {key} in {self.path}", array.nbytes // array.shape[0] * array.chunks[0])
+        return frames_of(array, shrunk_shape(array.shape[1:], size), f"{self.path}: {key}", array.chunks[0])
 
     def open(self, key: str) -> Any:
         description = _description(self._root / key) or {}
@@ -79,30 +97,30 @@ class _Arrays:
                 "refused and nothing in it was run. Save it as numbers, with Blosc or Zstandard."
             )
         array = self._zarr.open_array(self._store, path=self._prefix + key, mode="r")
-        check_fits(f"{key} in {self.path}", array.nbytes)
         if missing := array.nchunks - array.nchunks_initialized:
             self.warnings.append(
                 f"{missing:,} of the {array.nchunks:,} chunks of {key} are not there, and count as all "
                 f"{array.fill_value}. zarr leaves such chunks out, but so does a copy that was cut short."
             )
-        return array[...]
+        return array
 
 
 def _read(arrays: _Arrays, options: ReadOptions) -> EpisodeStore:
-    path, cameras = arrays.path, [key for key, shape in arrays.shapes.items() if is_camera(shape[1:])]
-    vectors = [key for key in arrays.shapes if key not in cameras]
-    usual = usually_named(vectors)
-    observed, options = (
-        Observed.among(vectors, cameras, usual, options, path),
-        with_observations_found(options),
+    path, recorded = arrays.path, Recorded.of(arrays.kinds)
+    vectors, observed = (
+        recorded.vectors,
+        Observed.among(recorded, usually_named(recorded.vectors), options, path),
     )
+    options = with_observations_found(options)
     others = [key for key in vectors if key not in observed.keys]
     roles = find_keys(["observations", *others], options.columns, path)
     del roles["observations"]
-    steps = {key: arrays.open(f"data/{key}") for keys in (observed.keys, *roles.values()) for key in keys}
+    steps = {key: arrays.frames(f"data/{key}", image_size_for(options)) for key in observed.cameras}
+    wanted = [key for keys in (observed.keys, *roles.values()) for key in keys if key not in steps]
+    steps |= {key: arrays.read(f"data/{key}") for key in wanted}
     if (unused := [key for key in vectors if key not in steps]) and not observed.is_listed:
         arrays.warnings.append(f"These arrays are not used: {listed(unused)}.")
-    ends, rows = arrays.open(_ENDS), len(steps[roles["actions"][0]])
+    ends, rows = arrays.read(_ENDS), len(steps[roles["actions"][0]])
     lengths = np.diff(ends, prepend=0)
     if not len(ends) or ends[-1] != rows or (lengths < 1).any():
         raise UserError(f"{path}: {_ENDS} does not rise to the number of steps, {rows:,}. Correct it.")
@@ -125,9 +143,11 @@ def _description(folder: _Folder) -> dict[str, Any] | None:
     return None
 
 
-def _shapes(group: _Folder, prefix: str = "") -> Iterator[tuple[str, list[int]]]:
+def _kinds(group: _Folder, prefix: str = "") -> Iterator[tuple[str, tuple[list[int], Any]]]:
+    """Yield each array's name, with the shape of one step and its type if that is uint8."""
     for name in sorted(member.name for member in group.iterdir() if member.is_dir()):
         if description := _description(group / name):
-            yield prefix + name, description["shape"]
+            is_bytes = description.get("dtype", description.get("data_type")) in ("|u1", "<u1", "uint8")
+            yield prefix + name, (description["shape"][1:], np.uint8 if is_bytes else None)
         else:
-            yield from _shapes(group / name, f"{prefix}{name}/")
+            yield from _kinds(group / name, f"{prefix}{name}/")

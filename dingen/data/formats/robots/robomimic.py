@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dingen.data.cameras.rows import frames_of
 from dingen.data.formats.base import ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.hdf5.files import Group, Hdf5Layout, open_hdf5
-from dingen.data.formats.robots.features import Observed, is_camera, with_observations_found
+from dingen.data.formats.robots.features import Observed, Recorded, image_size_for, with_observations_found
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.cameras import shrunk_shape
 from dingen.envs.nested import leaves
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
@@ -39,11 +41,10 @@ class Robomimic(Hdf5Layout):
             numbers = {name: int(match[1]) for name in data if (match := _DEMONSTRATION.fullmatch(name))}
             names = sorted(numbers, key=numbers.__getitem__)
             arrays = _observables(data[names[0]])
-            cameras = [key for key, array in arrays.items() if is_camera(array.shape[1:])]
-            vectors = [key for key in arrays if key not in cameras]
-            usual = [key for key in vectors if key != _SIMULATOR_STATE]
-            observed = Observed.among(vectors, cameras, usual, options, path)
-            entries = (_entry(data[name], observed, f"{path}: data/{name}") for name in names)
+            recorded = Recorded.of({key: (array.shape[1:], array.dtype) for key, array in arrays.items()})
+            usual = [key for key in recorded.vectors if key != _SIMULATOR_STATE]
+            observed, size = Observed.among(recorded, usual, options, path), image_size_for(options)
+            entries = (_entry(data[name], observed, size, f"{path}: data/{name}") for name in names)
             provenance = Provenance(str(path), split_by="episode groups")
             return observed.noted_in(
                 store_from_entries(entries, provenance, with_observations_found(options))
@@ -57,10 +58,13 @@ def _observables(demonstration: Group) -> dict[str, Any]:
     return arrays
 
 
-def _entry(demonstration: Group, observed: Observed, place: str) -> dict[str, Any]:
+def _entry(demonstration: Group, observed: Observed, size: int, place: str) -> dict[str, Any]:
     arrays, following = _observables(demonstration), dict(leaves(demonstration.get("next_obs", {})))
     if absent := [key for key in observed.keys if key not in arrays]:
         raise UserError(f"{place} has no obs/{absent[0]}, unlike the first. Add it, or choose other keys.")
+    for group in (arrays, following):
+        for key in group.keys() & set(observed.cameras):
+            group[key] = frames_of(group[key], shrunk_shape(group[key].shape[1:], size), f"{place}: {key}")
     entry = {key: demonstration[key] for key in demonstration if key not in ("obs", "next_obs")}
     entry["observations"] = observed.taken_from(arrays)
     if following.keys() >= set(observed.keys):

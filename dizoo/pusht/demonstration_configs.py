@@ -7,7 +7,9 @@ from dizoo.recipes import changed
 
 _DATA = "Set dataset.path to pusht_cchi_v7_replay.zarr."
 # An action is a target for the agent, whose position begins the observation.
-_SHARED = dict(env=dict(type="pusht"), policy=dict(relative_to=0))
+_SHARED = dict(
+    env=dict(type="pusht"), dataset=dict(columns=dict(observations="state")), policy=dict(relative_to=0)
+)
 _CHUNKS = dict(chunk_length=12, replan_every=8, diffusion=dict(process=dict(type="flow"), sampling_steps=8))
 _PLAIN = dict(model=dict(hidden_sizes=[256] * 4, activation="mish"))
 _CLONING = changed(
@@ -38,6 +40,22 @@ configs: dict[str, tuple[str, Mapping[str, Any]]] = {
     "pusht_diffusion_bc": (
         f"A diffusion policy on Push-T. {_DATA}",
         changed(_CLONING, policy=dict(_CHUNKS, type="diffusion_bc", pad_chunks=True)),
+    ),
+    "pusht_pixels_diffusion_bc": (
+        f"A diffusion policy on Push-T from pixels, sized for a GPU. {_DATA}",
+        changed(
+            _CLONING,
+            env=dict(pixels=True),
+            policy=dict(
+                _CHUNKS,
+                type="diffusion_bc",
+                pad_chunks=True,
+                observation_steps=2,
+                image_encoder=dict(channels=[32, 64, 64, 64]),
+                learn=dict(batch_size=64, learning_rate=1e-3),
+            ),
+            pipeline=dict(train_iter=60_000),
+        ),
     ),
     "pusht_dppo": (
         f"DPPO on Push-T. It first pre-trains pusht_diffusion_bc. {_DATA}",

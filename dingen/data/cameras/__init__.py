@@ -1,0 +1,1 @@
+"""Observations with images: how a store holds them, fits them to an env, and draws them."""

@@ -1,0 +1,1 @@
+"""Image encoders, and the path that joins their features to the rest of an observation."""
