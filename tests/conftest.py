@@ -12,7 +12,8 @@ from click.testing import CliRunner
 
 import dingen
 import tests.support.hooks
-import tests.support.images  # noqa: F401
+import tests.support.images
+import tests.support.spot  # noqa: F401
 from dingen.cli.main import main
 from dingen.config.load import executed_files
 from dingen.registry import REGISTRIES

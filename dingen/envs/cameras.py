@@ -33,12 +33,12 @@ def as_planes(shape: Sequence[int]) -> tuple[int, int, int, int]:
 
 
 def shrunk_shape(shape: Sequence[int], size: int | None) -> tuple[int, ...]:
-    """Return the shape of an image whose longer side is cut down to `size`. It keeps its proportions."""
-    axis = height_axis(shape)
-    if axis is None or size is None or (longer := max(shape[axis : axis + 2])) <= size:
+    """Return the shape with its longer side cut down to `size`, as far as its proportions can be kept."""
+    if (axis := height_axis(shape)) is None or size is None:
         return tuple(shape)
-    sides = (max(round(side * size / longer), SMALLEST_SIDE) for side in shape[axis : axis + 2])
-    return (*shape[:axis], *sides, *shape[axis + 2 :])
+    sides = shape[axis : axis + 2]
+    scale = min(max(size / max(sides), SMALLEST_SIDE / min(sides)), 1)
+    return (*shape[:axis], *(round(side * scale) for side in sides), *shape[axis + 2 :])
 
 
 def resized(image: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -102,17 +102,15 @@ class Policy(Algorithm):
         return self.observation_scaler.features(observations)
 
     def stages(self) -> list[Stage]:
-        """List the stages of a run. An image encoder that no update lists is trained by the first."""
+        """List the stages of a run. An image encoder that no update lists is trained by them all."""
         (stage,) = super().stages()
         if not self.spec.cameras:
             return [stage]
-        first, *others = stage.updates
         listed = {id(parameter) for update in stage.updates for parameter in update.parameters}
-        if idle := [
-            p for p in self.observation_scaler.parameters() if p.requires_grad and id(p) not in listed
-        ]:
-            first = replace(first, parameters=[*first.parameters, *idle])
-        return [replace(stage, updates=[first, *others])]
+        idle = [p for p in self.observation_scaler.parameters() if p.requires_grad and id(p) not in listed]
+        return [
+            replace(stage, updates=[replace(u, parameters=[*u.parameters, *idle]) for u in stage.updates])
+        ]
 
     def fit_to_logs(self, data: TrainingData, is_new: bool) -> None:
         """Get ready to train on logs. Trained weights keep their statistics, where those still serve."""

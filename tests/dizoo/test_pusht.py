@@ -8,6 +8,7 @@ import pytest
 
 import dingen
 from dingen.data.store import no_rewards
+from dingen.envs.family import Viewing
 from dingen.envs.rollout import Rollout
 from dingen.modes.assembly import assemble
 from dingen.modes.launch import plan
@@ -53,6 +54,17 @@ def test_the_env_starts_and_moves_as_the_published_episodes_did(published):
         episode = store[seed]
         seen = [env.reset(seed=seed)[0], *(env.step(action)[0] for action in episode.actions[:-1])]
         np.testing.assert_allclose(seen, episode.observations, atol=0.05)
+
+
+def test_a_logged_state_is_drawn_as_the_env_shows_it(published):
+    store, env = dingen.load_dataset(published), PushTEnv(pixels=True)
+    store, pusht = store.select(np.arange(len(store)) == 0), family("pusht", pixels=True)
+    pusht.view_images(Viewing())
+    kind = dingen.DATASET_REGISTRY.get("meta_traj")
+    logged = pusht.fitted_episodes(store, kind(kind.Config(type="meta_traj"), pusht), None).observations
+    seen = [env.reset(seed=0)[0], *(env.step(action)[0] for action in store.actions[:-1])]
+    differing = np.abs(np.array([*map(pusht.spec.flattened, seen)]) - logged) > 0.05
+    assert differing.sum(1).mean() < 3
 
 
 def test_every_step_costs_until_the_block_is_in_place():

@@ -44,7 +44,7 @@ class FQL(OfflineActorCritic):
         self.flow = Diffusion(DiffusionConfig(process=process, sampling_steps=config.flow_steps))
 
     def updates(self) -> list[Update]:
-        """Train the critics, the flow and the one-step policy, which share no weight."""
+        """Train the critics, the flow and the one-step policy, which share only an image encoder."""
         config, target = self.config, Target(self.target_critics, self.critics, self.config.target_rate)
         return [
             Update(
@@ -84,10 +84,9 @@ class FQL(OfflineActorCritic):
             rows = noise.expand(self.config.flow_steps + 1, -1, -1)
             cloned = self.flow.sample(self._velocity, rows, Request(states)).clamp(-1, 1)
         actions = self._one_step(states, noise)
-        errors, values = (
-            (actions - cloned).square().mean(1),
-            self.critics(states, actions.clamp(-1, 1)).mean(0),
-        )
+        errors = (actions - cloned).square().mean(1)
+        # An image encoder must not raise Q by changing what the critic sees.
+        values = self.critics(states.detach(), actions.clamp(-1, 1)).mean(0)
         values = values / mean_size(values) if self.config.normalise_q else values
         return Loss.mean(self.config.alpha * errors - values, cloning_error=errors.detach().mean())
 

@@ -64,7 +64,9 @@ class IQL(OfflineActorCritic):
 
     def updates(self) -> list[Update]:
         """Train all in one update, where they share their passes, unless the critics have their own rate."""
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # `stages` adds an image encoder to each update.
+        encoder = set(map(id, self.observation_scaler.parameters()))
+        trained = [p for p in self.parameters() if p.requires_grad and id(p) not in encoder]
         target = Target(self.target_critics, self.critics, self.config.target_rate)
         rate, schedule = self.config.critic_learning_rate, self.config.critic_schedule
         if rate is None and schedule is None:

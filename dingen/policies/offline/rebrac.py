@@ -44,7 +44,8 @@ class ReBRAC(TD3):
         """Return β₁ ‖π(s) - a‖² - min Q(s, π(s)) / mean |Q|."""
         states = self.states(batch["observations"])
         actions = self.actor_network(states).tanh()
-        values = self.critics(states, actions).amin(0)
+        # An image encoder must not raise Q by changing what the critic sees.
+        values = self.critics(states.detach(), actions).amin(0)
         distances = (actions - self.action_scaler(batch["actions"])).square().sum(1)
         terms = self.config.actor_penalty * distances - values / mean_size(values)
         return Loss.mean(terms, cloning_error=distances.detach().mean())

@@ -25,7 +25,8 @@ class TD3BC(TD3):
         """Return -λ Q(s, π(s)) + (π(s) - a)², where λ = α / mean |Q|."""
         states = self.states(batch["observations"])
         actions = self.actor_network(states).tanh()
-        values = self.critics.first(states, actions)
+        # An image encoder must not raise Q by changing what the critic sees.
+        values = self.critics.first(states.detach(), actions)
         weight = self.config.alpha / mean_size(values)
         errors = (actions - self.action_scaler(batch["actions"])).square().mean(1)
         return Loss.mean(-weight * values + errors, cloning_error=errors.detach().mean())

@@ -8,72 +8,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 import pytest
 import zarr
 
 import dingen
-from tests.support.logs import as_dict, assert_holds, episodes, flat, truncated, warns, without_finals, write
-
-KNOWN = episodes()
-SENTENCES = ["Stack the cups.", "Öffne die Tür."]
-
-
-def refusal(path, **columns):
-    with pytest.raises(dingen.UserError) as caught:
-        dingen.load_dataset(path, columns=columns)
-    return str(caught.value)
-
-
-def write_table(path, columns):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    pyarrow.parquet.write_table(pyarrow.table(columns), path)
-
-
-def write_lerobot(version, **changes):
-    """Episodes 0 and 2 are of the first task. In version 3, two episodes share each table."""
-    tables = [
-        {
-            "observation.state": episode.observations[:, 1:].tolist(),
-            "observation.environment_state": episode.observations[:, 0],
-            "action": episode.actions.tolist(),
-            "next.reward": episode.rewards,
-            "frame_index": np.arange(len(episode.rewards)),
-            "episode_index": np.full(len(episode.rewards), number),
-            "task_index": np.full(len(episode.rewards), number % 2),
-        }
-        for number, episode in enumerate(KNOWN)
-    ]
-    features = {key: {"dtype": "int64" if "index" in key else "float32"} for key in tables[0]}
-    info = {"codebase_version": version, "chunks_size": 3, "total_episodes": 4, "total_frames": 18}
-    info["features"] = features | {
-        "observation.images.top": {"dtype": "video"},
-        "observation.depth": {"dtype": "uint16", "shape": [24, 32]},
-    }
-    lengths = [len(episode.rewards) for episode in KNOWN]
-    Path("set/meta").mkdir(parents=True)
-    if version == "v2.1":
-        info["data_path"] = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-        for number, table in enumerate(tables):
-            write_table(f"set/data/chunk-00{number // 3}/episode_00000{number}.parquet", table)
-        for name, rows in (
-            ("episodes", [{"episode_index": n, "length": length} for n, length in enumerate(lengths)]),
-            ("tasks", [{"task_index": n, "task": sentence} for n, sentence in enumerate(SENTENCES)]),
-        ):
-            Path(f"set/meta/{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    else:
-        info["data_path"] = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-        for file, (first, second) in enumerate((tables[:2], tables[2:])):
-            # The order of the rows is not to be relied on.
-            joined = {key: [*first[key], *second[key]][::-1] for key in first}
-            write_table(f"set/data/chunk-000/file-00{file}.parquet", joined)
-        places = {"data/chunk_index": [0] * 4, "data/file_index": [0, 0, 1, 1]}
-        listed = {"episode_index": range(4), "length": lengths, **places}
-        write_table("set/meta/episodes/chunk-000/file-000.parquet", listed)
-        write_table("set/meta/tasks.parquet", {"task_index": [0, 1], "__index_level_0__": SENTENCES})
-    Path("set/meta/info.json").write_text(json.dumps(info | changes))
-    return "set"
+from tests.support.logs import as_dict, assert_holds, flat, truncated, warns, without_finals, write
+from tests.support.robots import KNOWN, SENTENCES, refusal, write_lerobot
 
 
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
@@ -86,7 +26,8 @@ def test_lerobot_gives_each_episode_its_frames_and_its_sentence(version):
         "observation.environment_state": (),
         "observation.state": (2,),
     }
-    assert warns(store, "cameras are not read: observation.images.top, observation.depth")
+    assert warns(store, "no pictures, and are not read: observation.depth")
+    assert warns(store, "observation.images.top has no video of the episodes 0, 1, 2, 3, and so is not read")
 
 
 def test_tasks_can_be_pooled():
@@ -98,7 +39,7 @@ def test_listed_keys_are_joined_in_their_order():
     store = dingen.load_dataset(write_lerobot("v2.1"), columns=columns)
     np.testing.assert_equal(store.observations, flat(KNOWN)["observations"][:, [1, 2, 0]])
     assert not store.provenance.observation_parts
-    assert "is a camera" in refusal("set", observations="observation.images.top")
+    assert "no vector and no picture" in refusal("set", observations="observation.depth")
     assert "observation.state" in refusal("set", observations="observation.stat")
 
 
@@ -127,8 +68,8 @@ def test_a_partial_download_says_what_is_missing(version, lost, lengths, words):
         ({"data_path": "../other/{episode_index}.parquet"}, "leaves the dataset's folder"),
         ({"data_path": "..\\{episode_index}.parquet"}, "leaves the dataset's folder"),
         ({"data_path": "/data/{episode_index}.parquet"}, "leaves the dataset's folder"),
-        ({"data_path": "{episode_index.real}.parquet"}, "may hold only the numbers"),
-        ({"data_path": "{episode_index:99999999d}.parquet"}, "may hold only the numbers"),
+        ({"data_path": "{episode_index.real}.parquet"}, "may hold only the fields"),
+        ({"data_path": "{episode_index:99999999d}.parquet"}, "may hold only the fields"),
         ({"data_path": "elsewhere/{episode_index}.parquet"}, "none of its tables"),
         ({"codebase_version": "v1.6"}, "version v1.6"),
     ],
@@ -159,7 +100,7 @@ def test_a_table_that_disagrees_with_the_description_is_refused():
     assert "git lfs pull" in refusal("set")
 
 
-def write_robomimic(has_obs=True):
+def write_robomimic(has_obs=True, has_camera=False):
     with h5py.File("demo.hdf5", "w") as file:
         # In the order of text, demo_10 would come before demo_2.
         for number, episode in zip((0, 2, 10, 11), KNOWN, strict=True):
@@ -176,7 +117,10 @@ def write_robomimic(has_obs=True):
             group["dones"] = (np.arange(steps) >= steps - 3) * int(episode.terminated)
             for name, key in (("obs", "observations"), ("next_obs", "next_observations"))[: 2 * has_obs]:
                 group[f"{name}/object"], group[f"{name}/robot0_eef_pos"] = rows[key][:, :1], rows[key][:, 1:]
-                group[f"{name}/agentview_image"] = np.zeros((steps, 8, 8, 3), np.uint8)
+                group[f"{name}/depth"] = np.zeros((steps, 16, 16, 1))
+                if has_camera:
+                    shades = np.arange(steps, dtype=np.uint8) + 10 * number + (name == "next_obs")
+                    group[f"{name}/agentview_image"] = np.tile(shades[:, None, None, None], (1, 32, 32, 3))
         file["mask/valid"] = [b"demo_2"]
     return "demo.hdf5"
 
@@ -184,10 +128,18 @@ def write_robomimic(has_obs=True):
 def test_robomimic_observes_its_keys_and_not_the_simulators_state():
     store = dingen.load_dataset(write_robomimic())
     assert_holds(store, KNOWN)
-    assert store.provenance.warnings == ("The cameras are not read: agentview_image.",)
+    assert store.provenance.warnings == ("These are no vectors and no pictures, and are not read: depth.",)
     chosen = dingen.load_dataset("demo.hdf5", columns={"observations": ["robot0_eef_pos", "object"]})
     np.testing.assert_equal(chosen.observations, store.observations[:, [1, 2, 0]])
     np.testing.assert_equal(chosen.final_observations, store.final_observations[:, [1, 2, 0]])
+
+
+def test_robomimic_keeps_its_cameras_and_their_final_frames():
+    store = dingen.load_dataset(write_robomimic(has_camera=True), image_size=16)
+    assert dict(store.provenance.observation_parts)["agentview_image"] == (16, 16, 3)
+    assert store[1].observations[:, 0].tolist() == [20, 21, 22]
+    assert store.final_observations[:, 0].tolist() == [5, 23, 106, 114]
+    np.testing.assert_equal(store.observations[:, -3:], flat(KNOWN)["observations"])
 
 
 def test_a_raw_recording_gives_its_states_only_when_asked():
@@ -195,10 +147,10 @@ def test_a_raw_recording_gives_its_states_only_when_asked():
     assert dingen.load_dataset("demo.hdf5", columns={"observations": "states"}).observations.shape == (18, 7)
 
 
-def write_zarr(zarr_format=2, ends=(5, 8, 14, 18)):
+def write_zarr(zarr_format=2, ends=(5, 8, 14, 18), **cameras):
     root, rows = zarr.open_group("buffer.zarr", mode="w", zarr_format=zarr_format), flat(KNOWN)
     arrays = {"state": rows["observations"], "action": rows["actions"], "reward": rows["rewards"]}
-    arrays |= {"keypoint": np.arange(72.0).reshape(18, 2, 2), "img": np.ones((18, 4, 4, 3))}
+    arrays |= {"keypoint": np.arange(72.0).reshape(18, 2, 2)} | cameras
     for key, values in arrays.items():
         root.create_array(f"data/{key}", data=values, chunks=(4, *values.shape[1:]))
     root.create_array("meta/episode_ends", data=np.array(ends))
@@ -218,6 +170,20 @@ def test_a_replay_buffer_opens_as_a_folder_or_zipped(zarr_format, zipped):
 def test_a_replay_buffers_keys_can_be_chosen():
     store = dingen.load_dataset(write_zarr(), columns={"observations": "keypoint,state"})
     np.testing.assert_equal(store.observations[1], [4, 5, 6, 7, *KNOWN[0].observations[1]])
+
+
+@pytest.mark.parametrize(("zarr_format", "dtype"), [(2, np.float32), (2, np.uint8), (3, np.uint8)])
+def test_a_replay_buffers_images_become_bytes(zarr_format, dtype):
+    images = np.random.default_rng(0).integers(256, size=(18, 16, 16, 3)).astype(dtype)
+    store = dingen.load_dataset(write_zarr(zarr_format, img=images))
+    assert store.observations.frames["img"].dtype == np.uint8
+    np.testing.assert_array_equal(
+        store.observations, np.hstack([images.reshape(18, -1), flat(KNOWN)["observations"]])
+    )
+    np.testing.assert_array_equal(
+        dingen.load_dataset("buffer.zarr", columns={"observations": "img"}).observations, images
+    )
+    assert "multiply them by 255" in refusal(write_zarr(img=images / 255))
 
 
 def test_a_lost_chunk_and_wrong_ends_are_named():
