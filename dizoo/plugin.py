@@ -51,6 +51,7 @@ _MULTI_AGENT = (
     "lbf_8x8_sable_memory",
     "lbf_8x8_ppo",
     "rware_tiny_sable",
+    "rware_tiny_ppo",
     "spread_sable",
 )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +24,7 @@ class World:
     watchdog: Watchdog | None = None
     host_group: Any = None
     """Carries what is on the CPU, so that agreeing on something never waits for a GPU."""
+    _preludes: list[Callable[[], None]] = field(default_factory=list, compare=False)
 
     @property
     def leads(self) -> bool:
@@ -72,7 +73,25 @@ class World:
         return [outcome for share in shares for outcome in share]
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def before_each_exchange(self, prelude: Callable[[], None]) -> Iterator[None]:
+        """For a while, call `prelude` before any of the methods above sends anything."""
+        self._preludes.append(prelude)
+        try:
+            yield
+        finally:
+            self._preludes.remove(prelude)
+
+    def agreed(self, number: int) -> int:
+        """Return the greatest number that any rank gives, with no prelude."""
+        value = torch.tensor(number)
+        with self._watched(has_prelude=False):
+            distributed.all_reduce(value, distributed.ReduceOp.MAX, self.host_group)
+        return int(value)
+
+    @contextmanager
+    def _watched(self, has_prelude: bool = True) -> Iterator[None]:
+        for prelude in self._preludes if has_prelude else ():
+            prelude()
         assert self.watchdog is not None
         self.watchdog.enter()
         try:

@@ -124,7 +124,9 @@ def assemble(
     # Weights are drawn on the CPU, so that a seed gives the same start on every device.
     torch.manual_seed(derive_seed(config.seed, "weights"))
     with weights_that_fit(issubclass(POLICY_REGISTRY.get(config.policy.type), Policy)):
-        policy = POLICY_REGISTRY.build(config.policy, spec).to(device)
+        policy = POLICY_REGISTRY.build(config.policy, spec)
+    # A sharded policy goes there block by block, since the whole may not fit.
+    policy = policy if config.pipeline.shard and world.size > 1 else policy.to(device)
     if device.type == "cpu" and not config.pipeline.threads:
         fit_threads_to(work_of(policy))
     evaluator = task.build_evaluator(request, policy)
@@ -132,7 +134,7 @@ def assemble(
     evaluator.check(policy)
     is_online = COLLECTOR_REGISTRY.get(source.type).is_online
     execution = choose_execution(config.pipeline, policy, device, world, is_online, may_change_policy(config))
-    policy.uses_cuda_graphs = execution.graph_plans
+    policy.uses_cuda_graphs, policy.uses_bf16 = execution.graph_plans, execution.bf16
     if device.type == "cuda":
         # torch's default rounds convolutions. Only the learner's updates may.
         allow_tf32(False)

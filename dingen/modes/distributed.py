@@ -113,6 +113,7 @@ class DistributedPipeline(SerialPipeline):
             assembly, feed.source, {}, RunFolder(opening.folder), opening.progress, time.perf_counter()
         )
         training.restore(opening.parts.__getitem__)
+        opening.parts.clear()
         training.follow()
 
 

@@ -40,6 +40,8 @@ _NO_EFFECT_ON_THE_SCORE = (
         f"pipeline.{key}"
         for key in ("type", "device", "threads", "keep_checkpoints", "peer_timeout", "stall_timeout")
     ),
+    "pipeline.shard",
+    "pipeline.gather_to_sample",
     *(f"pipeline.{event}_freq" for event in ("log", "eval", "save")),
 )
 _LENGTH = "pipeline.train_iter", "pipeline.env_step"

@@ -34,6 +34,11 @@ class SebulbaPipeline(DistributedPipeline):
                 f"sebulba_pipeline is for on-policy algorithms such as ppo, dppo, sable and grpo, and "
                 f"'{config.policy.type}' is none. Use -m serial_pipeline or -m distributed_pipeline."
             )
+        if self.config.shard:
+            raise UserError(
+                "pipeline.shard does not suit sebulba_pipeline, whose actors each hold the whole model. Use "
+                "-m distributed_pipeline, or set it to false."
+            )
         for key in ("actor_devices", "learner_devices"):
             for name in getattr(self.config.sebulba, key) or ():
                 choose_device(name, f"An entry of pipeline.sebulba.{key}")

@@ -62,6 +62,11 @@ class SerialPipeline(Pipeline):
             raise UserError(
                 "torchrun has started several processes, but this mode uses one. Use -m distributed_pipeline."
             )
+        if self.config.shard and not jobs[0].resume:
+            raise UserError(
+                "pipeline.shard divides a model among processes, but this mode uses one. Use -m "
+                "distributed_pipeline --nproc N, or set it to false."
+            )
         self.check_folders(jobs)
 
     def check_folders(self, jobs: list[Job]) -> None:
@@ -97,6 +102,8 @@ class SerialPipeline(Pipeline):
             if not resuming:
                 claim.enter_context(folder.claimed())
                 folder.check_free()
+            # Once it is sharded, this rank holds too little of the policy to send it.
+            whole = _starting_parts(assembly, source, checkpoint) if assembly.execution.shards else None
             training = Training(assembly, source, hooks, folder, progress, started)
             if checkpoint:
                 training.restore(checkpoint.tensors)
@@ -109,7 +116,8 @@ class SerialPipeline(Pipeline):
                 world.leaders(None)
                 return earlier
             if world.size > 1:
-                world.leaders(Opening(folder.path, assembly.policy.spec, progress, training.parts()))
+                world.leaders(Opening(folder.path, assembly.policy.spec, progress, whole or training.parts()))
+            del whole
             overrides = dict(job.overrides)
             if self._on_loaded:
                 # They are stored, so that the run resumes to the same bits on its own too.
@@ -148,6 +156,16 @@ class SerialPipeline(Pipeline):
         progress = Progress(ends, trained_tasks, feed.fingerprint, task_ids=assembly.task.ids_by_name())
         progress.test_tasks = list(assembly.task.split("test").evaluation)
         return feed.source, resumed_progress(checkpoint, progress) if checkpoint else progress
+
+
+def _starting_parts(
+    assembly: Assembly, source: Source, checkpoint: Checkpoint | None
+) -> dict[str, dict[str, torch.Tensor]]:
+    return {
+        "policy": assembly.policy.state_dict(),
+        "learner": checkpoint.tensors("learner") if checkpoint else {},
+        "source": checkpoint.tensors("source") if checkpoint else source.state_dict(),
+    }
 
 
 def _warn_of_unused_epochs(policy: Algorithm, in_epochs: int | None, train_iter: int | None) -> None:

@@ -50,6 +50,8 @@ class Algorithm(nn.Module, Component):
     host synchronisation ("meta"), trace as one graph ("fullgraph"), or stay finite in "bf16"."""
     uses_cuda_graphs = False
     """Set by the run. A loop of many small steps, such as denoising, may then be replayed as a graph."""
+    uses_bf16 = False
+    """Set by the run, for as long as losses are computed under bf16 autocast."""
     _place: Tensor
 
     def __init_subclass__(cls, **options: Any) -> None:

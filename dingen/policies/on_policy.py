@@ -142,7 +142,11 @@ class OnPolicy(Policy):
 
     def fit_rollout(self, rollout: Batch) -> None:
         """Move any running statistics. It follows the rollout's updates, whose first ratio must be 1."""
-        if self.config.track_observations and not self.config.init_from:
+        if (
+            self.config.track_observations
+            and not self.config.init_from
+            and self.observation_scaler.mean.numel()
+        ):
             measured = self.observation_scaler.measured(rollout["observations"])
             self.observation_moments.add(measured.flatten(0, 2))
             self.observation_scaler.mean.copy_(self.observation_moments.mean)

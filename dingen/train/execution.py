@@ -16,6 +16,7 @@ from dingen.errors import UserError
 from dingen.models.encoders.base import ImageEncoder
 from dingen.policies.algorithm import Algorithm
 from dingen.train.settings import TrainSettings
+from dingen.train.sharding import shardable_models
 
 # Compiling takes about a minute, which a short stage does not earn back. On a GPU a small update that is
 # replayed as a graph has so little left to gain that it needs far longer.
@@ -40,6 +41,10 @@ class Execution:
     """Whether whole steps are, in its place."""
     graph_updates: bool = False
     graph_plans: bool = False
+    shards: bool = False
+    """Whether the policy is divided among the ranks, once training begins."""
+    device: torch.device | None = None
+    """Where it goes then."""
     compile_from: int = 0
     """A stage of fewer iterations is not compiled."""
     plain_iterations: int = 0
@@ -90,6 +95,9 @@ def choose_execution(
 
     if config.cuda_graphs is True and not on_gpu:
         raise UserError(f"pipeline.cuda_graphs is true, but the device is {device}. Set it to auto.")
+    if config.shard:
+        _check_sharding(config, policy, is_hooked)
+    shards = config.shard and world.size > 1
     wants_bf16 = {"bf16": True, "fp32": False}.get(config.precision, "auto")
     is_small = work_of(policy) < _SMALL_UPDATE
     # On a CPU the casts of a small update cost what its products gain.
@@ -101,9 +109,12 @@ def choose_execution(
         device.type == "cpu" and is_undivided and fused and not (bf16 or is_hooked) and _is_traceable(policy)
     )
     can_compile = (traces and _has_compiler()) or (capability >= (7, 0) and find_spec("triton") is not None)
-    compiles, waits = decide("compile", config.compile, can_compile, "fullgraph"), config.compile == "auto"
+    compiles, waits = (
+        decide("compile", config.compile, can_compile and not shards, "fullgraph"),
+        config.compile == "auto",
+    )
     compile_from = _SMALL_ITERATIONS_TO_COMPILE if on_gpu and is_small else _ITERATIONS_TO_COMPILE
-    graphs = decide("cuda_graphs", config.cuda_graphs, on_gpu, "meta")
+    graphs = decide("cuda_graphs", config.cuda_graphs, on_gpu and not shards, "meta")
     return Execution(
         world,
         bf16=bf16,
@@ -115,9 +126,26 @@ def choose_execution(
         # The sum of gradients over ranks is watched from the host, which a graph cannot hold.
         graph_updates=graphs and world.size == 1,
         graph_plans=graphs,
+        shards=shards,
+        device=device,
+        # A trial that one rank gave up would leave the others waiting for its shards.
+        proves=not shards,
         compile_from=compile_from if compiles and waits else 0,
         plain_iterations=_ITERATIONS_BEFORE_COMPILING if compiles and traces and waits else 0,
     )
+
+
+def _check_sharding(config: TrainSettings, policy: Algorithm, is_hooked: bool) -> None:
+    for model in shardable_models(policy):
+        model.check_sharding()
+    for key in ("compile", "cuda_graphs"):
+        if getattr(config, key) is True:
+            raise UserError(f"pipeline.shard does not work with pipeline.{key}=true. Set that to auto.")
+    if is_hooked:
+        raise UserError(
+            "pipeline.shard does not work with a hook that uses the policy, since rank 0 holds only a part "
+            "of it. If your hooks do not, set `only_watches = True` in their classes."
+        )
 
 
 def work_of(policy: Algorithm) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,9 +10,10 @@ from torch import Tensor
 from dingen.data.windows import Batch
 from dingen.errors import reason_of
 from dingen.policies.algorithm import Algorithm
-from dingen.policies.updates import Update
+from dingen.policies.updates import Loss, Update
 from dingen.train.execution import Execution
 from dingen.train.quick_loss import QuickLoss
+from dingen.train.sharding import Shards, local_part
 from dingen.train.shared_noise import SharedNoise
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.devices import generator_of, seed_torch
@@ -32,14 +34,7 @@ class Gradients:
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         """Take the global batch, of which this rank computes its share."""
-        size, world = len(next(iter(batch.values()))), self._execution.world
-        share, step = world.share(size), self._policy.config.learn.micro_batch_on(self._policy.device) or size
-        if self._whole_batch:
-            # Ranks still add up what they find, so that rounding cannot take their weights apart.
-            share, step = slice(0, size), size
-        parts = [
-            slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step)
-        ]
+        parts = self._parts(batch)
         if not self._loss.shortcuts:
             return self._fill(batch, parts)
         if parts:
@@ -53,6 +48,15 @@ class Gradients:
             cause = reason_of(error)
         with self._loss.retried(cause):
             return self._fill(batch, parts)
+
+    def _parts(self, batch: Batch) -> list[slice]:
+        """Return the rows of each of this rank's micro-batches."""
+        size, world = len(next(iter(batch.values()))), self._execution.world
+        share, step = world.share(size), self._policy.config.learn.micro_batch_on(self._policy.device) or size
+        if self._whole_batch:
+            # Ranks still add up what they find, so that rounding cannot take their weights apart.
+            share, step = slice(0, size), size
+        return [slice(start, min(start + step, share.stop)) for start in range(share.start, share.stop, step)]
 
     def _fill(self, batch: Batch, parts: list[slice]) -> dict[str, Tensor]:
         for parameter in self._parameters:
@@ -70,8 +74,7 @@ class Gradients:
                 loss = self._loss(piece)
             loss.total.backward(inputs=self._parameters)
             count = count + loss.count
-            totals = {"loss": loss.total} | {name: mean * loss.count for name, mean in loss.metrics.items()}
-            sums = {name: sums.get(name, 0.0) + total.detach().float() for name, total in totals.items()}
+            sums = {name: sums.get(name, 0.0) + total for name, total in _totals(loss).items()}
         if world.size > 1:
             count, sums = self._over_all_ranks(count, sums)
         divisor = _divisor(count)
@@ -98,6 +101,53 @@ class Gradients:
         for parameter, gradient in zip(self._parameters, summed, strict=True):
             parameter.grad = gradient.view_as(parameter).to(parameter.dtype)
         return totals[0], dict(zip(sums, totals[1:], strict=True))
+
+
+class ShardedGradients(Gradients):
+    """The same for a policy that is divided among the ranks, where each gets its shards' gradients."""
+
+    def __init__(self, policy: Algorithm, update: Update, execution: Execution, shards: Shards) -> None:
+        super().__init__(policy, update, execution)
+        self._shards, self.noise = shards, None
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        """Take as many passes as the busiest rank. The spare ones count for nothing."""
+        world, parts = self._execution.world, self._parts(batch)
+        (passes,), count, sums = (
+            world.greatest(len(parts)),
+            torch.zeros((), device=self._policy.device),
+            dict[str, Tensor](),
+        )
+        for parameter in self._parameters:
+            parameter.grad = None
+        for number, piece in enumerate(self._pieces(batch, [*parts, *[slice(1)] * (passes - len(parts))])):
+            loss, weight = self._piece_loss(piece), float(number < len(parts))
+            (weight * loss.total).backward()
+            count += weight * loss.count
+            sums = {name: sums.get(name, 0.0) + weight * total for name, total in _totals(loss).items()}
+        figures = torch.stack([count, *sums.values()])
+        world.add_up(figures)
+        divisor = _divisor(figures[0])
+        # FSDP has taken the mean over ranks.
+        gradients = [local_part(p.grad) for p in self._parameters if p.grad is not None]
+        torch._foreach_mul_(gradients, torch.as_tensor(world.size / divisor))
+        return dict(zip(sums, figures[1:] / divisor, strict=True))
+
+    def _piece_loss(self, piece: Batch) -> Loss:
+        found: list[Loss] = []
+
+        def total() -> Tensor:
+            found.append(self._loss(piece))
+            return found[0].total
+
+        # FSDP gathers for the backward pass when the gradient reaches the tensor that it has handed back.
+        hooked = self._shards.in_step(total)
+        return replace(found[0], total=hooked)
+
+
+def _totals(loss: Loss) -> dict[str, Tensor]:
+    totals = {"loss": loss.total} | {name: mean * loss.count for name, mean in loss.metrics.items()}
+    return {name: total.detach().float() for name, total in totals.items()}
 
 
 def _divisor(count: Tensor | int) -> Tensor | int:

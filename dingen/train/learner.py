@@ -13,7 +13,8 @@ from dingen.policies.algorithm import Algorithm
 from dingen.policies.updates import LearnConfig, Schedule, Stage, Update
 from dingen.train.compiled_step import CompiledStep, Metrics, Step
 from dingen.train.execution import Execution
-from dingen.train.gradients import Gradients
+from dingen.train.gradients import Gradients, ShardedGradients
+from dingen.train.sharding import Shards, divided_like, gathered
 from dingen.utils.system.devices import in_tf32
 from dingen.utils.system.graphs import Graphed, weakly
 
@@ -62,8 +63,11 @@ class Optimiser:
         """Undo `state_dict`."""
         groups = self._adamw.state_dict()["param_groups"]
         states = {
-            index: {name: state[f"{index}/{name}"].clone() for name in ("step", "exp_avg", "exp_avg_sq")}
-            for index in groups[0]["params"]
+            index: {
+                name: divided_like(parameter, state[f"{index}/{name}"])
+                for name in ("step", "exp_avg", "exp_avg_sq")
+            }
+            for index, parameter in enumerate(self._adamw.param_groups[0]["params"])
             if f"{index}/step" in state
         }
         self._adamw.load_state_dict({"state": states, "param_groups": groups})
@@ -72,10 +76,22 @@ class Optimiser:
 class Learner:
     """Runs the updates of one stage."""
 
-    def __init__(self, policy: Algorithm, stage: Stage, length: int, execution: Execution = _PLAIN) -> None:
+    def __init__(
+        self,
+        policy: Algorithm,
+        stage: Stage,
+        length: int,
+        execution: Execution = _PLAIN,
+        shards: Shards | None = None,
+    ) -> None:
         execution = execution.for_stage(length)
         self._policy, self._precision = policy, in_tf32 if execution.tf32 else nullcontext
-        self._gradients = {update.name: Gradients(policy, update, execution) for update in stage.updates}
+        self._gradients = {
+            update.name: ShardedGradients(policy, update, execution, shards)
+            if shards
+            else Gradients(policy, update, execution)
+            for update in stage.updates
+        }
         self._graphed = None
         if execution.graph_updates:
             give_up = partial(execution.dropped.add, "graph_updates")
@@ -197,9 +213,8 @@ class Learner:
     def _run(self, update: Update, batch: Batch, rate: float | Tensor) -> dict[str, Tensor]:
         metrics = self._gradients[update.name](batch)
         if self._config.max_grad_norm is not None:
-            metrics["grad_norm"] = torch.nn.utils.clip_grad_norm_(
-                update.parameters, self._config.max_grad_norm
-            )
+            norm = torch.nn.utils.clip_grad_norm_(update.parameters, self._config.max_grad_norm)
+            metrics["grad_norm"] = gathered(norm)
         self._optimisers[update.name].step(rate)
         for followers, leaders, target_rate in self._targets[update.name]:
             _move(followers, leaders, target_rate)
@@ -243,8 +258,8 @@ class Learner:
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Undo `state_dict`, in a learner built on the checkpoint's acting weights."""
-        for name in self._averages:
-            self._trained[name].copy_(state[f"unaveraged/{name}"])
+        for name in self._averages if state else ():
+            self._trained[name].copy_(divided_like(self._trained[name], state[f"unaveraged/{name}"]))
         for name, optimiser in self._optimisers.items():
             optimiser.load_state_dict({key.removeprefix(f"optimiser/{name}/"): state[key] for key in state})
 

@@ -1,17 +1,18 @@
 """The one training loop: batches from the source, the learner's steps on them, then the hooks."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
 from dingen.config.base import Component
 from dingen.config.schema import RunConfig
+from dingen.data.windows import Batch
 from dingen.errors import TrainingError, UserError
 from dingen.policies.updates import Stage
 from dingen.run.checkpoint import save_checkpoint, update_progress
@@ -22,14 +23,17 @@ from dingen.sources.base import Source
 from dingen.sources.dataset import can_draw_ahead
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
+from dingen.train.sharding import Shards, gathered, local_part
 from dingen.utils.seeds import derive_seed
 from dingen.utils.system.devices import seed_torch
 from dingen.utils.system.signals import StopSignals
 
+Value = TypeVar("Value")
+
 # Odd, so that no two iterations share the low 32 bits that torch's CPU generator takes.
 _SEED_STRIDE = 0x9E3779B1
 # What rank 0 tells the others to do next. They answer with 0.
-_STEP, _EVALUATE, _END = 1, 2, 3
+_STEP, _EVALUATE, _END, _GATHER = 1, 2, 3, 4
 # More would gain little, and their batches all wait in memory.
 _LONGEST_BURST = 16
 
@@ -146,6 +150,11 @@ class Training:
         self._assembly = assembly
         self._world = assembly.execution.world
         self._hooks = hooks
+        self._shards: Shards | None = None
+        if (execution := assembly.execution).shards and execution.device:
+            self._shards = Shards(
+                self.policy, self._world, execution.device, self.config.pipeline.gather_to_sample
+            )
         self._stages = self.policy.stages()
         self._learner = self._learner_for_stage()
         self._step_seed = derive_seed(self.config.seed, "training")
@@ -195,7 +204,7 @@ class Training:
             self._check_finite()
             self._exchange(_EVALUATE)
             with self._learner.averaged(), self._abandonable():
-                self.evaluation = self._assembly.evaluate()
+                self.evaluation = self._apart(self._assembly.evaluate)
             for hook in self._hooks.values() if self.evaluation else ():
                 hook.on_evaluation(self, self.evaluation)
         return self.evaluation
@@ -208,19 +217,29 @@ class Training:
         if self._saved_at == self.train_iter:
             update_progress(self.folder, asdict(self.progress))
             return
+        if self._shards:
+            self._exchange(_GATHER)
         parts, keep = self.parts(), self.config.pipeline.keep_checkpoints
+        if self._shards:
+            self._check_finite(parts["policy"].values())
         save_checkpoint(
             self.folder, self.config.to_dict(), self.policy.spec, asdict(self.progress), parts, keep
         )
         self._saved_at = self.train_iter
 
     def parts(self) -> dict[str, dict[str, Tensor]]:
-        """Return the tensors of a checkpoint, on the CPU."""
+        """Return the tensors of a checkpoint, on the CPU. If they are sharded, all ranks must call it."""
+
+        def kept(tensors: Mapping[str, Tensor], copy: bool = False) -> dict[str, Tensor]:
+            whole = ((name, gathered(tensor.detach())) for name, tensor in tensors.items())
+            return {name: tensor.to("cpu", copy=copy) for name, tensor in whole if self._world.leads}
+
         with self._learner.averaged():
-            acting = {name: tensor.to("cpu", copy=True) for name, tensor in self.policy.state_dict().items()}
-        others = {"learner": self._learner.state_dict(), "source": self.source.state_dict()}
-        return {"policy": acting} | {
-            part: {key: tensors[key].detach().cpu() for key in tensors} for part, tensors in others.items()
+            acting = kept(self.policy.state_dict(), copy=True)
+        return {
+            "policy": acting,
+            "learner": kept(self._learner.state_dict()),
+            "source": kept(self.source.state_dict()),
         }
 
     def restore(self, tensors: Callable[[str], Mapping[str, Tensor]]) -> None:
@@ -255,9 +274,15 @@ class Training:
             while (order := self._exchange(0)) != _END:
                 if order == _STEP:
                     self._step()
+                elif order == _GATHER:
+                    self.parts()
                 else:
                     with self._learner.averaged():
-                        self._assembly.evaluate()
+                        self._apart(self._assembly.evaluate)
+
+    def _apart(self, work: Callable[[], Value]) -> Value:
+        """Do what runs the policy, but trains nothing."""
+        return self._shards.apart(work) if self._shards else work()
 
     def _exchange(self, order: int) -> int:
         """Pass rank 0's order to all, and a signal that any has had back to it."""
@@ -280,12 +305,9 @@ class Training:
             return self._burst(length)
         self._seed(progress.train_iter)
         with self._saving_on_failure():
-            with self._abandonable():
-                self.source.gather(progress.train_iter)
-            if self.signals.received and self._world.size == 1:
+            if (batches := self._apart(self._await_batches)) is None:
                 return False
-            batches = self.source.batches(progress.train_iter)
-        if progress.train_iter == 0 and self.source.is_online and self._world.size > 1:
+        if progress.train_iter == 0 and self.source.is_online and self._world.size > 1 and not self._shards:
             # Each rank has just fitted its statistics to the steps of its own environments.
             weights = {name: tensor.cpu() for name, tensor in self.policy.state_dict().items()}
             self.policy.load_state_dict(self._world.leaders(weights))
@@ -293,6 +315,13 @@ class Training:
         self.source.after_updates()
         self._count_iteration(metrics)
         return True
+
+    def _await_batches(self) -> Iterable[Batch] | None:
+        with self._abandonable():
+            self.source.gather(self.train_iter)
+        return (
+            None if self.signals.received and self._world.size == 1 else self.source.batches(self.train_iter)
+        )
 
     def _burst_length(self) -> int:
         """Return how many iterations can be done at once: up to the next that a hook must see."""
@@ -354,7 +383,8 @@ class Training:
         try:
             yield
         except Exception:
-            if self._world.leads:
+            # Ranks that are still sampling cannot give their shards to a checkpoint.
+            if self._world.leads and (not self._shards or self._shards.is_at_rest):
                 with suppress(Exception):
                     self.save()
             raise
@@ -365,11 +395,11 @@ class Training:
     def _learner_for_stage(self) -> Learner:
         stage = self.progress.stage
         length = self.progress.stage_ends[stage] - self._stage_start()
-        return Learner(self.policy, self._stages[stage], length, self._assembly.execution)
+        return Learner(self.policy, self._stages[stage], length, self._assembly.execution, self._shards)
 
-    def _check_finite(self) -> None:
+    def _check_finite(self, weights: Iterable[Tensor] | None = None) -> None:
         self.meter.state()
-        if not all(torch.isfinite(parameter).all() for parameter in self.policy.parameters()):
+        if not all(local_part(each).isfinite().all() for each in weights or self.policy.parameters()):
             raise TrainingError(
                 f"The weights are not finite after iteration {self.train_iter}. Lower "
                 "policy.learn.learning_rate or set policy.learn.max_grad_norm."

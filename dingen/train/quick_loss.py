@@ -72,6 +72,7 @@ class QuickLoss:
         except BaseException:
             self._dropped.difference_update(names)
             raise
+        self._policy.uses_bf16 = False
         warn_of_dropped(names, cause)
 
     def _fault(self, name: str, batch: Batch, start: Snapshot) -> str | None:
@@ -103,6 +104,7 @@ class QuickLoss:
 
     def _drop(self, name: str, cause: str) -> None:
         self._dropped.add(name)
+        self._policy.uses_bf16 &= name != "bf16"
         warn_of_dropped([name], cause)
 
     @cached_property

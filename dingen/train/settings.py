@@ -44,7 +44,7 @@ class TrainSettings(Component.Config):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Whether losses are computed under bf16 autocast. auto does so on a GPU that has bf16, and on such
     a CPU for a large update, unless the policy bootstraps values or learns online.
-    Weights and evaluation stay in fp32."""
+    Under bf16 a language model also samples in it. Weights and evaluation stay in fp32."""
     tf32: Switch = "auto"
     """Whether a GPU may round the inputs of an update's fp32 products to 10 bits. auto does, unless the
     policy learns online."""
@@ -59,6 +59,12 @@ class TrainSettings(Component.Config):
     data_on_device: Switch = "auto"
     """Whether the dataset is kept on the GPU, and not sent batch by batch. auto does so if it takes half
     of the free memory at most."""
+    shard: bool = False
+    """Whether distributed_pipeline divides the weights, their gradients and the optimiser's state among
+    its processes, by FSDP2. It is for a language model that outgrows one device."""
+    gather_to_sample: bool = False
+    """With shard, whether each process holds the whole weights while it samples or evaluates. That is far
+    quicker than gathering each layer for each token, if they fit."""
     peer_timeout: float = Field(30.0, ge=2)
     """Seconds of silence after which a rank counts as dead or frozen, and all ranks end."""
     stall_timeout: float = Field(3600.0, ge=1)

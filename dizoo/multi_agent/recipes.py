@@ -1,5 +1,7 @@
 """What the multi-agent configs share."""
 
+from collections.abc import Callable
+
 from easydict import EasyDict
 
 from dizoo.recipes import changed
@@ -31,4 +33,19 @@ def sable(env_step: int, memory: bool = False) -> EasyDict:
     """Return Sable, with the baseline's settings wherever both have one."""
     return changed(
         independent_ppo(env_step), policy=dict(memory=memory, value_weight=0.25, model=dict(heads=2))
+    )
+
+
+def for_warehouse(recipe: Callable[[int], EasyDict]) -> EasyDict:
+    """Return either recipe for episodes of 500 steps, in which a random team delivers almost nothing."""
+    return changed(
+        recipe(1_500_000),
+        policy=dict(
+            advantage=dict(discount=0.99, trace_decay=0.95),
+            entropy_weight=0.01,
+            learn=dict(batch_size=2048, schedule="constant"),
+        ),
+        collector=dict(env_num=64, rollout_length=128, epochs=4),
+        evaluator=dict(episodes_per_task=20),
+        pipeline=dict(eval_freq=23),
     )

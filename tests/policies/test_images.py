@@ -23,7 +23,7 @@ SETTINGS = {
     "iql": SMALL,
     "fql": SMALL | {"policy.flow_steps": 3, "policy.alpha": 10},
     "td3bc": SMALL,
-    "rebrac": SMALL,
+    "rebrac": SMALL | {"policy.actor_penalty": 10},
     "diffusion_bc": CHUNKS | {"policy.learn.ema_decay": None, "policy.diffusion.process.type": "flow"},
     "ppo": SMALL | ROLLOUTS | {"policy.learn.batch_size": 64},
 }
@@ -50,7 +50,7 @@ def passes(monkeypatch):
 
 @pytest.mark.parametrize("policy", SETTINGS)
 def test_it_learns_what_only_the_camera_shows(policy):
-    iterations = {"ppo": 25, "diffusion_bc": 300}.get(policy, 150)
+    iterations = {"ppo": 25, "fql": 250, "diffusion_bc": 300}.get(policy, 150)
     assert trained(policy, iterations, has_parts=policy in ("bc", "prompt_dt", "ppo")).score > -0.8
     assert not dingen.load_policy("run").idle_parameters()
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from dingen.config.base import Section, config_error
 from dingen.errors import UserError
@@ -99,6 +99,27 @@ class CausalLM(Model):
         self.most_tree_nodes = self._most_tree_nodes()
         self.samples_through_cache = self._samples_through_cache()
         self.trains_through_cache = self.samples_through_cache and self._trains_through_cache()
+
+    def check_sharding(self) -> None:
+        """Raise UserError if ranks could not be held to the same passes through it."""
+        if self._switches or not self._layers():
+            cause = (
+                "its LongRoPE takes a pass for each kind of length"
+                if self._switches
+                else "it has no list of layers"
+            )
+            raise UserError(f"pipeline.shard does not suit {self.config.name}: {cause}. Set it to false.")
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """Return its layers. From now on it scores in one pass, whatever the responses have in common."""
+        self.most_tree_nodes, self.trains_through_cache = 0, False
+        return self._layers()
+
+    def _layers(self) -> list[nn.Module]:
+        count = getattr(self._text_settings, "num_hidden_layers", None)
+        decoder = getattr(self.plain.base_model, "language_model", self.plain.base_model)
+        lists = (module for module in decoder.modules() if isinstance(module, nn.ModuleList))
+        return next((list(layers) for layers in lists if len(layers) == count), [])
 
     @property
     def plain(self) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -87,7 +88,9 @@ class GroupCollector(RolloutCollector):
         """Generate and judge this rank's share. No response depends on how the prompts are divided."""
         share, size, began = self.world.share(self._prompt_count), self.config.group_size, time.perf_counter()
         seeds = [derive_seed(self.seed, "responses", done, index) for index in range(self._prompt_count)]
-        responses, kept = self.policy.generate(self.prompts_of(done)[share], seeds[share], size)
+        in_bf16 = self.family.medium == "text" and getattr(self.policy, "uses_bf16", False)
+        with torch.autocast(self.policy.device.type, torch.bfloat16) if in_bf16 else nullcontext():
+            responses, kept = self.policy.generate(self.prompts_of(done)[share], seeds[share], size)
         metrics = [("seconds/sampling", (sampled := time.perf_counter()) - began)]
         judgement = self.family.judge(responses)
         rewards, successes = (torch.from_numpy(values).view(-1, size) for values in judgement[:2])
