@@ -45,6 +45,7 @@ bench: install
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/offline_jax.py
 	$(BIN)/python benchmarks/loading.py
+	$(BIN)/python benchmarks/cameras.py
 	$(BIN)/python benchmarks/distributed.py
 	$(BIN)/python benchmarks/dppo.py
 	$(BIN)/python benchmarks/sable.py

@@ -1,6 +1,6 @@
 """GRPO beside TRL's GRPOTrainer: samples a second, and peak memory.
 
-Both sides get the same model, prompts, group size, lengths, settings and threads, in float32, and run their
+Both sides get the same model, prompts, group size, lengths, settings, precision and threads, and run their
 own whole training loop. They take turns. The first run installs TRL in an environment of its own in
 dingen's cache.
 """
@@ -25,6 +25,14 @@ from dingen.config.overrides import parse_overrides
 from dingen.modes.launch import plan
 
 _PEER = "trl==1.20.0"
+_ON_GSM8K = {
+    "policy.model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "policy.max_new_tokens": 128,
+    "policy.learn.batch_size": 2,
+    "collector.batches": 1,
+    # So small a model solves few problems. Skipping those groups would skip most of the work.
+    "collector.drop_groups_without_signal": False,
+}
 
 
 @dingen.HOOK_REGISTRY.register("start_peer")
@@ -47,6 +55,7 @@ class StartPeer(dingen.Hook):
             "updates": training.total_iter,
             "block": block_of(training),
             "threads": torch.get_num_threads(),
+            "bf16": training.policy.uses_bf16,
             "on_cpu": training.policy.device.type == "cpu",
         }
         (file := training.folder.path / "job.json").write_text(json.dumps(job))
@@ -65,12 +74,19 @@ class StartPeer(dingen.Hook):
 @click.option("--updates", default=10, type=click.IntRange(2), help="Updates on each side.")
 @click.option("--threads", default=torch.get_num_threads(), type=click.IntRange(1))
 @click.option("--checkpointing", is_flag=True, help="Let TRL save memory by computing activations twice.")
-@click.option("-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change addition_grpo.")
+@click.option("-o", "assignments", multiple=True, metavar="KEY=VALUE", help="Change the config.")
+@click.option("--gsm8k", type=click.Path(exists=True), help="Race on its problems, with 128 new tokens.")
 @click.option("--peer", type=click.Path(exists=True), help="A Python that has TRL.")
 def main(
-    as_json: bool, updates: int, threads: int, checkpointing: bool, assignments: list[str], peer: str | None
+    as_json: bool,
+    updates: int,
+    threads: int,
+    checkpointing: bool,
+    assignments: list[str],
+    gsm8k: str | None,
+    peer: str | None,
 ) -> None:
-    """Race on addition_grpo."""
+    """Race on addition_grpo, or on gsm8k_mapo with a small model."""
     python = Path(peer).absolute() if peer else peer_python(_PEER, f"transformers=={version('transformers')}")
     StartPeer.command = [
         str(python),
@@ -79,11 +95,19 @@ def main(
     ]
     turns = min(updates, BLOCKS)
     overrides = {
-        "pipeline": {"threads": threads, "save_freq": 0, "train_iter": updates // turns * turns},
+        "pipeline": {
+            "threads": threads,
+            "precision": "fp32",
+            "save_freq": 0,
+            "train_iter": updates // turns * turns,
+        },
         "evaluator": {"prompts": 1, "samples": 0},
         "hooks": {"start_peer": {}, "take_turns": {}},
-    } | parse_overrides(assignments)
-    config = plan("serial_pipeline", "addition_grpo", [], overrides, None, False)[0].config
+    }
+    overrides |= (_ON_GSM8K | {"dataset.path": gsm8k} if gsm8k else {}) | parse_overrides(assignments)
+    config = plan("serial_pipeline", "gsm8k_mapo" if gsm8k else "addition_grpo", [], overrides, None, False)[
+        0
+    ].config
     with tempfile.TemporaryDirectory() as folder:
         result = dingen.serial_pipeline(config.to_dict(), run_dir=folder)
         with TakeTurns.peer as process:

@@ -61,7 +61,7 @@ def main(checkpointing: bool, job: dict[str, Any]) -> None:
         max_steps=job["updates"],
         shuffle_dataset=False,
         use_cpu=job["on_cpu"],
-        bf16=False,
+        bf16=job["bf16"],
         gradient_checkpointing=checkpointing,
         save_strategy="no",
         report_to="none",

@@ -58,7 +58,7 @@ def _memory(field: str) -> float:
     return int(match[1]) * 1024 / 1e6
 
 
-def _measured(work: Callable[[], Any]) -> tuple[float, float, Any]:
+def measured(work: Callable[[], Any]) -> tuple[float, float, Any]:
     """Return the seconds that it takes, and the megabytes by which it raises the peak of resident memory."""
     Path("/proc/self/clear_refs").write_text("5")
     before, started = _memory("VmRSS"), time.perf_counter()
@@ -77,24 +77,26 @@ def to_first_batch(path: Path, warm_up: Path) -> tuple[float, float, float, floa
         return source
 
     ready(warm_up)
-    seconds, megabytes, source = _measured(lambda: ready(path))
-    batches = [_timed(lambda: source.next_batch(0)) for _ in range(_BATCHES)]
-    return _timed(lambda: dingen.load_dataset(path)), seconds, megabytes, 1e6 * statistics.median(batches)
+    seconds, megabytes, source = measured(lambda: ready(path))
+    batches = [timed(lambda: source.next_batch(0)) for _ in range(_BATCHES)]
+    return timed(lambda: dingen.load_dataset(path)), seconds, megabytes, 1e6 * statistics.median(batches)
 
 
 def read_whole(path: Path) -> tuple[None, float, float, None]:
     """Return the seconds and megabytes that the baseline takes."""
     with h5py.File(path) as file:
-        return None, *_measured(lambda: [array[:] for array in file.values()])[:2], None
+        return None, *measured(lambda: [array[:] for array in file.values()])[:2], None
 
 
-def _timed(work: Callable[[], object]) -> float:
+def timed(work: Callable[[], object]) -> float:
+    """Return the seconds that it takes."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
-def _in_fresh_process(measure: Callable[..., Any], *arguments: Path) -> Any:
+def in_fresh_process(measure: Callable[..., Any], *arguments: Path) -> Any:
+    """Call it where nothing has been loaded yet."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, *arguments).result()
 
@@ -116,9 +118,9 @@ def main(as_json: bool, sizes: Sequence[float]) -> None:
             megabytes = write_d4rl_file(file, steps) / 1e6
             dingen.save_dataset(dingen.load_dataset(file), converted)
             rows += [
-                (steps, megabytes, "baseline", *_in_fresh_process(read_whole, file)),
-                (steps, megabytes, "d4rl", *_in_fresh_process(to_first_batch, file, small)),
-                (steps, megabytes, "dingen", *_in_fresh_process(to_first_batch, converted, small)),
+                (steps, megabytes, "baseline", *in_fresh_process(read_whole, file)),
+                (steps, megabytes, "d4rl", *in_fresh_process(to_first_batch, file, small)),
+                (steps, megabytes, "dingen", *in_fresh_process(to_first_batch, converted, small)),
             ]
     header = "steps", "arrays, MB", "format", "open, s", "ready, s", "added, MB", "batch, µs"
     click.echo(tabulate(rows, header, floatfmt=("", ".0f", "", ".3f", ".2f", ".0f", ".0f"), intfmt=","))

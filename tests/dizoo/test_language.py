@@ -37,6 +37,36 @@ def test_each_config_runs_with_a_tiny_model_in_place_of_its_own(name, tiny_model
     assert dingen.serial_pipeline(name, overrides=overrides, train_iter=2).scored_on == "held-out prompts"
 
 
+def test_every_published_gsm8k_solution_is_rewarded_and_no_altered_one(real_data):
+    kind = dingen.DATASET_REGISTRY.get("prompts")
+    train, test = kind(kind.Config(type="prompts", path=str(real_data / "gsm8k")), None).prompts()
+    assert (len(train), len(test)) == (7473, 1319)
+    prompts, scoring = [*train, *test], dingen.REWARD_REGISTRY.get("numeric_answer")
+    reward = scoring(scoring.Config(type="numeric_answer"))
+    reward.check(prompts)
+
+    def rewards(write):
+        parts = (prompt.answer.split("#### ") for prompt in prompts)
+        texts = [write(working, final, int(final.replace(",", ""))) for working, final in parts]
+        return set(reward(dingen.Responses(prompts, texts, [1] * len(texts), 1)))
+
+    assert rewards(lambda working, final, _: f"{working}#### {final}") == {1}
+    assert rewards(lambda working, _, number: f"{working}So it is \\boxed{{{number}}}.") == {1}
+    for alter in (lambda n: n + 1, lambda n: 10 * n + 1, lambda n: -n or 1, lambda n: f"{n}.5"):
+        assert rewards(lambda working, _, number, alter=alter: f"{working}#### {alter(number)}") == {0}
+
+
+@pytest.mark.slow
+def test_gsm8k_runs_on_its_published_files_with_a_small_real_model(real_data):
+    overrides = {
+        "dataset.path": real_data / "gsm8k",
+        "policy.model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    }
+    overrides |= {"policy.max_new_tokens": 48, "policy.learn.batch_size": 1, "evaluator.prompts": 2}
+    result = dingen.serial_pipeline("gsm8k_mapo", overrides=overrides, train_iter=1)
+    assert (result.status, result.env_step) == ("finished", 16)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["addition_grpo", "addition_mapo"])
 def test_the_real_model_learns_to_add(name):

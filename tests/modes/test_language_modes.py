@@ -8,7 +8,7 @@ import torch
 
 import dingen
 from tests.support.files import metrics, stored_result
-from tests.support.language import language_config
+from tests.support.language import group_collector, language_config
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="starts ranks and actors")
 CONFIG = """
@@ -70,3 +70,12 @@ def test_it_runs_on_sebulba_with_a_function_from_the_config_file(tiny_model, cli
     outcome = cli("-m", "sebulba_pipeline", *write_config(tiny_model), *words)
     assert outcome.exit_code == 0, outcome.output
     assert [line["policy_lag"] for line in metrics(Path("run"))] == [0, *[1] * 7]
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)])
+def test_sampling_follows_the_precision(tiny_model, precision, dtype):
+    collector, seen = group_collector(tiny_model, {"pipeline.precision": precision}), set()
+    layer = collector.policy.model.plain.get_output_embeddings()
+    layer.register_forward_hook(lambda _, __, logits: seen.add(logits.dtype))
+    assert collector.play(0).columns["log_probs"].dtype == torch.float32
+    assert seen == {dtype}

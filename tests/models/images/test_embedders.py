@@ -126,3 +126,17 @@ def test_a_vision_tower_that_is_a_plain_module_is_accepted(monkeypatch):
     monkeypatch.setattr(Pretrained, "network", lambda *_, **__: clip)
     monkeypatch.setattr(Pretrained, "image_settings", lambda _: {})
     assert FrozenVision(Pretrained("clip", "key", "encoder")).network is clip.vision_model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "name"), [("t5", "google-t5/t5-small"), ("qwen", "HuggingFaceTB/SmolLM2-135M-Instruct")]
+)
+def test_published_weights_put_like_prompts_together_whatever_the_padding(kind, name):
+    """`qwen` takes any chat model."""
+    texts = ["a photo of a small dog", "a picture of a little puppy", "quarterly tax revenue by region"]
+    with torch.no_grad():
+        short, long = (embedder(kind, name=name, max_tokens=length)(texts) for length in (12, 40))
+    torch.testing.assert_close(short.tokens[short.mask], long.tokens[long.mask], rtol=1e-3, atol=1e-3)
+    dog, puppy, tax = torch.nn.functional.normalize(short.tokens.sum(1))
+    assert dog @ puppy > max(dog @ tax, puppy @ tax)
