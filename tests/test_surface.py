@@ -11,6 +11,7 @@ import dingen
 from entry.config_reference import PAGE, page
 from tests.support.files import stored_result
 from tests.support.policies import weights_of
+from tests.support.spot import drawn
 from tests.support.surface import LIST, documented, surface
 from tests.support.toy import toy_config
 
@@ -118,3 +119,17 @@ def test_a_text_or_image_run_of_release_1_generates_is_scored_and_resumes(run, g
     trained = (weight for weight in dingen.load_policy(run).parameters() if weight.requires_grad)
     total = sum(weight.detach().double().abs().sum() for weight in trained)
     assert float(total) == pytest.approx(expected["weights_after_7"], abs=0.005)
+
+
+def test_a_dataset_of_version_2_opens_whole_and_a_run_on_its_camera_acts_as_it_did(cli):
+    shutil.copytree(STORED.with_name("version_2"), ".", dirs_exist_ok=True)
+    expected, data = json.loads(Path("expected.json").read_text()), dingen.load_dataset("dataset")
+    np.testing.assert_allclose(data.observations.sum(1), expected["row_sums"], atol=0.01)
+    np.testing.assert_allclose(data.final_observations.sum(1), expected["final_sums"], atol=0.01)
+    policy = dingen.load_policy("run")
+    actions = [policy.act({"arm": [5.0], "eye": drawn(place, 16), "mode": 1})[0] for place in (0, 7)]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    assert cli("-m", "eval", "--run-dir", "run", "-o", "dataset.path=dataset").exit_code == 0
+    assert json.loads(Path("run/eval.jsonl").read_text())["score"] == pytest.approx(
+        expected["score"], abs=1e-5
+    )

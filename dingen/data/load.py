@@ -27,7 +27,7 @@ from dingen.registry import FORMAT_REGISTRY
 _DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet", ".jsonl")
 # These say whether actions are discrete. In the others, that is guessed from whole numbers.
 _DECLARING_FORMATS = ("dingen", "minari", "d3rlpy")
-_CAMERA_FORMATS = ("dingen", "lerobot", "robomimic", "zarr")
+_CAMERA_FORMATS = ("lerobot", "robomimic", "zarr")
 _LFS_POINTER = b"version https://git-lfs"
 # What a file that dingen does not read begins with, and what to tell its owner.
 _KNOWN_STARTS = {
@@ -56,7 +56,7 @@ def load_dataset(
     as in `{"observations": ["x", "y"], "reward": "score"}`.
 
     With `image_size`, images stay uint8, and larger ones are shrunk until that is their longer side. Without
-    it the robots' formats take 128, dingen's own gives what it has stored, and the others give float32.
+    it the robots' formats take 128, and the others give plain float32.
     """
     store = read_dataset(path, quality, horizon, columns, image_size)
     keeps_images = image_size or store.provenance.format in _CAMERA_FORMATS

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.store import EpisodeStore
+from dingen.envs.camera_rows import CameraRows
 from dingen.utils.text import listed
 
 BEST_SHARE = 0.2

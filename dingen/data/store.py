@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dingen.data.cameras.rows import CameraRows, GrowingCameraRows
+from dingen.envs.camera_rows import CameraRows, GrowingCameraRows
 from dingen.envs.episode import Episode
 from dingen.envs.nested import Parts
 from dingen.errors import UserError

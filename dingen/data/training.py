@@ -9,9 +9,9 @@ from itertools import chain
 
 import numpy as np
 
-from dingen.data.cameras.rows import columns_of
 from dingen.data.flat.roles import how_to_map
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore
+from dingen.envs.camera_rows import columns_of
 from dingen.envs.nested import Parts
 from dingen.envs.spec import Spec
 from dingen.errors import UserError

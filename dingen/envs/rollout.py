@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dingen.envs.camera_rows import GrowingCameraRows
 from dingen.envs.episode import Episode
 from dingen.envs.vector import TaskEnvs
 
@@ -47,6 +48,8 @@ def roll_out_trials(
     gauge, spec, count = envs.family.gauge, envs.family.spec, len(tasks)
     success_key, reward = envs.family.success_key, np.zeros(count)
     rows = []
+    # As float32, the images of a long evaluation would take gigabytes.
+    images = GrowingCameraRows(spec.layout) if spec.cameras else None
     # For each environment and episode: the row after its last, whether it terminated, and what followed.
     ends: list[list[tuple[int, bool, np.ndarray]]] = [[] for _ in tasks]
     while envs.running.any():
@@ -56,7 +59,9 @@ def roll_out_trials(
         reward = steps.rewards
         success = [bool(info.get(success_key)) for info in steps.infos] if success_key else reward
         reading = [info.get(gauge.info_key, np.nan) for info in steps.infos] if gauge else reward
-        rows.append((observation, action, reward, reading, success))
+        if images:
+            images.append(observation)
+        rows.append((reward if images else observation, action, reward, reading, success))
         if (ended := steps.ended).any():
             if on_end:
                 on_end(ended, envs.observations, reward)
@@ -67,13 +72,14 @@ def roll_out_trials(
             envs.begin(lambda index: next(episodes[index], None))
             reward = np.where(ended & envs.running, 0.0, reward)
     columns = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
+    seen = images.finish() if images else None
 
     def cut(index: int, number: int, start: int, stop: int, terminated: bool, final: np.ndarray) -> Rollout:
         observations, actions, rewards, readings, successes = (
             column[index, start:stop] for column in columns
         )
         episode = Episode(
-            observations,
+            observations if seen is None else seen[start * count + index : stop * count : count],
             actions,
             rewards,
             task=int(tasks[index]),

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dingen.data.cameras.rows import columns_of
 from dingen.data.store import EpisodeStore
+from dingen.envs.camera_rows import columns_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.scalers import OneHotActions

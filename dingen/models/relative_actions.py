@@ -9,8 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from dingen.data.cameras.rows import columns_of
 from dingen.data.store import EpisodeStore
+from dingen.envs.camera_rows import columns_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError, suggest
 

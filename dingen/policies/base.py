@@ -15,7 +15,7 @@ from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
 from dingen.data.training import TrainingData, check_shapes
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
-from dingen.envs.nested import flat_observation, parts_of
+from dingen.envs.nested import flat_observation, leaves, parts_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.models.encoders.base import ImageEncoder
@@ -62,7 +62,8 @@ class Policy(Algorithm):
     takes_agents: ClassVar[bool] = False
     """Whether it also serves a multi-agent env. `observation_scaler` is then for one agent's features."""
     sees_images: ClassVar[bool] = False
-    """Whether images are encoded for it. It must then read observations only through `states`."""
+    """Whether images are encoded for it. It must then read observations only through `states`. A
+    plugin's class does not inherit it from one of dingen's."""
     plans_observations: ClassVar[bool] = False
     """Whether it generates observations, which it cannot do of images."""
     needs_demonstrations = False
@@ -73,6 +74,13 @@ class Policy(Algorithm):
     """Whether it reads the rewards of the logs that it trains on or is shown. If not, they may have none."""
     adapts = False
     """Whether its actor carries what it has seen from one episode of a task into the next."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A plugin that builds on one of dingen's policies may read pixels in its own way.
+        source = next(base for base in cls.__mro__ if "sees_images" in vars(base))
+        if source.__module__.startswith("dingen.") and not cls.__module__.startswith("dingen."):
+            cls.sees_images = False
 
     def __init__(self, config: Algorithm.Config, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -285,6 +293,10 @@ class Policy(Algorithm):
         if self.spec.cameras:
             observation = self.spec.layout.with_images_fitted(observation)
         parts = parts_of(observation) if isinstance(observation, Mapping) else self.spec.observation_parts
+        if parts != self.spec.observation_parts and sorted(parts) == sorted(self.spec.observation_parts):
+            # Keys that were listed beside an image keep the order of that list.
+            by_name, parts = dict(leaves(observation)), self.spec.observation_parts
+            observation = tuple(by_name[name] for name, _ in parts)
         if parts != self.spec.observation_parts:
             raise UserError(
                 f"The observation has the parts {dict(parts)}, but the policy was trained on "

@@ -17,6 +17,7 @@ from dingen.run.checkpoint import Checkpoint, open_checkpoint
 from dingen.utils.system.devices import choose_device
 
 _SCALERS = "observation_scaler.", "action_scaler."
+_SHIFT = "policy.image_encoder.random_shift "
 
 _log = logging.getLogger(__name__)
 
@@ -59,8 +60,12 @@ def load_weights(policy: Algorithm, checkpoint: Checkpoint) -> None:
             f"The checkpoint {checkpoint.path} holds a '{trained_as}' policy, which '{name}' cannot start "
             f"from. Name a run of {' or '.join([*policy.starts_from, name])}."
         )
-    fixed = tuple(f"policy.{key}{ending}" for key in policy.settings_of_weights for ending in ". ")
-    if unfit := [change for change in changed if change.startswith(fixed)]:
+    settings = [
+        *policy.settings_of_weights,
+        *["image_encoder.image_size"] * bool(checkpoint.stored_spec.get("cameras")),
+    ]
+    fixed = tuple(f"policy.{key}{ending}" for key in settings for ending in ". ")
+    if unfit := [change for change in changed if change.startswith(fixed) and not change.startswith(_SHIFT)]:
         raise UserError(
             f"The checkpoint {checkpoint.path} does not fit this policy: {'; '.join(unfit)}. Use the "
             "settings that it was trained with."

@@ -4,9 +4,9 @@ import copy
 
 import torch
 
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler
+from dingen.envs.camera_rows import CameraRows
 from dingen.policies.base import Policy
 from dingen.registry import COLLECTOR_REGISTRY
 from dingen.sources.base import Source

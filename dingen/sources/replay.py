@@ -1,5 +1,6 @@
 """The `replay` collector: off-policy batches from a buffer that live environments fill."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -18,6 +19,7 @@ from dingen.policies.base import Policy
 from dingen.registry import COLLECTOR_REGISTRY
 from dingen.sources.base import Collector
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.memory import machine_memory, size_text
 
 _INFO = "info/"
 # Fewer steps hold little but the starts of episodes, whose variance is far too small to scale by.
@@ -106,6 +108,14 @@ class ReplayCollector(Collector):
             )
         if config.action_noise and family.spec.discrete:
             raise UserError("collector.action_noise is set, but the env's actions are discrete. Remove it.")
+        if (
+            family.spec.cameras
+            and (size := 8 * config.capacity * math.prod(family.spec.observation_shape)) > machine_memory()
+        ):
+            raise UserError(
+                f"A replay buffer of these images would take {size_text(size)}, more than the memory. "
+                "Lower collector.capacity, or policy.image_encoder.image_size."
+            )
         self.buffer = ReplayBuffer(config.capacity)
         self._envs = TaskEnvs(family, config.env_num)
         self._actor: Actor | None = None

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict
 
 from dingen import ENV_REGISTRY, EpisodeStore, Gauge, TaskFamily, UserError
 from dingen.data.cameras.fitting import layout_of
-from dingen.data.cameras.rows import CameraRows
+from dingen.envs.camera_rows import CameraRows
 from dingen.envs.cameras import Layout
 from dingen.envs.family import Behaviour, Quality
 from dingen.tasks.episodes.dataset import Dataset

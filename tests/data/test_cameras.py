@@ -57,7 +57,7 @@ def test_every_layout_gives_the_same_numbers_with_images_kept_as_bytes_or_not(la
         np.testing.assert_array_equal(store.observations, expected(layout, STEPS))
         np.testing.assert_array_equal(store.final_observations, expected(layout, [4, 11]))
     assert [frames.dtype for frames in kept.observations.frames.values()] == [np.uint8]
-    assert digest_of_store(dingen.load_dataset("saved")) == digest_of_store(kept)
+    assert digest_of_store(dingen.load_dataset("saved", image_size=20)) == digest_of_store(kept)
 
 
 @pytest.mark.parametrize("layout", ["plain", "episodes"])
@@ -169,7 +169,7 @@ def test_a_lone_camera_and_a_lone_vector_take_the_envs_names_and_order(images):
     [
         (
             replace(spec_of((), zoom=(2,)), observation_parts=()),
-            "camera eye, which the env lacks.*observations=zoom",
+            "camera eye, which the env lacks. Add it to the env",
         ),
         (
             spec_of(("a", "eye"), a=(16, 16), eye=(16, 20, 3), zoom=(2,)),
@@ -192,3 +192,40 @@ def test_pixels_from_zero_to_one_are_refused_where_the_env_has_bytes():
             spec_of(("eye",), eye=(16, 20, 3), zoom=(2,)),
             "",
         )
+
+
+def write_archive(name, **seen):
+    Path(name).parent.mkdir(exist_ok=True)
+    np.savez(name, **seen, actions=ARMS, rewards=np.ones(12), timeouts=np.arange(12) % 6 == 5)
+    return name
+
+
+def test_listed_cameras_keep_their_names_and_so_find_the_envs():
+    path = write_archive("logs.npz", front=IMAGES, wrist=255 - IMAGES, arm=ARMS)
+    store = dingen.load_dataset(path, columns={"observations": "wrist,arm,front"}, image_size=20)
+    spec = spec_of(("front", "wrist"), arm=(2,), front=(16, 20, 3), wrist=(16, 20, 3))
+    flat = IMAGES.reshape(12, -1)
+    np.testing.assert_array_equal(seen_as(store, spec, "").observations, np.hstack([ARMS, flat, 255 - flat]))
+
+
+def test_a_grid_of_codes_is_never_shrunk_and_the_env_has_the_last_word():
+    codes = np.tile(np.array([0, 9], np.uint8), (12, 32, 16))
+    store = dingen.load_dataset(write_archive("logs.npz", observations=codes), image_size=16)
+    np.testing.assert_array_equal(store.observations, codes)
+    path, columns = write_archive("logs.npz", eye=IMAGES, map=IMAGES[..., 0]), {"observations": "eye,map"}
+    store = dingen.load_dataset(path, columns=columns, image_size=20)
+    fitted = seen_as(store, spec_of(("eye",), eye=(16, 20, 3), map=(16, 20)), "")
+    np.testing.assert_array_equal(fitted.observations.vectors, IMAGES[..., 0].reshape(12, -1))
+
+
+def test_a_folders_images_must_agree_in_shape_and_range():
+    def folder(second):
+        for task, images in enumerate((IMAGES, second)):
+            write_archive(f"logs/task_{task}.npz", eye=images, arm=ARMS)
+        return dingen.load_dataset("logs", columns={"observations": "arm,eye"}, image_size=20)
+
+    np.testing.assert_array_equal(folder(IMAGES[::-1]).observations.images("eye"), [*IMAGES, *IMAGES[::-1]])
+    for second, words in ((IMAGES.swapaxes(1, 2), "(20, 16, 3)"), (IMAGES / 255, "task_1.npz")):
+        with pytest.raises(dingen.UserError) as caught:
+            folder(second)
+        assert words in str(caught.value)

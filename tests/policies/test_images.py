@@ -164,3 +164,32 @@ def test_a_plugins_encoder_gets_each_cameras_shape():
     config = spot_config("bc", 150)
     config["policy"]["image_encoder"] = {"type": "columns", "random_shift": 0}
     assert dingen.serial_pipeline(config, overrides=SMALL).score > -0.8
+
+
+def test_an_encoder_can_be_copied_to_fine_tune_it():
+    assert trained("dt", overrides={"evaluator.type": "finetune", "evaluator.steps": 1}).status == "finished"
+
+
+def test_an_image_that_was_not_shrunk_is_not_read_as_a_smaller_one():
+    trained("bc", overrides={"policy.image_encoder.image_size": 16}, side=32)
+    with pytest.raises(dingen.UserError, match=r"each should be \[16, 16, 3\]"):
+        dingen.load_policy("run").decide(torch.zeros(1, 32, 32, 3))
+    with pytest.raises(dingen.UserError, match="image_size was 16 and is now 128"):
+        trained("bc", overrides={"policy.init_from": "run"}, run_dir="other", side=32)
+
+
+def test_a_plugin_that_builds_on_bc_still_gets_plain_arrays():
+    @dingen.POLICY_REGISTRY.register("mine")
+    class Mine(dingen.POLICY_REGISTRY.get("bc")):
+        def fit_statistics(self, data):
+            seen.append(float(torch.from_numpy(data.episodes.observations).max()))
+
+    seen = []
+    trained("mine")
+    assert seen == [250]
+
+
+def test_a_replay_buffer_of_images_that_cannot_fit_names_its_capacity(monkeypatch):
+    monkeypatch.setattr("dingen.sources.replay.machine_memory", lambda: 10**9)
+    with pytest.raises(dingen.UserError, match=r"3\.1 GB.*collector\.capacity"):
+        trained("td3bc", overrides={"collector.type": "replay"})

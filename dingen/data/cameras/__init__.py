@@ -1,1 +1,1 @@
-"""Observations with images: how a store holds them, fits them to an env, and draws them."""
+"""Fitting a store's images to an env, and drawing them on a device."""

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dingen.data.cameras.rows import CameraRows, as_plain_rows
 from dingen.data.flat.roles import how_to_map
 from dingen.data.store import EpisodeStore
+from dingen.envs.camera_rows import CameraRows, as_plain_rows
 from dingen.envs.cameras import Layout, height_axis
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.utils.text import listed
 
-_PROBED_FRAMES, _MOST_CODES = 100, 15
+_FORMATS_WITH_KEYS = "lerobot", "robomimic", "zarr"
 
 
 def layout_of(store: EpisodeStore) -> Layout | None:
@@ -22,12 +22,8 @@ def layout_of(store: EpisodeStore) -> Layout | None:
 
 
 def cameras_in(store: EpisodeStore) -> tuple[str, ...]:
-    """Name its images. A grid of small codes has the type and the shape of one, but not its range."""
-    if not isinstance(rows := store.observations, CameraRows):
-        return ()
-    probed = rows[:: max(len(rows) // _PROBED_FRAMES, 1)]
-    has_pictures = any(probed.images(name).max() > _MOST_CODES for name in rows.layout.cameras)
-    return rows.layout.cameras if has_pictures else ()
+    """Name the parts that it keeps as images."""
+    return layout.cameras if (layout := layout_of(store)) else ()
 
 
 def without_cameras(store: EpisodeStore) -> EpisodeStore:
@@ -56,7 +52,7 @@ def seen_as(store: EpisodeStore, spec: Spec, owner: str) -> EpisodeStore:
     is_lone = len(found.cameras) == len(wanted.cameras) == 1
     if extra := [name for name in found.cameras if name not in wanted.cameras and not is_lone]:
         raise UserError(
-            f"{origin} has the camera {_named(extra)}, which {owner} lacks. {_what_to_keep(found, extra)}"
+            f"{origin} has the camera {_named(extra)}, which {owner} lacks. {_what_to_keep(store, extra)}"
         )
     if absent := [name for name in wanted.cameras if name not in found.cameras and not is_lone]:
         raise UserError(
@@ -81,16 +77,17 @@ def seen_as(store: EpisodeStore, spec: Spec, owner: str) -> EpisodeStore:
 
 
 def _with_cameras_of(store: EpisodeStore, wanted: Layout) -> EpisodeStore:
-    """Pixels that were saved as plain numbers are images where the env has a camera."""
-    parts = _parts(store)
-    images = tuple(name for name, shape in parts if height_axis(shape) is not None)
-    if layout_of(store) or not wanted.cameras:
+    """Let the env decide which of the parts that both have are images, whatever type they were saved as."""
+    parts, kept = _parts(store), cameras_in(store)
+    shaped = [name for name, shape in parts if height_axis(shape) is not None]
+    if not wanted.cameras:
         return store
-    if store.observations.shape[1:] == wanted.shape and not store.provenance.observation_parts:
+    if not (kept or store.provenance.observation_parts) and store.observations.shape[1:] == wanted.shape:
         layout = wanted
-    elif images:
-        layout = Layout(parts, tuple(name for name in images if name in wanted.cameras) or images)
     else:
+        by_name = [n for n in shaped if (n in wanted.cameras if n in wanted.shapes else n in kept)]
+        layout = Layout(parts, tuple(by_name or shaped))
+    if not layout.cameras or layout == layout_of(store):
         return store
     return _changed(store, lambda rows: CameraRows.of(rows, layout, store.provenance.origin))
 
@@ -107,10 +104,12 @@ def _named(cameras: list[str]) -> str:
     return listed([name or "image" for name in cameras])
 
 
-def _what_to_keep(found: Layout, extra: list[str]) -> str:
-    if kept := [name for name in found.shapes if name not in extra]:
+def _what_to_keep(store: EpisodeStore, extra: list[str]) -> str:
+    if not (kept := [name for name, _ in _parts(store) if name not in extra]):
+        return "Use an env that observes images."
+    if store.provenance.format in _FORMATS_WITH_KEYS:
         return f"Leave it out with {how_to_map('observations', ','.join(kept))}."
-    return "Use an env that observes images."
+    return "Add it to the env, or take it out of the logged observations."
 
 
 def _relaid(store: EpisodeStore, layout: Layout, cameras: tuple[str, ...]) -> EpisodeStore:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dingen.data.cameras.rows import CameraRows
+from dingen.envs.camera_rows import CameraRows
 from dingen.utils.system.devices import as_tensor
 
 _HOST = torch.device("cpu")

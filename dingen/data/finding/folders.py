@@ -13,6 +13,7 @@ from dingen.data.flat.cells import exact_numbers, whole_number
 from dingen.data.flat.roles import NoStepsError, how_to_map
 from dingen.data.formats.base import unpacked
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder
+from dingen.envs.cameras import height_axis
 from dingen.errors import UserError
 from dingen.utils.text import listed
 
@@ -64,7 +65,9 @@ def read_members(
             skipped.append((path.name, found))
             continue
         store = found
-        shapes.setdefault((store.observations.shape[1:], store.actions.shape[1:]), path)
+        # Images of other proportions may have as many pixels.
+        images = (shape for _, shape in store.provenance.observation_parts if height_axis(shape) is not None)
+        shapes.setdefault((store.observations.shape[1:], *images, store.actions.shape[1:]), path)
         if len(shapes) > 1:
             (before, first), (now, _) = shapes.items()
             raise UserError(
@@ -81,7 +84,10 @@ def read_members(
             store = replace(store, is_prompt=np.ones_like(store.is_prompt))
         members.append(_Member(path, store.provenance, store.task_ids))
         if len(paths) > 1:
-            builder.add_store(store)
+            try:
+                builder.add_store(store)
+            except UserError as error:
+                raise UserError(f"{path}: {error}") from error
     if not members:
         raise skipped[0][1]
     if skipped:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from dingen.data.cameras.rows import CameraRows, frames_of
 from dingen.data.store import first_bad_row, name_of_bad_value
+from dingen.envs.camera_rows import CameraRows, frames_of
 from dingen.envs.cameras import Layout, height_axis
 from dingen.envs.nested import Parts, as_parts, leaves
 from dingen.errors import UserError
@@ -17,6 +18,7 @@ from dingen.utils.system.memory import GrowingArray, check_fits, row_chunks
 _FEWEST_LEVELS = 64
 _FLOAT64_NOISE = 1e-13
 _MOST_FRAMES_AT_ONCE = 4096
+_PROBED_FRAMES, _GREATEST_CODE = 50, 15
 
 
 class Column:
@@ -29,7 +31,6 @@ class Column:
         named = [
             (key, as_array(leaf, f"{name}/{key}".strip("/"), place)) for key, leaf in leaves(_by_key(value))
         ]
-        self._keys = [key for key, _ in named]
         self._arrays = [array for _, array in named]
         if not named or len(rows := {array.shape[0] for array in self._arrays}) > 1:
             found = ", ".join(f"{array.shape[0]} of {key}" for key, array in named)
@@ -82,15 +83,18 @@ class Column:
             self.warnings = self._lost_detail(values)
         return values
 
+    def holds_images(self) -> list[bool]:
+        """Tell of each array whether it does."""
+        return list(map(_holds_images, self._arrays))
+
     def observations(self) -> Any:
         """Return what `read` does, or `CameraRows` if some of the arrays are images of uint8."""
         if isinstance(self._arrays[0], CameraRows):
             return self._arrays[0]
-        named = dict(zip(self._keys, self._arrays, strict=True))
-        images = {key: array for key, array in named.items() if _holds_images(array)}
-        # Arrays that the user has joined into one vector have no names to keep an image under.
-        if not images or (len(named) > 1 and not self.parts):
+        if not any(is_image := self.holds_images()):
             return self.read()
+        named = dict(zip([name for name, _ in self.parts] or [""], self._arrays, strict=True))
+        images = dict(compress(named.items(), is_image))
         vectors = np.zeros((len(self), 0), np.float32)
         if others := tuple(array for key, array in named.items() if key not in images):
             column = Column(others, self.name, self._place)
@@ -154,7 +158,11 @@ def as_array(value: Any, name: str, place: object) -> Any:
 
 
 def _holds_images(array: Any) -> bool:
-    return array.dtype == np.uint8 and height_axis(array.shape[1:]) is not None
+    """A grid of small codes has the type and the shape of an image, but not its range."""
+    if array.dtype != np.uint8 or height_axis(array.shape[1:]) is None:
+        return False
+    rows = range(0, array.shape[0], max(array.shape[0] // _PROBED_FRAMES, 1))
+    return any(np.max(array[row]) > _GREATEST_CODE for row in rows)
 
 
 def _frames(array: Any) -> np.ndarray:
@@ -179,5 +187,10 @@ def joined(arrays: Mapping[Any, Any], keys: list[Any], place: object) -> Column:
     value = arrays[keys[0]] if len(keys) == 1 else tuple(_by_key(arrays[key]) for key in keys)
     column = Column(value, "+".join(map(str, keys)), place)
     if len(keys) > 1:
-        column.parts = ()
+        # An image needs a name to be kept under.
+        names = (
+            "/".join([str(keys[int(path[0])]), *path[1:]]) for path in (n.split("/") for n, _ in column.parts)
+        )
+        shapes = (shape for _, shape in column.parts)
+        column.parts = tuple(zip(names, shapes, strict=True)) if any(column.holds_images()) else ()
     return column

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.flat.clocks import clock_readings
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
@@ -16,6 +15,7 @@ from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings, epis
 from dingen.data.flat.roles import FLAGS, VECTORS, plain_name
 from dingen.data.store import EpisodeStore, Provenance, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
+from dingen.envs.camera_rows import CameraRows
 from dingen.errors import UserError
 from dingen.utils.system.memory import row_chunks, take_rows
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.formats.base import Format, ReadOptions
 from dingen.data.formats.notes import environment_in, notes_of, with_notes
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore, Provenance
+from dingen.envs.camera_rows import CameraRows
 from dingen.envs.cameras import Layout, height_axis
 from dingen.envs.nested import as_parts
 from dingen.errors import UserError
@@ -34,6 +34,7 @@ _DTYPES = {
     "final_observations": "float32",
     "lacks_final": "bool",
 }
+_VECTORS = ".vectors"
 _OPTIONAL = ("final_observations", "lacks_final")
 
 
@@ -64,6 +65,8 @@ def write(store: EpisodeStore, path: Path) -> None:
     """Write the store to a folder that is absent or empty. It appears whole or not at all."""
     columns = {name: getattr(store, name) for name in _DTYPES if getattr(store, name) is not None}
     with_images = {name: rows for name, rows in columns.items() if isinstance(rows, CameraRows)}
+    # Under a name of their own, so that no program takes them for the whole observations.
+    files = {name: f"{name}{_VECTORS * (name in with_images)}.npy" for name in columns}
     columns |= {name: rows.vectors for name, rows in with_images.items()}
     manifest = {
         "format_version": FORMAT_VERSION if with_images else PLAIN_VERSION,
@@ -74,7 +77,7 @@ def write(store: EpisodeStore, path: Path) -> None:
         manifest["layout"] = asdict(with_images["observations"].layout)
     with new_folder(path) as folder:
         for name, column in columns.items():
-            np.save(folder / f"{name}.npy", column.astype(_DTYPES[name], copy=False))
+            np.save(folder / files[name], column.astype(_DTYPES[name], copy=False))
         for name, rows in with_images.items():
             for number, camera in enumerate(rows.layout.cameras):
                 pieces = (rows[chunk].images(camera) for chunk in row_chunks(rows.shape))
@@ -88,12 +91,13 @@ def read(path: Path) -> EpisodeStore:
         manifest = read_manifest(path / MANIFEST, "dataset", FORMAT_VERSION)
         shapes = manifest["shapes"]
         names = [name for name in _DTYPES if name in shapes or name not in _OPTIONAL]
+        with_images = {"observations", "final_observations"} & set(names) if "layout" in manifest else set()
         columns: dict[str, Any] = {
-            name: _map_column(path, name, shapes[name], _DTYPES[name]) for name in names
+            name: _map_column(path, name + _VECTORS * (name in with_images), shapes[name], _DTYPES[name])
+            for name in names
         }
         _check_layout(columns)
-        for name in {"observations", "final_observations"} & columns.keys() if "layout" in manifest else ():
-            columns[name] = _with_images(path, name, columns[name], manifest["layout"])
+        columns |= {name: _with_images(path, name, columns[name], manifest["layout"]) for name in with_images}
         provenance = Provenance(str(path), "dingen", "stored offsets")
         return with_notes(EpisodeStore(**columns, provenance=provenance), manifest)
     except (ValueError, KeyError, TypeError) as error:

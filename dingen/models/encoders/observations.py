@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dingen.data.cameras.rows import columns_of
+from dingen.envs.camera_rows import columns_of
 from dingen.envs.cameras import as_planes
 from dingen.envs.spec import Spec
+from dingen.errors import UserError
 from dingen.models.encoders.base import ImageEncoder
 from dingen.models.observations import ObservationEncoder
 from dingen.registry import ENCODER_REGISTRY
@@ -28,7 +29,7 @@ class CameraObservations(ObservationEncoder):
     """Gives each camera an encoder of its own. The statistics are those of the other parts alone."""
 
     vector_columns: Tensor
-    exemptions: Any
+    exemptions: dict[str, str]
 
     def __init__(self, spec: Spec, config: ImageEncoder.Config) -> None:
         super().__init__(spec.without_images())
@@ -39,7 +40,7 @@ class CameraObservations(ObservationEncoder):
             ENCODER_REGISTRY.build(config, (planes * channels, height, width))
             for planes, height, width, channels in self._planes.values()
         )
-        self.exemptions = self.encoders[0].exemptions
+        self.exemptions = dict(self.encoders[0].exemptions)  # type: ignore[arg-type]
         self._remembered: list[tuple[Tensor, Tensor]] | None = None
 
     def fit(self, rows: Any) -> None:
@@ -81,7 +82,13 @@ class CameraObservations(ObservationEncoder):
             self._remembered = None
 
     def _flat(self, observations: Tensor) -> Tensor:
-        return observations.flatten(-len(self._layout.shape))
+        if observations.shape[-len(shape := self._layout.shape) :] != shape:
+            raise UserError(
+                f"The policy was given observations of shape {list(observations.shape)}, but each should be "
+                f"{list(shape)}. Act through policy.act, which shrinks larger images, or train with a higher "
+                "policy.image_encoder.image_size."
+            )
+        return observations.flatten(-len(shape))
 
     def _images(self, pixels: Tensor, camera: str) -> Tensor:
         """Return [all samples, C, H, W], with the channels last in memory, which suits convolutions."""

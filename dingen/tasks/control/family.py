@@ -50,13 +50,17 @@ class TaskFamily(EnvFamily, EpisodeTask):
             self.logged_names = {task: name for name, task in ids.items()}
         announce_cameras(request, self.with_whole_images().spec.cameras)
         self.view_images(viewing_of(request))
-        if getattr(request.config.dataset, "path", None) and not self.spec.cameras:
+        if getattr(request.config.dataset, "path", None):
             _check_order_of_parts(getattr(request.config.dataset, "columns", None), self.spec)
         return self._prepare_episodes(request, self.spec)
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes, and match the logged tasks to the family's."""
-        store = seen_as(store, self.spec, owner := f"the env '{self.config.type}'")
+        owner, whole = f"the env '{self.config.type}'", self.with_whole_images().spec
+        if self.spec.cameras and store.observations.shape[1:] == whole.observation_shape:
+            # Flat rows do not say where their images are, until they are cut as the env's own are.
+            store = seen_as(store, whole, owner)
+        store = seen_as(store, self.spec, owner)
         check_shapes(store, self.spec, owner)
         store = self._pooled_episodes(store)
         # The family's own episodes have its ids already.

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dingen.cluster.sharing import shared_map
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.formats import native
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.episode import Episode
@@ -56,11 +55,7 @@ class _TaskPlayer:
         order, count = self._order, len(self.envs.running)
         seeds = [derive_seed(order.seed, "data", task, number) for number in range(count)]
         rollouts = roll_out(self.envs, [task] * count, seeds, self._make_controller(task, seeds))
-        episodes = [replace(r.episode, is_prompt=n >= order.episodes) for n, r in enumerate(rollouts)]
-        if not (spec := self.envs.family.spec).cameras:
-            return episodes
-        seen: list[Any] = [CameraRows.of(each.observations, spec.layout, "The env") for each in episodes]
-        return [replace(each, observations=rows) for each, rows in zip(episodes, seen, strict=True)]
+        return [replace(r.episode, is_prompt=number >= order.episodes) for number, r in enumerate(rollouts)]
 
 
 def _fingerprint(episodes: Sequence[Episode]) -> str:

@@ -103,9 +103,13 @@ class MetaTrajectories(Dataset):
         """List `further_prompt_qualities`. Logged data is trained on as it is."""
         return self.config.further_prompt_qualities if self.config.path is None else []
 
+    def _image_size(self) -> int | None:
+        """A policy with no encoder needs images in the env's own size."""
+        if viewing := getattr(self.family, "viewing", None):
+            return viewing.image_size
+        whole = self.family.with_whole_images().spec if isinstance(self.family, EnvFamily) else None
+        return whole.layout.image_size if whole and whole.cameras else None
+
     def _read(self, path: str, quality: DataQuality | None) -> EpisodeStore:
-        viewing = getattr(self.family, "viewing", None)
-        store = read_dataset(
-            path, quality, self.config.horizon, self.config.columns, viewing and viewing.image_size
-        )
+        store = read_dataset(path, quality, self.config.horizon, self.config.columns, self._image_size())
         return replace(store, best_episodes=self.config.best_episodes)

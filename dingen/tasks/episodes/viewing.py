@@ -43,7 +43,7 @@ def announce_cameras(request: RunRequest, cameras: Sequence[str]) -> None:
     else:
         _log.warning(
             "The policy '%s' has no image encoder, so it takes each pixel of %s as a plain number, which is "
-            "slow and learns little. Choose %s.",
+            "slow and learns little. Choose %s, or set `sees_images` in your own.",
             config.type,
             names,
             _SEEING,

@@ -14,6 +14,7 @@ from dingen.data.flat.cells import whole_number
 from dingen.data.flat.labels import match_names
 from dingen.data.store import EpisodeStore
 from dingen.data.training import TrainingData, check_shapes, is_same_data
+from dingen.envs.cameras import height_axis
 from dingen.envs.family import Quality, Viewing, simulator_of
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -63,6 +64,8 @@ class LoggedTasks(EpisodeTask):
         self.viewing = viewing_of(request)
         store = with_images_shrunk(load_finite(request.dataset), (self.viewing or Viewing()).image_size)
         announce_cameras(request, cameras_in(store))
+        if self.viewing and not request.trained_for:
+            _warn_of_float_images(store)
         store = seen_as(self._read(store, request), self.spec, "the trained policy")
         check_shapes(store, self.spec, "the trained policy")
         if self.config.action_low is not None or self.config.action_high is not None:
@@ -223,6 +226,17 @@ class LoggedTasks(EpisodeTask):
                 "Give one number, or one for each."
             )
         return tuple(np.broadcast_to(logged if given is None else given, logged.shape).tolist())
+
+
+def _warn_of_float_images(store: EpisodeStore) -> None:
+    for name, shape in store.provenance.observation_parts or [("", store.observations.shape[1:])]:
+        if len(shape) > 2 and height_axis(shape) is not None and name not in cameras_in(store):
+            _log.warning(
+                "%s has the shape of an image, %s, but is taken as plain numbers. To have it encoded, save "
+                "it as uint8 from 0 to 255.",
+                name or "The observation",
+                shape,
+            )
 
 
 def _named_by_its_file(store: EpisodeStore, earlier: EarlierTasks) -> EpisodeStore:

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -89,7 +88,10 @@ class GroupCollector(RolloutCollector):
         share, size, began = self.world.share(self._prompt_count), self.config.group_size, time.perf_counter()
         seeds = [derive_seed(self.seed, "responses", done, index) for index in range(self._prompt_count)]
         in_bf16 = self.family.medium == "text" and getattr(self.policy, "uses_bf16", False)
-        with torch.autocast(self.policy.device.type, torch.bfloat16) if in_bf16 else nullcontext():
+        # Autocast keeps each rounded weight until it ends, which would put a sharded model together again.
+        is_whole = not any(hasattr(weight, "placements") for weight in self.policy.parameters())  # type: ignore[attr-defined]
+        rounding = torch.autocast(self.policy.device.type, torch.bfloat16, in_bf16, cache_enabled=is_whole)
+        with rounding:
             responses, kept = self.policy.generate(self.prompts_of(done)[share], seeds[share], size)
         metrics = [("seconds/sampling", (sampled := time.perf_counter()) - began)]
         judgement = self.family.judge(responses)

@@ -119,7 +119,7 @@ def write_robomimic(has_obs=True, has_camera=False):
                 group[f"{name}/object"], group[f"{name}/robot0_eef_pos"] = rows[key][:, :1], rows[key][:, 1:]
                 group[f"{name}/depth"] = np.zeros((steps, 16, 16, 1))
                 if has_camera:
-                    shades = np.arange(steps, dtype=np.uint8) + 10 * number + (name == "next_obs")
+                    shades = np.arange(steps, dtype=np.uint8) + 20 + 10 * number + (name == "next_obs")
                     group[f"{name}/agentview_image"] = np.tile(shades[:, None, None, None], (1, 32, 32, 3))
         file["mask/valid"] = [b"demo_2"]
     return "demo.hdf5"
@@ -137,9 +137,18 @@ def test_robomimic_observes_its_keys_and_not_the_simulators_state():
 def test_robomimic_keeps_its_cameras_and_their_final_frames():
     store = dingen.load_dataset(write_robomimic(has_camera=True), image_size=16)
     assert dict(store.provenance.observation_parts)["agentview_image"] == (16, 16, 3)
-    assert store[1].observations[:, 0].tolist() == [20, 21, 22]
-    assert store.final_observations[:, 0].tolist() == [5, 23, 106, 114]
+    assert store[1].observations[:, 0].tolist() == [40, 41, 42]
+    assert store.final_observations[:, 0].tolist() == [25, 43, 126, 134]
     np.testing.assert_equal(store.observations[:, -3:], flat(KNOWN)["observations"])
+
+
+def test_a_camera_that_the_env_lacks_is_named_with_the_keys_to_keep():
+    config = {"env": {"type": "gym", "id": "Pendulum-v1"}, "policy": {"type": "bc"}}
+    config["dataset"] = {"path": write_robomimic(has_camera=True)}
+    with pytest.raises(
+        dingen.UserError, match=r"agentview_image, which the env 'gym' lacks.*=object,robot0_eef_pos "
+    ):
+        dingen.serial_pipeline(config)
 
 
 def test_a_raw_recording_gives_its_states_only_when_asked():

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dingen.data.cameras.rows import CameraRows
 from dingen.data.flat.roles import find_keys, how_to_map
 from dingen.data.formats.base import Format, ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
@@ -31,6 +30,7 @@ from dingen.data.formats.robots.lerobot_files import (
 )
 from dingen.data.formats.robots.video import cached_frames, video_frames
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.camera_rows import CameraRows
 from dingen.envs.cameras import Layout
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY

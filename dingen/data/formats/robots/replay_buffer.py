@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dingen.data.cameras.rows import frames_of
 from dingen.data.flat.arrays import store_from_arrays
 from dingen.data.flat.roles import find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes
@@ -21,6 +20,7 @@ from dingen.data.formats.robots.features import (
     with_observations_found,
 )
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.camera_rows import frames_of
 from dingen.envs.cameras import shrunk_shape
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from dingen.data.cameras.rows import frames_of
 from dingen.data.formats.base import ReadOptions
 from dingen.data.formats.episode_lists import store_from_entries
 from dingen.data.formats.hdf5.files import Group, Hdf5Layout, open_hdf5
 from dingen.data.formats.robots.features import Observed, Recorded, image_size_for, with_observations_found
 from dingen.data.store import EpisodeStore, Provenance
+from dingen.envs.camera_rows import frames_of
 from dingen.envs.cameras import shrunk_shape
 from dingen.envs.nested import leaves
 from dingen.errors import UserError

@@ -35,6 +35,7 @@ class CameraRows(NDArrayOperatorsMixin):
         self.numbers = np.arange(len(vectors)) if numbers is None else numbers
         self.shape = (len(vectors), *layout.shape)
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
 
     @classmethod
     def of(cls, rows: Any, layout: Layout, what: str) -> "CameraRows":
@@ -124,7 +125,7 @@ class GrowingCameraRows:
 
     def append(self, rows: Any) -> None:
         """Add `CameraRows`, or flat rows of numbers."""
-        if not isinstance(rows, CameraRows):
+        if not isinstance(rows, CameraRows) or rows.layout != self._layout:
             for chunk in row_chunks(rows.shape):
                 self._append_flat(np.asarray(rows[chunk]))
             return
