@@ -4,7 +4,7 @@ from dingen.registry.registry import Registry
 
 POLICY_REGISTRY = Registry("policy")
 MODEL_REGISTRY = Registry("model")
-ENCODER_REGISTRY = Registry("encoder")
+ENCODER_REGISTRY = Registry("image_encoder")
 EMBEDDER_REGISTRY = Registry("embedder")
 PROCESS_REGISTRY = Registry("process")
 SAMPLER_REGISTRY = Registry("sampler")

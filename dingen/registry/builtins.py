@@ -21,7 +21,7 @@ MODULES = {
         "models.language.": "causal_lm",
         "models.sequence.": "history_transformer prompt_transformer sable_network",
     },
-    "encoder": {"models.encoders.": "cnn pretrained"},
+    "image_encoder": {"models.encoders.": "cnn pretrained"},
     "embedder": {
         "models.images.embedders": "label precomputed",
         "models.images.text_embedders": "qwen sd3 t5",

@@ -32,8 +32,8 @@ class TrainSettings(Component.Config):
     """The length of a run, its schedule and its hardware."""
 
     train_iter: int | None = Field(None, ge=1)
-    """Training iterations, over all stages. If neither this nor env_step is set, belief, metadiffuser
-    and prompt_dt choose by the size of the data, and other policies take 3000."""
+    """Training iterations, over all stages. If neither this nor env_step is set, the meta-RL policies
+    choose by the size of the data, and others take 3000."""
     env_step: int | None = Field(None, ge=1)
     """Environment steps after which an online run ends. If train_iter is set too, the earlier counts."""
     device: str = "auto"

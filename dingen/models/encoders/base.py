@@ -17,7 +17,7 @@ class ImageEncoder(nn.Module, Component):
     It is built as `cls(config, (C, H, W))`. Stacked frames count as further channels.
     """
 
-    kind = "encoder"
+    kind = "image_encoder"
 
     class Config(Component.Config):
         """Settings of every image encoder."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from dingen.models.language.cache import write_in_place
 from dingen.models.language.causal_lm import CausalLM
 from dingen.models.language.token_tree import token_tree
 
@@ -71,7 +72,8 @@ def _sample(
     rows, so_far = running // size, tokens
     for place in range(length):
         states, cache = model.hidden_states(tokens, mask, cache)
-        table = (model.logits(states[:, -1]) / temperature).log_softmax(-1)
+        write_in_place(cache)
+        table = _tempered(model.logits(states[:, -1]), temperature).log_softmax(-1)
         chosen = _pick(table, rows, running % size, draws[running, place])
         ids[running, place], log_probs[running, place] = chosen, table[rows, chosen]
         goes_on = ~torch.isin(chosen, stop_tokens)
@@ -88,6 +90,10 @@ def _sample(
         mask = torch.nn.functional.pad(mask[parents], (0, 1), value=True)
     ids = ids.view_as(uniforms)
     return Tokens(ids.clamp(min=0), ids >= 0), log_probs.view_as(uniforms)
+
+
+def _tempered(logits: Tensor, temperature: float) -> Tensor:
+    return logits if temperature == 1 else logits / temperature
 
 
 def _pick(log_probs: Tensor, rows: Tensor, members: Tensor, uniforms: Tensor) -> Tensor:
@@ -181,7 +187,7 @@ def _token_log_probs(model: CausalLM, states: Tensor, ids: Tensor, temperature: 
     """Hold the logits of a few tokens at a time, and compute them again for the gradient."""
 
     def score(chunk_states: Tensor, chunk_ids: Tensor) -> Tensor:
-        logits = model.logits(chunk_states) / temperature
+        logits = _tempered(model.logits(chunk_states), temperature)
         return -torch.nn.functional.cross_entropy(logits, chunk_ids, reduction="none")
 
     step = max(LOGITS_AT_ONCE // model.plain.get_output_embeddings().weight.shape[0], 1)
