@@ -103,7 +103,7 @@ class SerialPipeline(Pipeline):
                 claim.enter_context(folder.claimed())
                 folder.check_free()
             # Once it is sharded, this rank holds too little of the policy to send it.
-            whole = _starting_parts(assembly, source, checkpoint) if assembly.execution.shards else None
+            whole = _starting_parts(assembly, source, checkpoint) if assembly.execution.shard_on else None
             training = Training(assembly, source, hooks, folder, progress, started)
             if checkpoint:
                 training.restore(checkpoint.tensors)

@@ -41,10 +41,8 @@ class Execution:
     """Whether whole steps are, in its place."""
     graph_updates: bool = False
     graph_plans: bool = False
-    shards: bool = False
-    """Whether the policy is divided among the ranks, once training begins."""
-    device: torch.device | None = None
-    """Where it goes then."""
+    shard_on: torch.device | None = None
+    """If the policy is to be divided among the ranks once training begins, where this rank's part goes."""
     compile_from: int = 0
     """A stage of fewer iterations is not compiled."""
     plain_iterations: int = 0
@@ -126,8 +124,7 @@ def choose_execution(
         # The sum of gradients over ranks is watched from the host, which a graph cannot hold.
         graph_updates=graphs and world.size == 1,
         graph_plans=graphs,
-        shards=shards,
-        device=device,
+        shard_on=device if shards else None,
         # A trial that one rank gave up would leave the others waiting for its shards.
         proves=not shards,
         compile_from=compile_from if compiles and waits else 0,

@@ -151,10 +151,8 @@ class Training:
         self._world = assembly.execution.world
         self._hooks = hooks
         self._shards: Shards | None = None
-        if (execution := assembly.execution).shards and execution.device:
-            self._shards = Shards(
-                self.policy, self._world, execution.device, self.config.pipeline.gather_to_sample
-            )
+        if device := assembly.execution.shard_on:
+            self._shards = Shards(self.policy, self._world, device, self.config.pipeline.gather_to_sample)
         self._stages = self.policy.stages()
         self._learner = self._learner_for_stage()
         self._step_seed = derive_seed(self.config.seed, "training")

@@ -1,6 +1,6 @@
 """The beacon envs. A picture shows all that the state does, so the two can be set side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -35,6 +35,10 @@ def states_in(pictures: np.ndarray) -> np.ndarray:
     return np.stack([xs, ys], -1).reshape(len(pictures), 4)
 
 
+def _reward(distance: Any) -> np.ndarray:
+    return np.maximum(1 - distance / _REWARDED_DISTANCE, 0.0)
+
+
 class BeaconEnv(gymnasium.Env):
     """A robot and a beacon start anywhere. The robot is paid for staying at an offset from the beacon."""
 
@@ -58,8 +62,14 @@ class BeaconEnv(gymnasium.Env):
         """Move. A step earns 1 at the goal, and less with distance, down to nothing at 0.5."""
         self._state[:2] = np.clip(self._state[:2] + np.clip(action, -_LONGEST_STEP, _LONGEST_STEP), -1, 1)
         distance = float(np.hypot(*(self._state[2:] + self._offset - self._state[:2])))
-        reward = max(1 - distance / _REWARDED_DISTANCE, 0.0)
-        return self._observation(), reward, False, False, {"distance": distance}
+        x, y = self._state[:2] - self._state[2:]
+        return (
+            self._observation(),
+            float(_reward(distance)),
+            False,
+            False,
+            {"distance": distance, "x": x, "y": y},
+        )
 
     def render(self) -> Any:
         """Return the picture."""
@@ -85,11 +95,16 @@ class BeaconOffset(TaskFamily):
     )
     test_tasks: Sequence[int] = (45, 46, 47, 48, 49)
     episode_length = 20
+    reward_keys = ("x", "y")
     gauge = Gauge("distance", "distance to the goal", "m")
 
     def make_env(self, parameters: Sequence[float]) -> gymnasium.Env:
         """Return the environment with this offset."""
         return BeaconEnv(parameters, self.config.pixels)
+
+    def reward(self, info: Mapping[str, np.ndarray], parameters: np.ndarray) -> np.ndarray:
+        """Return the rewards of logged steps under other offsets."""
+        return _reward(np.hypot(info["x"] - parameters[:, 0], info["y"] - parameters[:, 1]))
 
     def behaviour(self, quality: Quality) -> Behaviour:
         """Return a noisy controller that closes the gap on each axis."""

@@ -66,7 +66,7 @@ def test_the_native_format_is_mapped_and_never_changed(folder):
         (lambda folder: (folder / "dataset.json").write_text("{"), "not JSON"),
         (lambda folder: (folder / "dataset.json").write_text('{"format_version": 1}'), "incomplete"),
         (
-            lambda folder: (folder / "dataset.json").write_text(json.dumps({"format_version": 2})),
+            lambda folder: (folder / "dataset.json").write_text(json.dumps({"format_version": 3})),
             "Upgrade dingen",
         ),
     ],

@@ -1,6 +1,7 @@
 """The zoo's adapters, against the packages themselves."""
 
 import statistics
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import dingen
 from tests.dizoo.zoo import family
+from tests.support.files import stored_result
 
 
 @pytest.mark.parametrize(("name", "features", "actions", "limit"), [("lbf", 9, 6, 50), ("rware", 71, 5, 500)])
@@ -65,3 +67,9 @@ def test_sable_forages_on_the_small_grid():
 @pytest.mark.slow
 def test_sable_forages_on_the_large_grid():
     assert dingen.serial_pipeline("lbf_8x8_sable").score >= 0.9
+
+
+@pytest.mark.slow
+def test_sable_makes_five_deliveries_in_the_warehouse(cli):
+    assert cli("-m", "sebulba_pipeline", "-c", "rware_tiny_sable", "--run-dir", "run").exit_code == 0
+    assert stored_result(Path("run"))["score"] >= 5

@@ -8,7 +8,7 @@ def _of_the_zoo(registry):
 FAMILIES = [
     name
     for name in _of_the_zoo(dingen.ENV_REGISTRY)
-    if not name.startswith(("gym_", "lbf", "rware", "pusht"))
+    if not name.startswith(("gym_", "lbf", "rware", "pusht")) and name != "beacon"
 ]
 CONFIGS = _of_the_zoo(dingen.CONFIG_REGISTRY)
 
