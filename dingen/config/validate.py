@@ -233,13 +233,20 @@ def _bad_type_names(values: Mapping[str, Any]) -> Iterator[Mistake]:
             part = part_of(RunConfig, name)
         elif len(path) == 2 and path[0] in _BY_NAME:
             part = Part(_BY_NAME[path[0]], None)
+        elif name in REGISTRIES and section.get("type") and not _is_registered(section["type"]):
+            # A section's name only hints at its kind: a reward may be called `format`.
+            part = Part(REGISTRIES["reward" if path[-2:-1] == ("rewards",) else name], None)
         else:
-            part = Part(REGISTRIES[name], None) if name in REGISTRIES and section.get("type") else None
+            part = None
         try:
             if part:
                 part.name_in(section)
         except PydanticCustomError as error:
             yield Mistake.of_custom(path, error)
+
+
+def _is_registered(name: object) -> bool:
+    return any(name in registry.names() for registry in REGISTRIES.values())
 
 
 def _leave_out_untyped(values: dict[str, Any], untyped: set[str]) -> list[_Path]:

@@ -19,8 +19,10 @@ LITTLE_DATA = {
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_every_zoo_config_is_valid(name):
-    assert validate_config(load_config(name)).exp_name == name
+def test_every_zoo_config_is_valid_and_so_is_what_its_run_stores(name):
+    config = validate_config(load_config(name))
+    assert config.exp_name == name
+    assert validate_config(config.to_dict()).to_dict() == config.to_dict()
 
 
 def quick_for_one_of_each_recipe(name):
