@@ -25,6 +25,7 @@ from dingen.train.execution import Execution
 from dingen.train.learner import Learner
 from dingen.train.sharding import Shards, gathered, local_part
 from dingen.utils.seeds import derive_seed
+from dingen.utils.system.allocator import all_freed_memory_kept
 from dingen.utils.system.devices import seed_torch
 from dingen.utils.system.signals import StopSignals
 
@@ -36,6 +37,7 @@ _SEED_STRIDE = 0x9E3779B1
 _STEP, _EVALUATE, _END, _GATHER = 1, 2, 3, 4
 # More would gain little, and their batches all wait in memory.
 _LONGEST_BURST = 16
+_WEIGHTS_OF_A_LARGE_MODEL = 50_000_000
 
 
 @dataclass
@@ -251,7 +253,7 @@ class Training:
 
     def run(self) -> None:
         """Train until the end, a hook's `stop`, or a signal."""
-        with self.signals, ExitStack() as cleanup:
+        with self.signals, self._memory_kept(), ExitStack() as cleanup:
             cleanup.callback(self.source.close)
             cleanup.callback(lambda: self._learner.close())
             self.source.open(self.train_iter, self.total_iter)
@@ -267,7 +269,7 @@ class Training:
 
     def follow(self) -> None:
         """Take the steps and the shares of evaluations that rank 0 calls for, until it ends."""
-        with self.signals, closing(self.source):
+        with self.signals, self._memory_kept(), closing(self.source):
             self.source.open(self.train_iter, self.total_iter)
             while (order := self._exchange(0)) != _END:
                 if order == _STEP:
@@ -277,6 +279,10 @@ class Training:
                 else:
                     with self._learner.averaged():
                         self._apart(self._assembly.evaluate)
+
+    def _memory_kept(self) -> AbstractContextManager[None]:
+        is_large = sum(weight.numel() for weight in self.policy.parameters()) >= _WEIGHTS_OF_A_LARGE_MODEL
+        return all_freed_memory_kept() if is_large and self.policy.device.type == "cpu" else nullcontext()
 
     def _apart(self, work: Callable[[], Value]) -> Value:
         """Do what runs the policy, but trains nothing."""
