@@ -24,6 +24,9 @@ def _in_place_layer() -> type:
     from transformers.cache_utils import DynamicLayer
 
     class InPlaceLayer(DynamicLayer):
+        keys: Tensor
+        values: Tensor
+
         def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
             self.keys, self.values = _appended(self.keys, keys), _appended(self.values, values)
             return self.keys, self.values

@@ -45,7 +45,7 @@ class _QuickLinear(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is torch.nn.functional.linear and not (kwargs or torch.is_grad_enabled()):
-            inputs, weight, bias = (*args, None)[:3]
+            inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             if inputs.dtype == weight.dtype == torch.float32 and inputs.numel() * len(weight) >= _LEAST_WORK:
                 return torch.ops.mkldnn._linear_pointwise.default(
                     inputs.contiguous(), weight, bias, "none", [], ""
