@@ -61,7 +61,7 @@ EXTRAS = {
 
 setup(
     name="dingen",
-    version="0.1.0",
+    version="0.2.0",
     description="Decision making with generative models",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
