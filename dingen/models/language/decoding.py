@@ -13,7 +13,6 @@ from torch.utils.checkpoint import checkpoint
 from dingen.models.language.cache import write_in_place
 from dingen.models.language.causal_lm import CausalLM
 from dingen.models.language.token_tree import token_tree
-from dingen.utils.system.onednn import quick_inference
 
 # 64 MB of float32.
 LOGITS_AT_ONCE = 1 << 24
@@ -72,9 +71,8 @@ def _sample(
     running = torch.arange(count * size, device=draws.device)
     rows, so_far = running // size, tokens
     for place in range(length):
-        with quick_inference(draws.device):
-            states, cache = model.hidden_states(tokens, mask, cache)
-            table = _tempered(model.logits(states[:, -1]), temperature).log_softmax(-1)
+        states, cache = model.hidden_states(tokens, mask, cache)
+        table = _tempered(model.logits(states[:, -1]), temperature).log_softmax(-1)
         write_in_place(cache)
         chosen = _pick(table, rows, running % size, draws[running, place])
         ids[running, place], log_probs[running, place] = chosen, table[rows, chosen]

@@ -3,11 +3,8 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
-_NEVER, _USUAL_MMAP_MAX = -1, 65536
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 _LARGEST_REUSED_BLOCK = 32 << 20
 _MOST_KEPT_FREE = 256 << 20
 
@@ -18,27 +15,7 @@ def reuse_freed_memory() -> None:
     Otherwise each step on the CPU gives its activations back and takes a page fault for each 4 KB
     of them in the next.
     """
-    if libc := _untuned_glibc():
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
         libc.mallopt(_TRIM_THRESHOLD, _MOST_KEPT_FREE)
-
-
-@contextmanager
-def all_freed_memory_kept() -> Iterator[None]:
-    """For a while, keep blocks of any size. A large model's step frees gigabytes, and needs them again."""
-    if not (libc := _untuned_glibc()):
-        yield
-        return
-    libc.mallopt(_MMAP_MAX, 0)
-    libc.mallopt(_TRIM_THRESHOLD, _NEVER)
-    try:
-        yield
-    finally:
-        libc.mallopt(_MMAP_MAX, _USUAL_MMAP_MAX)
-        reuse_freed_memory()
-        libc.malloc_trim(0)
-
-
-def _untuned_glibc() -> ctypes.CDLL | None:
-    is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" and not is_tuned else None

@@ -1,12 +1,9 @@
 """Matrix products through oneDNN, which give no gradient, for processors where torch's own are slow."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 # Below this many multiplications, calling oneDNN costs more than it saves.
 _LEAST_WORK = 1 << 22
@@ -32,25 +29,6 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right`. It has no gradient, since those in a trace are already plain products."""
     # oneDNN would copy a transposed operand itself, and the compiler's copy is quicker.
     return torch.ops.dingen.product.default(left.contiguous(), right)
-
-
-def quick_inference(device: torch.device) -> AbstractContextManager[Any]:
-    """Return a context in which large float32 linear layers that need no gradient take the quicker way."""
-    is_plain = device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    return _QuickLinear() if is_plain and beats_blas() else nullcontext()
-
-
-class _QuickLinear(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.nn.functional.linear and not (kwargs or torch.is_grad_enabled()):
-            inputs, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-            if inputs.dtype == weight.dtype == torch.float32 and inputs.numel() * len(weight) >= _LEAST_WORK:
-                return torch.ops.mkldnn._linear_pointwise.default(
-                    inputs.contiguous(), weight, bias, "none", [], ""
-                )
-        return func(*args, **(kwargs or {}))
 
 
 # The compiler takes oneDNN's operator only with constant weights, so it gets one that it cannot look into.
