@@ -53,12 +53,15 @@ def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str
     return changed
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return nested settings as a dict from dotted keys to values."""
+def flatten(values: Mapping[str, Any], *, keep_empty: bool = False) -> dict[str, Any]:
+    """Return nested settings as a dict from dotted keys to values.
+
+    Overrides need `keep_empty`, since an empty section such as `loggers: {mlflow: {}}` turns that logger on.
+    """
     flat = {}
     for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat.update(flatten(value, f"{prefix}{key}."))
+        if isinstance(value, Mapping) and (value or not keep_empty):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value, keep_empty=keep_empty).items()}
         else:
-            flat[prefix + key] = value
+            flat[str(key)] = value
     return flat

@@ -11,31 +11,23 @@ from dingen.run.checkpoint import Checkpoint, checkpoint_paths, open_checkpoint
 from dingen.run.folder import RunFolder
 from dingen.run.restore import differences
 from dingen.run.result import Result
-from dingen.train.loop import Progress
+from dingen.train.progress import Progress
 
-# None of these changes what is learned, apart from the run's length. Moved data is known by its content.
-_MAY_CHANGE = (
+# These change neither what is learned nor how it is scored. Moved data is known by its content.
+_INCIDENTAL = (
     "exp_name",
-    "pipeline.",
-    "hooks.",
     "loggers.",
-    "evaluator.",
     "dataset.path",
     "dataset.test_path",
     "collector.worker",
     "policy.learn.micro_batch_size",
     "policy.learn.cpu_micro_batch_size",
 )
-
+# None of these changes what is learned, apart from the run's length.
+_MAY_CHANGE = (*_INCIDENTAL, "pipeline.", "hooks.", "evaluator.")
 # Once a run has finished, only these can change without a new score being due.
 _NO_EFFECT_ON_THE_SCORE = (
-    "exp_name",
-    "loggers.",
-    "dataset.path",
-    "dataset.test_path",
-    "collector.worker",
-    "policy.learn.micro_batch_size",
-    "policy.learn.cpu_micro_batch_size",
+    *_INCIDENTAL,
     *(
         f"pipeline.{key}"
         for key in ("type", "device", "threads", "keep_checkpoints", "peer_timeout", "stall_timeout")

@@ -31,7 +31,8 @@ from dingen.run.result import Result, Status, finished_result
 from dingen.sources.base import Source
 from dingen.tasks.base import EarlierTasks, Feed
 from dingen.train.hooks import build_hooks
-from dingen.train.loop import Progress, Training, stage_ends
+from dingen.train.loop import Training
+from dingen.train.progress import Progress, stage_ends
 from dingen.utils.files import write_json
 from dingen.utils.system.threads import take_cores
 from dingen.utils.text import listed

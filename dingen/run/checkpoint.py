@@ -1,6 +1,5 @@
 """Checkpoints: a folder of safetensors files and a JSON manifest. Nothing in one is ever executed."""
 
-import hashlib
 import logging
 import os
 import re
@@ -22,7 +21,7 @@ from dingen.config.stored import migrated
 from dingen.errors import UserError
 from dingen.policies.algorithm import Algorithm
 from dingen.run.folder import RunFolder
-from dingen.utils.files import new_folder, read_manifest, sync, to_json, write_json
+from dingen.utils.files import checksum, new_folder, read_manifest, sync, to_json, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -73,7 +72,7 @@ def save_checkpoint(
         for part, tensors in parts.items():
             file = partial / f"{part}.safetensors"
             safetensors.torch.save_file(_unshared(tensors), file)
-            checksums[file.name] = _checksum(file)
+            checksums[file.name] = checksum(file)
         manifest = {
             "format_version": FORMAT_VERSION,
             "versions": _versions(),
@@ -170,16 +169,11 @@ def _read(path: Path, parts: tuple[str, ...]) -> Checkpoint:
     manifest = read_manifest(path / MANIFEST, "checkpoint", FORMAT_VERSION)
     try:
         for name in (f"{part}.safetensors" for part in parts):
-            if not (path / name).is_file() or _checksum(path / name) != manifest["sha256"][name]:
+            if not (path / name).is_file() or checksum(path / name) != manifest["sha256"][name]:
                 raise ValueError(f"{name} is missing or fails its checksum")
         return Checkpoint(path, migrated(manifest["config"]), dict(manifest["spec"]), manifest["progress"])
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{MANIFEST} is incomplete") from error
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _versions() -> dict[str, str]:

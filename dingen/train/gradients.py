@@ -27,6 +27,7 @@ class Gradients:
         self._loss = QuickLoss(policy, update, execution)
         self._parameters = list(update.parameters)
         self._whole_batch = update.whole_batch
+        self._is_alone = execution.world.size == 1
         self.noise: SharedNoise | None = None
         # The draws of compiled code cannot be watched, and a graph cannot set a generator.
         if not (update.whole_batch or execution.compile or execution.graph_updates):
@@ -61,25 +62,32 @@ class Gradients:
     def _fill(self, batch: Batch, parts: list[slice]) -> dict[str, Tensor]:
         for parameter in self._parameters:
             parameter.grad = None
-        world = self._execution.world
-        if world.size == 1 and len(parts) == 1:
+        if self._is_alone and len(parts) == 1:
             loss = self._loss(batch)
             mean = loss.total / _divisor(loss.count)
             mean.backward(inputs=self._parameters)
             return {name: value.detach() for name, value in {"loss": mean, **loss.metrics}.items()}
         count: Tensor | int = 0
         sums: dict[str, Tensor] = {}
+        for loss in self._backward_passes(batch, parts):
+            count = count + loss.count
+            sums = {name: sums.get(name, 0.0) + total for name, total in _totals(loss).items()}
+        if not self._is_alone:
+            count, sums = self._over_all_ranks(count, sums)
+        divisor = _divisor(count)
+        torch._foreach_div_(self._local_gradients(), divisor)
+        return {name: total / divisor for name, total in sums.items()}
+
+    def _backward_passes(self, batch: Batch, parts: list[slice]) -> Iterator[Loss]:
+        """Add the gradient of each micro-batch's summed loss, and yield that loss."""
         for piece in self._pieces(batch, parts):
             with self.noise.cutting() if self.noise else nullcontext():
                 loss = self._loss(piece)
             loss.total.backward(inputs=self._parameters)
-            count = count + loss.count
-            sums = {name: sums.get(name, 0.0) + total for name, total in _totals(loss).items()}
-        if world.size > 1:
-            count, sums = self._over_all_ranks(count, sums)
-        divisor = _divisor(count)
-        torch._foreach_div_([p.grad for p in self._parameters if p.grad is not None], divisor)
-        return {name: total / divisor for name, total in sums.items()}
+            yield loss
+
+    def _local_gradients(self) -> list[Tensor]:
+        return [local_part(p.grad) for p in self._parameters if p.grad is not None]
 
     def _pieces(self, batch: Batch, parts: list[slice]) -> Iterator[Batch]:
         if self.noise:
@@ -108,30 +116,29 @@ class ShardedGradients(Gradients):
 
     def __init__(self, policy: Algorithm, update: Update, execution: Execution, shards: Shards) -> None:
         super().__init__(policy, update, execution)
-        self._shards, self.noise = shards, None
+        self._shards, self.noise, self._is_alone = shards, None, False
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        """Try no shortcut first, since a rank that took a pass again would be out of step."""
+        return self._fill(batch, self._parts(batch))
+
+    def _backward_passes(self, batch: Batch, parts: list[slice]) -> Iterator[Loss]:
         """Take as many passes as the busiest rank. The spare ones count for nothing."""
-        world, parts = self._execution.world, self._parts(batch)
-        (passes,), count, sums = (
-            world.greatest(len(parts)),
-            torch.zeros((), device=self._policy.device),
-            dict[str, Tensor](),
-        )
-        for parameter in self._parameters:
-            parameter.grad = None
+        (passes,) = self._execution.world.greatest(len(parts))
         for number, piece in enumerate(self._pieces(batch, [*parts, *[slice(1)] * (passes - len(parts))])):
-            loss, weight = self._piece_loss(piece), float(number < len(parts))
-            (weight * loss.total).backward()
-            count += weight * loss.count
-            sums = {name: sums.get(name, 0.0) + weight * total for name, total in _totals(loss).items()}
-        figures = torch.stack([count, *sums.values()])
-        world.add_up(figures)
-        divisor = _divisor(figures[0])
-        # FSDP has taken the mean over ranks.
-        gradients = [local_part(p.grad) for p in self._parameters if p.grad is not None]
-        torch._foreach_mul_(gradients, torch.as_tensor(world.size / divisor))
-        return dict(zip(sums, figures[1:] / divisor, strict=True))
+            loss, weight = self._piece_loss(piece), int(number < len(parts))
+            loss = replace(loss, total=weight * loss.total, count=weight * loss.count)
+            loss.total.backward()
+            yield loss
+
+    def _over_all_ranks(
+        self, count: Tensor | int, sums: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """FSDP has taken the gradients' mean over ranks, so only the figures are sent."""
+        figures = torch.stack([torch.zeros_like(sums["loss"]) + count, *sums.values()])
+        self._execution.world.add_up(figures)
+        torch._foreach_mul_(self._local_gradients(), self._execution.world.size)
+        return figures[0], dict(zip(sums, figures[1:], strict=True))
 
     def _piece_loss(self, piece: Batch) -> Loss:
         found: list[Loss] = []

@@ -1,10 +1,9 @@
 """The one training loop: batches from the source, the learner's steps on them, then the hooks."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field
-from itertools import accumulate
+from dataclasses import asdict
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
@@ -13,8 +12,7 @@ from torch import Tensor
 from dingen.config.base import Component
 from dingen.config.schema import RunConfig
 from dingen.data.windows import Batch
-from dingen.errors import TrainingError, UserError
-from dingen.policies.updates import Stage
+from dingen.errors import TrainingError
 from dingen.run.checkpoint import save_checkpoint, update_progress
 from dingen.run.evaluation import Evaluation
 from dingen.run.folder import RunFolder
@@ -23,9 +21,9 @@ from dingen.sources.base import Source
 from dingen.sources.dataset import can_draw_ahead
 from dingen.train.execution import Execution
 from dingen.train.learner import Learner
+from dingen.train.progress import Progress
 from dingen.train.sharding import Shards, gathered, local_part
 from dingen.utils.seeds import derive_seed
-from dingen.utils.system.allocator import all_freed_memory_kept
 from dingen.utils.system.devices import seed_torch
 from dingen.utils.system.signals import StopSignals
 
@@ -37,28 +35,6 @@ _SEED_STRIDE = 0x9E3779B1
 _STEP, _EVALUATE, _END, _GATHER = 1, 2, 3, 4
 # More would gain little, and their batches all wait in memory.
 _LONGEST_BURST = 16
-_WEIGHTS_OF_A_LARGE_MODEL = 50_000_000
-
-
-@dataclass
-class Progress:
-    """How far a run has come. A checkpoint keeps it as JSON."""
-
-    stage_ends: list[int]
-    trained_tasks: list[int]
-    data_fingerprint: str
-    train_iter: int = 0
-    stage: int = 0
-    initial_score: float | None = None
-    initial_evaluation: dict[str, Any] = field(default_factory=dict)
-    """What the report sets beside the final evaluation: `examples`, and of images `pictures` and `table`."""
-    stop_reason: str | None = None
-    wall_seconds: float = 0.0
-    meter: dict[str, list[float]] = field(default_factory=dict)
-    hooks: dict[str, Any] = field(default_factory=dict)
-    task_ids: dict[str, int] = field(default_factory=dict)
-    """Each task's id by its name, so that other logs can be matched to them."""
-    test_tasks: list[int] = field(default_factory=list)
 
 
 class Hook(Component):
@@ -102,17 +78,6 @@ class Hook(Component):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Undo `state_dict`."""
-
-
-def stage_ends(stages: Sequence[Stage], total: int) -> list[int]:
-    """Share `total` iterations among the stages, in proportion, and return where each ends."""
-    if total < len(stages):
-        raise UserError(f"pipeline.train_iter is {total}, but the policy has {len(stages)} stages. Raise it.")
-    shares = list(accumulate(stage.share for stage in stages))
-    ends = [0]
-    for index, share in enumerate(shares, start=1):
-        ends.append(min(max(round(total * share / shares[-1]), ends[-1] + 1), total - (len(stages) - index)))
-    return ends[1:]
 
 
 class Components(Protocol):
@@ -253,7 +218,7 @@ class Training:
 
     def run(self) -> None:
         """Train until the end, a hook's `stop`, or a signal."""
-        with self.signals, self._memory_kept(), ExitStack() as cleanup:
+        with self.signals, ExitStack() as cleanup:
             cleanup.callback(self.source.close)
             cleanup.callback(lambda: self._learner.close())
             self.source.open(self.train_iter, self.total_iter)
@@ -269,7 +234,7 @@ class Training:
 
     def follow(self) -> None:
         """Take the steps and the shares of evaluations that rank 0 calls for, until it ends."""
-        with self.signals, self._memory_kept(), closing(self.source):
+        with self.signals, closing(self.source):
             self.source.open(self.train_iter, self.total_iter)
             while (order := self._exchange(0)) != _END:
                 if order == _STEP:
@@ -279,10 +244,6 @@ class Training:
                 else:
                     with self._learner.averaged():
                         self._apart(self._assembly.evaluate)
-
-    def _memory_kept(self) -> AbstractContextManager[None]:
-        is_large = sum(weight.numel() for weight in self.policy.parameters()) >= _WEIGHTS_OF_A_LARGE_MODEL
-        return all_freed_memory_kept() if is_large and self.policy.device.type == "cpu" else nullcontext()
 
     def _apart(self, work: Callable[[], Value]) -> Value:
         """Do what runs the policy, but trains nothing."""

@@ -1,5 +1,6 @@
 """Reading text as people save it, and writing so that a crash leaves nothing half done."""
 
+import hashlib
 import io
 import json
 import logging
@@ -32,6 +33,12 @@ def read_text(path: Path) -> str:
         return as_text(path.read_bytes(), path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {cause_of(error)}. Check the path.") from error
+
+
+def checksum(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def encoding_of(raw: bytes | bytearray) -> str | None:

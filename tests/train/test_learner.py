@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import dingen
 from dingen.policies.updates import LearnConfig
 from dingen.train.learner import Learner, rate_factor
-from dingen.train.loop import stage_ends
+from dingen.train.progress import stage_ends
 from tests.support.toy import toy_family
 
 BATCH = {

@@ -9,7 +9,7 @@ from dingen.config.di_engine import common, offline, online, planners, transform
 from dingen.config.di_engine.envs import D4RL
 from dingen.config.di_engine.sheet import Sheet
 from dingen.config.mistakes import ConfigError, Mistake
-from dingen.config.overrides import overridden
+from dingen.config.overrides import flatten, overridden
 from dingen.errors import nearest
 
 # DI-engine's name for each algorithm, with dingen's and the rules.
@@ -48,7 +48,7 @@ class Translation:
     """
 
     def __init__(self, config: Mapping[str, Any], overrides: Mapping[str, Any], d4rl: D4RL) -> None:
-        written, changes = dict(_leaves(config)), dict(_leaves(overrides))
+        written, changes = flatten(config, keep_empty=True), flatten(overrides, keep_empty=True)
         ours = {
             k: v for k, v in written.items() if f"{k}.".startswith(_OUR_KEYS) and k not in _THEIR_COMPONENTS
         }
@@ -134,12 +134,3 @@ class Translation:
         match = nearest(name, sorted(siblings))
         fix = f"Did you mean '{match}'?" if match else "If it is one of dingen's, give it with -o."
         return f"This key is unknown, and is not used. {fix}"
-
-
-def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Unlike `flatten`, it keeps an empty section, which is how a hook is turned on."""
-    for key, value in values.items():
-        if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -14,6 +14,7 @@ from typing import Any, get_args
 
 from dingen.config.base import absolute_path
 from dingen.config.load import load_config
+from dingen.config.overrides import flatten
 from dingen.config.schema import RunConfig
 from dingen.envs.family import DataQuality
 from dingen.errors import UserError
@@ -113,7 +114,7 @@ def cells_of(grid: GridConfig, shared: Mapping[str, Any], root: Path, beside: Pa
 
 
 def _cells(grid: GridConfig, shared: Mapping[str, Any], beside: Path) -> Iterator[Cell]:
-    variants = [dotted(variant) for variant in grid.overrides]
+    variants = [flatten(variant, keep_empty=True) for variant in grid.overrides]
     varied, datasets = differing_keys(variants), (grid.datasets or {UNNAMED: {}}).items()
     for (data_name, data), (name, source), variant in product(datasets, grid.configs.items(), variants):
         names = [source, Path(source).stem] if name.startswith(UNNAMED) else [name]
@@ -150,18 +151,9 @@ def _validated(
     return config, ""
 
 
-def dotted(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Flatten overrides, but keep an empty section: `loggers: {mlflow: {}}` turns that logger on."""
-    flat: dict[str, Any] = {}
-    for key, value in overrides.items():
-        is_section = isinstance(value, Mapping) and value
-        flat |= dotted(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
-    return flat
-
-
 def _dataset_overrides(data: str | Mapping[str, Any], beside: Path) -> dict[str, Any]:
     if not isinstance(data, str):
-        return dotted(data)
+        return flatten(data, keep_empty=True)
     if data in get_args(DataQuality) and not os.path.exists(data):
         return {"dataset.path": None, "dataset.quality": data}
     return {"dataset.path": _found(data, beside)}

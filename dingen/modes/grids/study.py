@@ -10,8 +10,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from dingen.config.overrides import flatten
 from dingen.errors import TrainingError, UserError
-from dingen.modes.grids.cells import MAY_CHANGE, Cell, dotted
+from dingen.modes.grids.cells import MAY_CHANGE, Cell
 from dingen.modes.grids.fairness import tuning_split
 from dingen.modes.grids.pool import Ending
 from dingen.modes.grids.search import Trial, next_round
@@ -44,7 +45,7 @@ class Study:
         self.folder = first.folder.parent
         self.split = tuning_split(first.config)
         self._name = first.config.exp_name
-        scoring, own = first.config.evaluator, dotted(sweep.overrides)
+        scoring, own = first.config.evaluator, flatten(sweep.overrides, keep_empty=True)
         settings = EVALUATOR_REGISTRY.get(scoring.type).settings_of_trials(scoring)
         apart = {f"evaluator.{key}": own.get(f"evaluator.{key}", settings[key]) for key in settings}
         self.base = first.with_overrides({**own, **shared, **apart, "evaluator.split": self.split})

@@ -8,8 +8,9 @@ from typing import Any
 
 from tabulate import tabulate
 
+from dingen.config.overrides import flatten
 from dingen.errors import UserError, suggest
-from dingen.modes.grids.cells import Cell, dotted
+from dingen.modes.grids.cells import Cell
 from dingen.modes.grids.fairness import check_keys, check_values, common_budget, warn_of_yardsticks
 from dingen.modes.grids.pool import Pool
 from dingen.modes.grids.search import import_optuna
@@ -122,7 +123,9 @@ class Sweep:
             "The best was trained again on other seeds. These scores chose it, so they are biased upwards.",
         ]
         if config.overrides:
-            given = {key: self.studies[0].base.overrides[key] for key in dotted(config.overrides)}
+            given = {
+                key: self.studies[0].base.overrides[key] for key in flatten(config.overrides, keep_empty=True)
+            }
             sentences.insert(1, f"Trials had {escape(described(given))}.")
         if any(study.split == "test" for study in self.studies):
             sentences.append(_NOTHING_HELD_OUT)

@@ -20,7 +20,7 @@ from dingen.models.scalers import Standardizer
 from dingen.models.sequence.prompt_transformer import PromptKind, PromptMemory, Segment
 from dingen.policies.actor import Actor, Briefing
 from dingen.policies.meta.from_logs import AnnealedLearning, LogSettings, length_for
-from dingen.policies.offline.dt import DecisionTransformer, Head, HistoryActor, blank_steps
+from dingen.policies.offline.dt import DecisionTransformer, Head, TrajectoryActor, blank_steps
 from dingen.registry import POLICY_REGISTRY
 from dingen.utils.seeds import derive_seed
 
@@ -224,7 +224,7 @@ def _replaced(batch: Batch, others: Batch, chosen: Tensor) -> Batch:
     }
 
 
-class PromptActor(HistoryActor):
+class PromptActor(TrajectoryActor):
     """Draws a prompt for each environment, and encodes it once."""
 
     def __init__(self, policy: PromptDT, briefing: Briefing) -> None:

@@ -146,7 +146,7 @@ class DecisionTransformer(Policy):
 
     def actor(self, briefing: Briefing) -> Actor:
         """Return an actor that asks every environment for the target return."""
-        return HistoryActor(self, [self.default_target()] * len(briefing.tasks))
+        return TrajectoryActor(self, [self.default_target()] * len(briefing.tasks))
 
     def newest_action(self, history: Batch, memory: PromptMemory | None) -> Tensor:
         """Return the raw action at the last state of each history."""
@@ -226,7 +226,7 @@ def extended(history: Batch, observations: Tensor, rewards: Tensor, targets: Ten
     return {key: torch.cat([rows[:, 1:], step[key][:, None]], 1) for key, rows in history.items()}
 
 
-class HistoryActor(Actor):
+class TrajectoryActor(Actor):
     """Keeps the last K steps of each environment, laid out as a training batch is."""
 
     def __init__(self, policy: DecisionTransformer, target_returns: Sequence[float]) -> None:

@@ -1,6 +1,5 @@
 """Turning image files, as cameras and editors save them, into arrays of one size."""
 
-import hashlib
 import statistics
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from PIL import Image, ImageOps
 
 from dingen.errors import UserError, cause_of
 from dingen.utils.cache import cached_rows, digest_of
+from dingen.utils.files import checksum
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 # Pillow knows further formats, some of which start other programs.
@@ -73,8 +73,7 @@ def fitted(image: Image.Image, shape: Shape) -> np.ndarray:
 
 def _checksum(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return checksum(path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {cause_of(error)}. Repair or remove it.") from error
 
