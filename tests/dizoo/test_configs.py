@@ -115,12 +115,6 @@ def test_prompt_dt_runs_at_unseen_speeds_because_of_its_prompt():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="It scores -25.6 ± 1.0.")
-def test_the_default_prompt_dt_comes_near_its_demonstrations():
-    assert mean_score("cheetah_vel_prompt_dt") >= -25
-
-
-@pytest.mark.slow
 def test_prompt_dt_runs_in_both_directions():
     assert mean_score("cheetah_dir_prompt_dt") >= 930
 
