@@ -11,6 +11,7 @@ import numpy as np
 from tabulate import tabulate
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.data.finding.d4rl_ids import DATASETS
 from dingen.data.store import EpisodeStore
 from dingen.tasks.control.single import SingleTask
@@ -44,10 +45,8 @@ def main(dataset_id: str, path: str | None) -> None:
     """Print a row for each simulator."""
     if not (dataset_id in DATASETS and dataset_id.startswith(("hopper", "halfcheetah", "walker2d"))):
         raise click.ClickException(f"{dataset_id} is no runner's id. Give one such as hopper-medium-v2.")
-    try:
+    with errors_as_messages(debug=False):
         logs = dingen.load_dataset(path or dataset_id)
-    except dingen.UserError as error:
-        raise click.ClickException(str(error)) from error
     known, table = DATASETS[dataset_id], []
     newest = {"id": known.env_id, "options": known.env_options}
     older = {"id": str(known.env_id).replace("-v5", "-v4")}

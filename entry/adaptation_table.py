@@ -6,7 +6,6 @@ command continues where it ended.
 
 import json
 import statistics
-import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,6 +16,7 @@ import click
 from tabulate import tabulate
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.modes.launch import plan, run_job
 from dingen.utils.files import write_json, write_text
 
@@ -133,16 +133,13 @@ def main(words: Sequence[str], out: Path, seeds: Sequence[int], train_iter: int 
         raise click.UsageError(
             f"No cell has all of {', '.join(words)}. Name a policy, a family or a quality."
         )
-    try:
+    with errors_as_messages(debug=False):
         with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
             work = {
                 cell: [pool.submit(measure, cell, s, out, train_iter) for s in set(seeds)] for cell in cells
             }
             table = as_markdown({cell: [each.result() for each in futures] for cell, futures in work.items()})
         write_text(out / "table.md", table)
-    except (dingen.UserError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
     click.echo(f"\n{table}\nWrote {out / 'table.md'}")
 
 

@@ -21,9 +21,11 @@ import click
 from tabulate import tabulate
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.config.overrides import parse_overrides
 from dingen.modes.launch import plan
 from dingen.run.folder import RunFolder
+from dingen.run.result import finished_result
 from dingen.tasks.episodes.generate import behaviour_rollouts
 from dingen.utils.files import write_json, write_text
 
@@ -56,8 +58,7 @@ class Run:
 
     def result(self) -> dingen.Result | None:
         """Return the result if the run has finished."""
-        result = dingen.Result.read(self.folder)
-        return result if result and result.status == "finished" else None
+        return finished_result(self.folder)
 
 
 def planned(
@@ -211,7 +212,7 @@ def main(
     families: Sequence[str], out: Path, seeds: Sequence[int], assignments: Sequence[str], jobs: int
 ) -> None:
     """Train what is missing, and write the tables."""
-    try:
+    with errors_as_messages(debug=False):
         runs = planned(out, list(dict.fromkeys(families or _PUBLISHED)), sorted(set(seeds)), assignments)
         out.mkdir(parents=True, exist_ok=True)
         train(runs, assignments, jobs)
@@ -223,9 +224,6 @@ def main(
             raise dingen.UserError(
                 f"{failed} runs did not finish. Mend the errors above, and run this again."
             )
-    except (dingen.UserError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from dingen.run.folder import RunFolder
-from dingen.run.result import Result
+from dingen.run.result import finished_result
 from dingen.utils.figures import figure
 
 _AXES = ("millions of environment steps", "seconds")
@@ -21,8 +21,8 @@ _AXES = ("millions of environment steps", "seconds")
 
 def curve(folder: RunFolder) -> np.ndarray:
     """Return rows of steps, seconds and score, starting before training."""
-    result, lines = Result.read(folder), folder.read_metrics()
-    if result is None or result.status != "finished" or not result.env_step:
+    result, lines = finished_result(folder), folder.read_metrics()
+    if result is None or not result.env_step:
         raise click.UsageError(f"{folder.path} holds no finished online run. Name the folder of one.")
     began = lines[0]["wall_seconds"] - lines[0]["env_step"] / lines[0]["steps_per_second"]
     rows = [

@@ -5,13 +5,13 @@ nearest to halfway from the untrained score to the expert's. Both are judged on 
 """
 
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 import dingen
+from dingen.cli.messages import errors_as_messages
 from dingen.policies.online.sac import SAC
 from dizoo.actors import ShippedActorFamily, save_actor
 
@@ -83,7 +83,7 @@ class ExportActors(dingen.Hook):
 @click.option("--runs", metavar="DIR", help="Keep a run folder for each family here, and resume from it.")
 def main(families: tuple[str, ...], out: str | None, env_step: int | None, runs: str | None) -> None:
     """Train each family's SAC and export its actors."""
-    try:
+    with errors_as_messages(debug=False):
         for name in families:
             if not issubclass(dingen.ENV_REGISTRY.get(name), ShippedActorFamily):
                 raise dingen.UserError(f"The env '{name}' has no stored actors. Name one of the zoo's.")
@@ -96,9 +96,6 @@ def main(families: tuple[str, ...], out: str | None, env_step: int | None, runs:
             dingen.serial_pipeline(
                 config, overrides=overrides, env_step=env_step, run_dir=run_dir, resume=bool(run_dir)
             )
-    except dingen.UserError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ import click
 from dingen.errors import Interrupted, ReportedError, TrainingError, UserError
 from dingen.registry.blame import blame
 from dingen.utils.limits import memory_explained
+from dingen.utils.system.signals import SIGNALLED
 
 _USER_ERROR = 2
 _FAILED = 1
-_SIGNALLED = 128
 
 
 class _NoticeHandler(logging.Handler):
@@ -55,7 +55,7 @@ def errors_as_messages(debug: bool) -> Iterator[None]:
             # Of several ranks, only the first has something to say.
             if str(error) or not isinstance(error, Interrupted):
                 click.echo(str(error) or "Stopped.", err=True)
-            sys.exit(_SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
+            sys.exit(SIGNALLED + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT))
         if isinstance(error, ReportedError):
             sys.exit(_USER_ERROR if isinstance(error.__cause__, UserError) else _FAILED)
         click.echo(f"Error: {error}", err=True)

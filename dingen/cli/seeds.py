@@ -19,7 +19,7 @@ from dingen.registry import PIPELINE_REGISTRY
 from dingen.run.result import Result
 from dingen.utils.system.devices import choose_device
 from dingen.utils.system.memory import memory_limit, peak_memory
-from dingen.utils.system.signals import StopSignals
+from dingen.utils.system.signals import SIGNALLED, StopSignals
 from dingen.utils.system.threads import cores_for
 
 # A shorter run is over before another process has started.
@@ -27,7 +27,6 @@ _LEAST_ITERATIONS = 500
 # What training takes, over what its process held once the data and the model were loaded.
 _GROWTH = 2
 _POLL_SECONDS = 0.1
-_SIGNALLED = 128
 
 
 def seeds_at_once(seeds: int, cores: int, threads: int) -> int:
@@ -67,7 +66,7 @@ class SideBySide:
                 while self._running or self._waiting:
                     if signals.received and not self._signal:
                         self._signal = signals.received
-                        self._end_with(_SIGNALLED + signals.received)
+                        self._end_with(SIGNALLED + signals.received)
                         for child in self._running:
                             child.pass_signal(signals.received)
                     if self._waiting and len(self._running) < (self._room or 1):
@@ -113,7 +112,7 @@ class SideBySide:
             if kind == "result":
                 self.results[seed] = content
             else:
-                self._end_with(content if self._room or content > _SIGNALLED else 0)
+                self._end_with(content if self._room or content > SIGNALLED else 0)
 
     def _threads_after_loading(self, size: int) -> int:
         cores, threads = cores_for(None), self._jobs[0].config.pipeline.threads

@@ -15,7 +15,7 @@ from torch import distributed
 
 from dingen.cluster.place import HOSTED_BY_LAUNCHER
 from dingen.errors import TrainingError
-from dingen.utils.system.signals import StopSignals
+from dingen.utils.system.signals import SIGNALLED, StopSignals
 
 # Once one rank has ended, the others have this long to notice and to say why.
 GRACE_SECONDS = 8.0
@@ -49,9 +49,9 @@ def run_ranks(command: Sequence[str], count: int) -> int:
                 process.wait()
     ended = {rank: status for rank, status in enumerate(statuses) if status is not None}
     if signals.received and all(
-        status in (-signals.received, 128 + signals.received, 1) for status in ended.values()
+        status in (-signals.received, SIGNALLED + signals.received, 1) for status in ended.values()
     ):
-        return 128 + signals.received
+        return SIGNALLED + signals.received
     if killed := [rank for rank, status in ended.items() if status < 0]:
         raise TrainingError(f"Rank {killed[0]} was ended by {signal.Signals(-ended[killed[0]]).name}.")
     return max(ended.values())

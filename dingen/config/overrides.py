@@ -58,7 +58,7 @@ def flatten(values: Mapping[str, Any], *, keep_empty: bool = False) -> dict[str,
 
     Overrides need `keep_empty`, since an empty section such as `loggers: {mlflow: {}}` turns that logger on.
     """
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and (value or not keep_empty):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value, keep_empty=keep_empty).items()}

@@ -17,6 +17,8 @@ from dingen.registry import (
     POLICY_REGISTRY,
 )
 
+LENGTH_KEYS = "pipeline.train_iter", "pipeline.env_step"
+
 
 class RunConfig(Section):
     """A whole config, with every default filled in. Each part has the type of its component's `Config`."""

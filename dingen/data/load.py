@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dingen.data.actions import with_kind_of_actions
-from dingen.data.cameras.fitting import layout_of, with_images_shrunk, without_cameras
+from dingen.data.cameras.fitting import CAMERA_FORMATS, layout_of, with_images_shrunk, without_cameras
 from dingen.data.finding.folders import members_of, read_members
 from dingen.data.finding.names import d4rl_dataset, locate
 from dingen.data.finding.parts import by_content, by_name
@@ -17,6 +17,7 @@ from dingen.data.flat.roles import NoStepsError, column_map
 from dingen.data.flat.table import Table, store_from_table
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
 from dingen.data.formats.hdf5.files import open_hdf5
+from dingen.data.formats.tables import csv, json_lines
 from dingen.data.formats.tables.base import TableFormat, joined_tables
 from dingen.data.store import EpisodeStore
 from dingen.data.terminals import with_time_limits
@@ -24,10 +25,10 @@ from dingen.envs.cameras import SMALLEST_SIDE
 from dingen.errors import UserError, cause_of
 from dingen.registry import FORMAT_REGISTRY
 
-_DATA_SUFFIXES = (".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".csv", ".tsv", ".parquet", ".jsonl")
+_BINARY_SUFFIXES = ".h5", ".hdf5", ".hdf", ".pkl", ".pickle", ".npz", ".parquet"
+_DATA_SUFFIXES = (*_BINARY_SUFFIXES, *csv.SUFFIXES, *json_lines.SUFFIXES)
 # These say whether actions are discrete. In the others, that is guessed from whole numbers.
 _DECLARING_FORMATS = ("dingen", "minari", "d3rlpy")
-_CAMERA_FORMATS = ("lerobot", "robomimic", "zarr")
 _LFS_POINTER = b"version https://git-lfs"
 # What a file that dingen does not read begins with, and what to tell its owner.
 _KNOWN_STARTS = {
@@ -59,7 +60,7 @@ def load_dataset(
     it the robots' formats take 128, and the others give plain float32.
     """
     store = read_dataset(path, quality, horizon, columns, image_size)
-    keeps_images = image_size or store.provenance.format in _CAMERA_FORMATS
+    keeps_images = image_size or store.provenance.format in CAMERA_FORMATS
     return store if keeps_images else without_cameras(store)
 
 

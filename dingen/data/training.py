@@ -9,6 +9,7 @@ from itertools import chain
 
 import numpy as np
 
+from dingen.data.cameras.fitting import seen_as
 from dingen.data.flat.roles import how_to_map
 from dingen.data.store import EPISODE_COLUMNS, STEP_COLUMNS, EpisodeStore
 from dingen.envs.camera_rows import columns_of
@@ -66,8 +67,13 @@ def digest_of_store(store: EpisodeStore) -> str:
     return digest_of(store.offsets, *(getattr(store, name) for name in (*STEP_COLUMNS, *EPISODE_COLUMNS)))
 
 
-def check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
-    """Raise UserError unless observations and actions have the shapes of `spec`, which is `owner`'s."""
+def fitted_to(store: EpisodeStore, spec: Spec, owner: str) -> EpisodeStore:
+    """Return the store with the cameras of `spec`, which is `owner`'s. Raise UserError if shapes differ."""
+    _check_shapes(store := seen_as(store, spec, owner), spec, owner)
+    return store
+
+
+def _check_shapes(store: EpisodeStore, spec: Spec, owner: str) -> None:
     origin, parts = store.provenance.origin, store.provenance.observation_parts
     if parts and spec.observation_parts and _sizes(parts) != _sizes(spec.observation_parts):
         raise UserError(

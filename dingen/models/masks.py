@@ -60,9 +60,5 @@ class ActionMask(nn.Module):
 
 
 def _columns_of_part(spec: Spec) -> range:
-    start = 0
-    for name, shape in spec.observation_parts if spec.discrete else ():
-        columns = range(start, start := start + math.prod(shape))
-        if name == _PART:
-            return columns
-    return range(0)
+    columns = spec.layout.columns.get(_PART) if spec.discrete else None
+    return range(columns.start, columns.stop) if columns else range(0)

@@ -105,12 +105,11 @@ def _columns(spec: Spec, origin: Origin) -> list[int | None]:
     if spec.discrete:
         raise UserError(f"{setting}, but the actions are discrete. Leave it out.")
     if isinstance(origin, str):
-        sizes = {name: math.prod(shape) for name, shape in spec.observation_parts}
-        if origin not in sizes:
-            fix = suggest(origin, sizes) if sizes else "Give the number of the first column, such as 0."
+        if origin not in (parts := dict(spec.observation_parts)):
+            fix = suggest(origin, parts) if parts else "Give the number of the first column, such as 0."
             raise UserError(f"{setting}, which is no part of the observation. {fix}")
-        first = sum(list(sizes.values())[: list(sizes).index(origin)])
-        origin = list(range(first, first + sizes[origin]))
+        columns = spec.layout.columns[origin]
+        origin = list(range(columns.start, columns.stop))
     elif isinstance(origin, int):
         origin = list(range(origin, origin + size))
     if len(origin) != size:

@@ -1,7 +1,5 @@
 """Reading a team's flat observation. A single agent counts as a team of one."""
 
-import math
-
 from torch import Tensor
 
 from dingen.envs.spec import Spec
@@ -16,9 +14,7 @@ class Team:
     def __init__(self, spec: Spec) -> None:
         self.size = max(spec.agents, 1)
         self._spec = spec
-        self._columns, start = {}, 0
-        for name, shape in spec.observation_parts if spec.agents else ():
-            self._columns[name] = slice(start, start := start + math.prod(shape))
+        self._columns = spec.layout.columns if spec.agents else {}
 
     def features(self, observations: Tensor) -> Tensor:
         """Return what each agent observes, [..., N, *feature_shape]."""

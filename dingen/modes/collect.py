@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from dingen.data.convert import check_destination
 from dingen.data.formats import native
 from dingen.envs.family import simulator_of
 from dingen.errors import UserError, writing
@@ -27,8 +28,7 @@ class CollectPipeline(Pipeline):
         if len(set(destinations)) < len(jobs):
             raise UserError("Several seeds cannot share one dataset.path. Use --run-dir DIR, or one seed.")
         for path in destinations:
-            if path.exists() and (not path.is_dir() or any(path.iterdir())):
-                raise UserError(f"{path} already exists and is not an empty folder. Choose a new place.")
+            check_destination(path, "dingen")
 
     def run(self, job: Job) -> Result:
         """Make the episodes and write them in dingen's own format."""

@@ -13,7 +13,7 @@ from dingen.config.di_engine.translate import Translation
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.mistakes import ConfigError, Mistake
 from dingen.config.overrides import flatten, overridden
-from dingen.config.schema import RunConfig
+from dingen.config.schema import LENGTH_KEYS, RunConfig
 from dingen.config.stored import is_stored, keep_earlier_defaults
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_config, without_imports
 from dingen.data.finding.d4rl_ids import DATASETS
@@ -21,11 +21,9 @@ from dingen.errors import UserError
 from dingen.modes.base import Job
 from dingen.registry import CONFIG_REGISTRY, ENV_REGISTRY, PIPELINE_REGISTRY
 from dingen.run.folder import RunFolder
-from dingen.run.result import Result
+from dingen.run.result import Result, finished_result
 from dingen.utils.limits import memory_explained
 from dingen.utils.text import listed
-
-_LENGTH = "pipeline.train_iter", "pipeline.env_step"
 
 _log = logging.getLogger(__name__)
 
@@ -110,8 +108,8 @@ def _is_zoo_name(source: ConfigSource | None) -> bool:
 
 def _with_earlier(folder: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Put a resumed run's own overrides first. A length that it has reached no longer counts."""
-    earlier, result = folder.read_overrides(), Result.read(folder)
-    dropped = {*overrides, *(_LENGTH if result and result.status == "finished" else ())}
+    earlier = folder.read_overrides()
+    dropped = {*overrides, *(LENGTH_KEYS if finished_result(folder) else ())}
     return {key: value for key, value in earlier.items() if key not in dropped} | dict(overrides)
 
 

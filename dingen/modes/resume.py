@@ -2,7 +2,8 @@
 
 import logging
 
-from dingen.config.schema import RunConfig
+from dingen.config.incidental import INCIDENTAL
+from dingen.config.schema import LENGTH_KEYS, RunConfig
 from dingen.config.validate import source_settings
 from dingen.data.training import is_same_data
 from dingen.errors import UserError
@@ -13,30 +14,10 @@ from dingen.run.restore import differences
 from dingen.run.result import Result
 from dingen.train.progress import Progress
 
-# These change neither what is learned nor how it is scored. Moved data is known by its content.
-_INCIDENTAL = (
-    "exp_name",
-    "loggers.",
-    "dataset.path",
-    "dataset.test_path",
-    "collector.worker",
-    "policy.learn.micro_batch_size",
-    "policy.learn.cpu_micro_batch_size",
-)
-# None of these changes what is learned, apart from the run's length.
-_MAY_CHANGE = (*_INCIDENTAL, "pipeline.", "hooks.", "evaluator.")
 # Once a run has finished, only these can change without a new score being due.
-_NO_EFFECT_ON_THE_SCORE = (
-    *_INCIDENTAL,
-    *(
-        f"pipeline.{key}"
-        for key in ("type", "device", "threads", "keep_checkpoints", "peer_timeout", "stall_timeout")
-    ),
-    "pipeline.shard",
-    "pipeline.gather_to_sample",
-    *(f"pipeline.{event}_freq" for event in ("log", "eval", "save")),
-)
-_LENGTH = "pipeline.train_iter", "pipeline.env_step"
+_NO_EFFECT_ON_THE_SCORE = (*INCIDENTAL, "dataset.test_path")
+# None of these changes what is learned, apart from the run's length.
+_MAY_CHANGE = (*_NO_EFFECT_ON_THE_SCORE, "pipeline", "hooks", "evaluator")
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +45,7 @@ def check_same_run(folder: RunFolder, config: RunConfig) -> None:
 
 def check_same_result(folder: RunFolder, earlier: Result, assembly: Assembly, has_checkpoint: bool) -> None:
     """Raise UserError unless a finished run's result is the answer to this command too."""
-    ignored = (*_NO_EFFECT_ON_THE_SCORE, *_LENGTH * has_checkpoint)
+    ignored = (*_NO_EFFECT_ON_THE_SCORE, *LENGTH_KEYS * has_checkpoint)
     changed = differences(folder.read_config(), assembly.config.to_dict(), ignored)
     if earlier.data_digest not in (None, assembly.data_digest):
         changed.append("the data is not what it was")

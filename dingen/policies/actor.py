@@ -1,6 +1,6 @@
 """How a policy acts in a batch of environments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -110,7 +110,7 @@ class SamplingActor(StatelessActor):
         seeds: Sequence[int],
         size: int,
     ) -> None:
-        generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds]
+        generators = action_generators(seeds)
 
         def decide(observations: Tensor) -> Tensor:
             noise = np.stack([rng.standard_normal(size, np.float32) for rng in generators])
@@ -146,3 +146,8 @@ class HistoryActor(Actor):
         """Forget those environments' observations."""
         self._is_new = self._is_new | which
         self._actor.reset(which)
+
+
+def action_generators(seeds: Iterable[int]) -> list[np.random.Generator]:
+    """Return a generator for each environment, so that its actions do not depend on the rest of the batch."""
+    return [np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds]

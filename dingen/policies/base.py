@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from dingen.config.base import ComponentConfig, part
-from dingen.data.cameras.fitting import seen_as
 from dingen.data.store import STEP_COLUMNS, EpisodeStore, Provenance
-from dingen.data.training import TrainingData, check_shapes
+from dingen.data.training import TrainingData, fitted_to
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.episode import Episode
 from dingen.envs.nested import flat_observation, leaves, parts_of
@@ -221,8 +220,7 @@ class Policy(Algorithm):
                     "Call policy.reset(demonstration), or reset([]) to try without."
                 )
             if store := _as_store([] if demonstration is None else demonstration):
-                store = seen_as(store, self.spec, "the policy")
-                check_shapes(store, self.spec, "the policy")
+                store = fitted_to(store, self.spec, "the policy")
                 if self.learns_from_rewards and not store.has_rewards:
                     raise UserError(f"{name} reads its demonstration's rewards. Pass one that has them.")
         if self.needs_task_parameters:

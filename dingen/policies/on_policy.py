@@ -14,13 +14,12 @@ from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
 from dingen.models.base import VectorModel
 from dingen.models.scalers import RunningMoments
-from dingen.policies.actor import Actor, Briefing, Portable, example_inputs
+from dingen.policies.actor import Actor, Briefing, Portable, action_generators, example_inputs
 from dingen.policies.base import Policy
 from dingen.policies.updates import LearnConfig, Loss, Update
 from dingen.registry import ADVANTAGE_REGISTRY, MODEL_REGISTRY
 from dingen.rl.advantages import StepAdvantage
 from dingen.rl.surrogate import Surrogate, clipped_surrogate, value_errors
-from dingen.utils.seeds import derive_seed
 
 
 class Choice(NamedTuple):
@@ -183,7 +182,7 @@ class _ExploringActor(Actor):
         self._memory = torch.zeros(len(briefing.seeds), policy.memory_size, device=self.device)
         self._noise = np.zeros((len(briefing.seeds), *policy.noise_shape), np.float32)
         seeds = briefing.seeds if briefing.explore else ()
-        self._generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in seeds]
+        self._generators = action_generators(seeds)
 
     def act(self, observations: Tensor, rewards: Tensor) -> Tensor:
         for index, generator in enumerate(self._generators):

@@ -11,7 +11,7 @@ from dingen.report.comparison import Comparison, Pool
 from dingen.report.page import facts, gallery, page
 from dingen.report.references import ROWS
 from dingen.report.tables import notes, tables, titled
-from dingen.utils.statistics import bootstrap_interval, share_above
+from dingen.utils.statistics import bootstrap_interval, mean_interval, share_above
 from dingen.utils.text import printable
 
 _THRESHOLDS = 121
@@ -57,11 +57,6 @@ def _section(title: str, caption: str, charts: list[dict[str, Any]]) -> list[str
     return [f"<h2>{title}</h2>", facts(caption), gallery(charts)] if charts else []
 
 
-def _interval(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the ends for the mean of the first axis, which is the seeds."""
-    return bootstrap_interval([np.arange(len(scores))], lambda drawn: scores[drawn].mean(1))
-
-
 def _bars(comparison: Comparison, dataset: str) -> dict[str, Any]:
     methods = comparison.methods_on(dataset)
     seeds = [comparison.scores(dataset, method) for method in methods]
@@ -69,7 +64,7 @@ def _bars(comparison: Comparison, dataset: str) -> dict[str, Any]:
         "style": "rows",
         "x": methods,
         "y": [scores.mean() for scores in seeds],
-        "band": np.transpose([_interval(scores) for scores in seeds]),
+        "band": np.transpose([mean_interval(scores) for scores in seeds]),
         "seeds": seeds,
         "colour": [comparison.methods.index(method) for method in methods],
     }
@@ -88,7 +83,7 @@ def _trials(comparison: Comparison) -> Iterator[dict[str, Any]]:
             returns = np.array([run.scored.by_episode for run in comparison.groups[dataset, method]])
             if returns.shape[1] > 1:
                 episodes = list(range(1, returns.shape[1] + 1))
-                series.append(_shaded(comparison, method, episodes, returns.mean(0), _interval(returns)))
+                series.append(_shaded(comparison, method, episodes, returns.mean(0), mean_interval(returns)))
         if series:
             yield _chart(dataset, "episode of the trial", "return", series) | _levels(comparison, dataset)
 

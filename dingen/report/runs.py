@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dingen.config.incidental import INCIDENTAL, is_among
 from dingen.config.overrides import flatten
 from dingen.errors import UserError
 from dingen.report.datasets import Run, apart_by_data, apart_by_scoring
@@ -20,19 +21,7 @@ from dingen.run.result import Result
 # A benchmark writes this beside the seeds' folders: their `method`, `dataset` and planned `seeds`.
 LABELS = "labels.json"
 # None of these makes a run another experiment.
-_INCIDENTAL = (
-    "seed",
-    "exp_name",
-    "dataset.path",
-    "evaluator.video",
-    "pipeline.type",
-    "pipeline.device",
-    "pipeline.threads",
-    "pipeline.log_freq",
-    "pipeline.eval_freq",
-    "pipeline.save_freq",
-    "pipeline.keep_checkpoints",
-)
+_SAME_EXPERIMENT = (*INCIDENTAL, "seed", "evaluator.video")
 _SPLIT = "evaluator.split"
 
 
@@ -114,7 +103,7 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.items()
-        if key not in _INCIDENTAL and not key.startswith("loggers.") and not key.endswith(".import_names")
+        if not is_among(key, _SAME_EXPERIMENT) and not key.endswith(".import_names")
     }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dingen.config.incidental import is_among
 from dingen.config.load import ConfigSource, load_config
 from dingen.config.overrides import flatten
 from dingen.config.validate import NEEDS_CONFIG, import_named_modules, validate_section, without_imports
@@ -51,7 +52,7 @@ def load_weights(policy: Algorithm, checkpoint: Checkpoint) -> None:
     changed = differences(
         {"policy": checkpoint.config["policy"]},
         {"policy": policy.config.model_dump(mode="json")},
-        ignore=("policy.learn.", "policy.init_from", *["policy.type"] * (trained_as in policy.starts_from)),
+        ignore=("policy.learn", "policy.init_from", *["policy.type"] * (trained_as in policy.starts_from)),
     )
     if trained_as in policy.starts_from:
         stored = policy.inherit(stored)
@@ -94,12 +95,12 @@ def _other_shapes(checkpoint: Checkpoint, policy: Algorithm) -> list[str]:
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], ignore: tuple[str, ...]) -> list[str]:
-    """Describe each key that has different values in both configs and starts with none of `ignore`."""
+    """Describe each key that has different values in both configs and is not among `ignore`."""
     before, now = _comparable(stored), _comparable(given)
     return [
         f"{key} was {before[key]!r} and is now {now[key]!r}"
         for key in now
-        if key in before and before[key] != now[key] and not key.startswith(ignore)
+        if key in before and before[key] != now[key] and not is_among(key, ignore)
     ]
 
 

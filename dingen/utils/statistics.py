@@ -32,3 +32,8 @@ def bootstrap_interval(
     )
     low, high = np.percentile(statistic(draws), _ENDS, axis=0)
     return low, high
+
+
+def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of a 95% interval for the mean over the first axis."""
+    return bootstrap_interval([np.arange(len(values))], lambda drawn: values[drawn].mean(1))

@@ -127,6 +127,12 @@ def test_collect_writes_the_data_that_training_makes_itself(cli, toy_file, train
     assert "already exists" in again.stderr
 
 
+def test_collect_refuses_a_broken_link_before_it_starts(cli, toy_file):
+    Path("data").symlink_to("nowhere")
+    outcome = cli("-m", "collect", "-c", toy_file, "-o", "dataset.path=data")
+    assert (outcome.exit_code, "already exists" in outcome.stderr) == (2, True), outcome.output
+
+
 def test_collect_follows_quality_and_seed(cli, toy_file):
     for name, words in {"a": [], "b": ["-s", 1], "c": ["-o", "dataset.quality=random"]}.items():
         cli("-m", "collect", "-c", toy_file, "--run-dir", name, *words)

@@ -54,6 +54,15 @@ def test_other_data_or_another_network_is_trained_anew(fine_tune, tmp_path):
     assert len(cached()) == 3
 
 
+def test_logs_whose_ends_are_corrected_are_trained_anew(fine_tune, tmp_path):
+    run, cached, _ = fine_tune
+    episode = pickled_episode(length=8)
+    for ends in (episode["terminals"], episode["terminals"] & False):
+        write_pickle(tmp_path / "logs" / "toy-0-expert.pkl", [episode | {"terminals": ends}])
+        run(dataset={"path": "logs"})
+    assert len(cached()) == 2
+
+
 def test_tuning_on_validation_tasks_keeps_them_out_of_pre_training(fine_tune):
     assert fine_tune[0](evaluator={"split": "validation"}).scored_on == "validation tasks"
 

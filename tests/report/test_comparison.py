@@ -94,6 +94,13 @@ def test_other_settings_are_never_averaged_and_a_repeated_seed_counts_once(repor
     assert "same settings and seed" in text
 
 
+def test_a_seed_that_was_resumed_with_smaller_micro_batches_is_of_the_same_method(report):
+    make_run("iql", "a", 0, 1.0, learn={"micro_batch_size": None})
+    make_run("iql", "a", 1, 2.0, learn={"micro_batch_size": 8})
+    rows, _ = report()
+    assert {names[1]: row["runs"] for names, row in rows.items()} == {"iql": "2"}
+
+
 def test_names_stay_text_in_every_format(report):
     name = '=1+1,"<script>alert(1)</script>" | $x_1$ 100% \\end{tabular}\n\x1b[2J 奖励'
     make_run(name, "_007", 0, -1.0)

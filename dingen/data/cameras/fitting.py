@@ -13,7 +13,7 @@ from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.utils.text import listed
 
-_FORMATS_WITH_KEYS = "lerobot", "robomimic", "zarr"
+CAMERA_FORMATS = "lerobot", "robomimic", "zarr"
 
 
 def layout_of(store: EpisodeStore) -> Layout | None:
@@ -107,7 +107,7 @@ def _named(cameras: list[str]) -> str:
 def _what_to_keep(store: EpisodeStore, extra: list[str]) -> str:
     if not (kept := [name for name, _ in _parts(store) if name not in extra]):
         return "Use an env that observes images."
-    if store.provenance.format in _FORMATS_WITH_KEYS:
+    if store.provenance.format in CAMERA_FORMATS:
         return f"Leave it out with {how_to_map('observations', ','.join(kept))}."
     return "Add it to the env, or take it out of the logged observations."
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dingen.data.flat.cells import as_numbers
 from dingen.data.flat.clocks import clock_readings
+from dingen.data.flat.roles import END_FLAGS
 from dingen.data.flat.table import Table
 from dingen.data.formats.base import unpacked
 from dingen.errors import UserError
@@ -51,7 +52,7 @@ def _goes_on(first: Path, second: Path, table_of: Callable[[Path], Table | None]
     before, after = earlier.arrays, later.arrays
     if earlier.names != later.names or not (earlier.rows and later.rows):
         return False
-    if any(before[role][-1] for role in {"terminated", "truncated", "done", "episode_ends"} & set(before)):
+    if any(before[role][-1] for role in {*END_FLAGS, "episode_ends"} & set(before)):
         return False
     rows = earlier.rows
     labels = {

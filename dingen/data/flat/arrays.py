@@ -9,7 +9,7 @@ import numpy as np
 
 from dingen.data.flat.columns import Column, as_array, joined
 from dingen.data.flat.labels import read_label
-from dingen.data.flat.roles import FLAGS, PART_KEY, VECTORS, ColumnMap, find_keys, plain_name
+from dingen.data.flat.roles import FLAGS, PART_KEY, STEP_FLAGS, VECTORS, ColumnMap, find_keys, plain_name
 from dingen.data.flat.steps import store_from_steps
 from dingen.data.store import EpisodeStore, Provenance
 from dingen.envs.nested import is_nested, leaves
@@ -89,7 +89,7 @@ def _axes_of_steps(
     arrays: Mapping[Any, Any], keys: Mapping[str, list[Any]], lengths: Any, place: str
 ) -> tuple[int, ...]:
     """Return the shape of an array with one value for each step, whether or not the file has one."""
-    for role in ("rewards", *(flag for flag in FLAGS if flag != "is_prompt")):
+    for role in ("rewards", *STEP_FLAGS):
         if role in keys:
             return as_array(arrays[keys[role][0]], role, place).shape
     seen, actions = (joined(arrays, keys[role], place) for role in ("observations", "actions"))

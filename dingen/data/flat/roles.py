@@ -28,7 +28,9 @@ _NAMES = {
 ROLES = tuple(_NAMES)
 _REQUIRED = ("observations", "actions")
 VECTORS = ("observations", "actions", "next_observations")
-FLAGS = ("terminated", "truncated", "done", "episode_ends", "episode_starts", "is_prompt")
+END_FLAGS = ("terminated", "truncated", "done")
+STEP_FLAGS = (*END_FLAGS, "episode_ends", "episode_starts")
+FLAGS = (*STEP_FLAGS, "is_prompt")
 LABELS = ("episode", "task", "env", "step", "time", "part")
 # The key of the label "part", which numbers the files of one log.
 PART_KEY = "the file's number"

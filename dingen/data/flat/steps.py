@@ -12,7 +12,7 @@ from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.cutting import Cuts, Log, find_episodes, repeats_at_ends
 from dingen.data.flat.labels import read_label, task_ids
 from dingen.data.flat.ordering import Clock, Rows, arrange, clock_warnings, episode_numberings
-from dingen.data.flat.roles import FLAGS, VECTORS, plain_name
+from dingen.data.flat.roles import END_FLAGS, FLAGS, VECTORS, plain_name
 from dingen.data.store import EpisodeStore, Provenance, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
 from dingen.envs.camera_rows import CameraRows
@@ -170,7 +170,8 @@ def _observations(
 
 def _flagged_ends(flags: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
     ends = np.zeros(rows, dtype=bool)
-    for role in {"episode_ends"} & set(flags) or {"terminated", "truncated", "done"} & set(flags):
+    is_marked = "episode_ends" in flags and flags["episode_ends"].any()
+    for role in ["episode_ends"] if is_marked else flags.keys() & END_FLAGS:
         ends |= flags[role]
     if "episode_starts" in flags:
         ends[:-1] |= flags["episode_starts"][1:]

@@ -13,6 +13,7 @@ import numpy as np
 from dingen.data.flat.cells import as_labels, as_numbers
 from dingen.data.flat.columns import Column
 from dingen.data.flat.roles import (
+    END_FLAGS,
     FLAGS,
     LABELS,
     ROLES,
@@ -177,7 +178,7 @@ def store_from_table(table: Table, horizon: int | None) -> EpisodeStore:
         provenance = replace(provenance, warnings=(*provenance.warnings, *seen.warnings))
         arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
         arrays["episode_ends"] = np.roll(is_final, -1)
-        for role in {"terminated", "truncated", "done"} & set(arrays):
+        for role in arrays.keys() & END_FLAGS:
             arrays[role] = arrays[role] | np.roll(arrays[role] & is_final, -1)
         arrays = {role: values[~is_final] for role, values in arrays.items()}
         names |= {"next_observations": "next_observations", "episode_ends": "rows with no action"}
@@ -203,7 +204,7 @@ def _final_rows(arrays: Mapping[str, Any], rows: int) -> np.ndarray:
         changes = arrays["episode"][1:] != arrays["episode"][:-1]
         return is_final if (changes == is_final[:-1]).all() else none
     flagged = none.copy()
-    for role in {"terminated", "truncated", "done"} & set(arrays):
+    for role in arrays.keys() & END_FLAGS:
         flagged |= arrays[role]
     closing = (flagged | np.roll(flagged, 1))[is_final]
     is_inner = flagged & ~is_final & ~np.roll(is_final, -1)

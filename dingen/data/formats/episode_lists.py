@@ -9,7 +9,7 @@ import numpy as np
 from dingen.data.flat.columns import Column, joined
 from dingen.data.flat.labels import exact_array, task_ids
 from dingen.data.flat.links import are_alike
-from dingen.data.flat.roles import find_keys, how_to_map
+from dingen.data.flat.roles import END_FLAGS, find_keys, how_to_map
 from dingen.data.formats.base import ReadOptions
 from dingen.data.store import EpisodeStore, Provenance, StoreBuilder, as_arrays, no_rewards, offsets_of
 from dingen.data.terminals import terminated_by
@@ -17,7 +17,6 @@ from dingen.envs.episode import Episode
 from dingen.errors import UserError
 from dingen.utils.system.memory import take_rows
 
-_END_FLAGS = ("terminated", "truncated", "done")
 # The last that an entry has gives its number of steps.
 _LAID_OUT = ("observations", "next_observations", "actions", "rewards")
 _LONGEST_RUN, _SMALL_ARRAY = 512, 1 << 14
@@ -125,9 +124,7 @@ class _EntryReader:
                 f"{place} has {'' if 'rewards' in keys else 'no '}'rewards', unlike the episodes before it. "
                 f"Give them to all, or leave them unread with {how_to_map('rewards', '')}."
             )
-        flags = {
-            role: _flags(run, keys[role][0], role, offsets, place) for role in _END_FLAGS if role in keys
-        }
+        flags = {role: _flags(run, keys[role][0], role, offsets, place) for role in END_FLAGS if role in keys}
         labels = {
             role: [_one_label(episode, keys.get(role)) for episode in run] for role in ("task", "is_prompt")
         }
@@ -141,7 +138,7 @@ class _EntryReader:
         self._first, self.lost = self._first or steps, self.lost or seen.warnings
         self.tasks += labels["task"]
         self.flags.append(
-            {role: flags[role][offsets[1:] - 1] if role in flags else unset > 0 for role in _END_FLAGS}
+            {role: flags[role][offsets[1:] - 1] if role in flags else unset > 0 for role in END_FLAGS}
         )
         self.roles |= set(flags)
         self.flagged_early += _count_inner(np.any(list(flags.values()), axis=0), offsets) if flags else 0
@@ -159,16 +156,17 @@ def _layout(entry: Mapping[Any, Any], keys: Mapping[str, list[Any]]) -> list[Any
         type(array) is np.ndarray and array.ndim and 0 < array.size <= _SMALL_ARRAY for array in values
     ):
         return None
-    flags = [entry[keys[role][0]] for role in _END_FLAGS if role in keys]
-    if not all(type(flag) is np.ndarray or _is_one(flag) for flag in flags):
+    flags = [entry[keys[role][0]] for role in END_FLAGS if role in keys]
+    if not all(type(flag) is np.ndarray or is_scalar(flag) for flag in flags):
         return None
     steps = len(values[-1])
     return [
-        _is_one(array) or (array.dtype, array.shape[1:], len(array) - steps) for array in (*values, *flags)
+        is_scalar(array) or (array.dtype, array.shape[1:], len(array) - steps) for array in (*values, *flags)
     ]
 
 
-def _is_one(value: Any) -> bool:
+def is_scalar(value: Any) -> bool:
+    """Tell one number from a sequence of them."""
     return isinstance(value, int | float) or getattr(value, "shape", None) == ()
 
 
@@ -177,7 +175,7 @@ def _flags(
 ) -> np.ndarray:
     """Return a flag for each step. One that is given for a whole episode goes on its last."""
     values = [entry[key] for entry in run]
-    if _is_one(values[0]):
+    if is_scalar(values[0]):
         flags = np.zeros(offsets[-1], dtype=bool)
         flags[offsets[1:] - 1] = Column(np.array(values), role, place).flags()
         return flags

@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 from dingen.data.flat.arrays import store_from_arrays, store_from_parts
 from dingen.data.flat.roles import NoStepsError, find_keys
 from dingen.data.formats.base import Format, ReadOptions, first_bytes, name_of_parts
-from dingen.data.formats.episode_lists import store_from_entries
+from dingen.data.formats.episode_lists import is_scalar, store_from_entries
 from dingen.data.formats.npz import array_header
 from dingen.data.formats.safe_pickle import load_data_pickle
 from dingen.data.formats.unrewarded import are_episodes
@@ -98,7 +98,7 @@ def _are_steps(entries: list[dict[Any, Any]], keys: Mapping[str, list[Any]], opt
     if "rewards" not in keys:
         return not are_episodes(entries, options)
     reward, observation = (entries[0][keys[role][0]] for role in ("rewards", "observations"))
-    if isinstance(reward, int | float) or getattr(reward, "shape", None) == ():
+    if is_scalar(reward):
         return True
     shapes = {getattr(entry.get(keys["rewards"][0]), "shape", None) for entry in entries}
     return shapes == {(1,)} and getattr(observation, "ndim", 0) == 1

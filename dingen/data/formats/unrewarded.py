@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from dingen.data.flat.columns import joined
-from dingen.data.flat.roles import find_keys
+from dingen.data.flat.roles import STEP_FLAGS, find_keys
 from dingen.data.formats.base import ReadOptions
 from dingen.envs.nested import leaves
 from dingen.errors import UserError
 
-_FLAGS = "terminated", "truncated", "done", "episode_ends", "episode_starts"
 _MOST_ENTRIES = 2000
 
 
@@ -30,11 +29,13 @@ def are_episodes(entries: Sequence[Mapping[Any, Any]], options: ReadOptions) -> 
             role: max(np.ndim(leaf) for key in role_keys for _, leaf in leaves(entries[0][key]))
             for role, role_keys in keys.items()
         }
-        if axes["actions"] > 1 or any(axes.get(role) for role in (*_FLAGS, "step", "episode")):
+        if axes["actions"] > 1 or any(axes.get(role) for role in (*STEP_FLAGS, "step", "episode")):
             return True
         if "episode" in keys:
             return len({str(entry[keys["episode"][0]]) for entry in entries}) == len(entries) > 1
-        if flags := [[bool(entry[keys[role][0]]) for entry in entries] for role in _FLAGS if role in keys]:
+        if flags := [
+            [bool(entry[keys[role][0]]) for entry in entries] for role in STEP_FLAGS if role in keys
+        ]:
             return bool(np.any(flags, axis=0).mean() > 0.5)
         # One image may have as many channels as its action has entries.
         return "step" not in keys and (axes["observations"] == 2 or taken[0].is_whole_number)

@@ -29,7 +29,7 @@ from dingen.run.restore import differences
 from dingen.run.result import finished_result
 from dingen.utils.files import write_json
 
-MAY_CHANGE = "seed", "exp_name", "loggers.", "pipeline.device", "pipeline.threads"
+MAY_CHANGE = "seed", "exp_name", "loggers", "pipeline.device", "pipeline.threads"
 _LONGEST_FOLDER_NAME = 60
 
 

@@ -17,12 +17,11 @@ from dingen.models.heads import CategoricalHead, MixtureHead
 from dingen.models.scalers import Standardizer
 from dingen.models.sequence.history_transformer import HistoryTransformer
 from dingen.models.transformer import causal_bias
-from dingen.policies.actor import Actor, Briefing
+from dingen.policies.actor import Actor, Briefing, action_generators
 from dingen.policies.base import Policy
 from dingen.policies.meta.from_logs import AnnealedLearning, MarkSettings, length_for
 from dingen.policies.updates import Loss
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.utils.seeds import derive_seed
 
 _USUAL_LENGTH = 5000
 _COMPONENTS, _LEAST_STD = 4, 0.05
@@ -128,7 +127,7 @@ class WindowActor(Actor):
         super().__init__(policy.device)
         self._policy, count = policy, len(briefing.tasks)
         shape = count, policy.config.context_episodes, policy.length
-        self._generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
+        self._generators = action_generators(briefing.seeds)
         self._first_tokens = torch.zeros(*shape, policy.step_size, device=self.device)
         self._first_mask = torch.zeros(shape, dtype=torch.bool, device=self.device)
         if briefing.demonstrations is not None:

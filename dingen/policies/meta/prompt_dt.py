@@ -121,7 +121,7 @@ class PromptDT(DecisionTransformer):
         """Draw samples evenly from all tasks. Each has W windows and its own prompt, all of one task."""
         config = self.config
         good = data.episodes.select(good_episodes(data.episodes, config.return_margin))
-        histories = self.history_windows(TrainingData(good, data.demonstrations))
+        histories = self.history_windows(good)
         prompts = self._prompt_sampler(data) if config.use_prompt else None
 
         def sample(size: int) -> Batch:

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from dingen.config.base import ComponentConfig, part
+from dingen.data.store import EpisodeStore
 from dingen.data.training import TrainingData
 from dingen.data.windows import Batch, Sampler, Windows
 from dingen.envs.spec import Spec
@@ -95,13 +96,13 @@ class DecisionTransformer(Policy):
 
     def sampler(self, data: TrainingData) -> Sampler:
         """Draw windows evenly from all tasks."""
-        histories = self.history_windows(data)
+        histories = self.history_windows(data.episodes)
         return lambda size: histories.draw(histories.even_tasks(size))
 
-    def history_windows(self, data: TrainingData) -> Windows:
+    def history_windows(self, episodes: EpisodeStore) -> Windows:
         """Return the windows that it trains on."""
         config = self.config
-        return Windows(data.episodes, config.context_length, self.device, lookahead=config.lookahead)
+        return Windows(episodes, config.context_length, self.device, lookahead=config.lookahead)
 
     def segment(self, batch: Batch, prefix: str = "") -> Segment:
         """Scale raw steps. Training and acting both pass through here, once. A prefix names other steps."""

@@ -17,7 +17,7 @@ from dingen.run.evaluation import Chart, Evaluation, Series
 from dingen.tasks.control.summary import REFERENCE_COLOURS, reference_returns, summarise_tasks
 from dingen.tasks.control.video import FilmedEvaluator
 from dingen.utils.seeds import derive_seed
-from dingen.utils.statistics import bootstrap_interval
+from dingen.utils.statistics import mean_interval
 
 _log = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class _Player:
 def _curve(returns: np.ndarray, references: dict[str, list[float]], adapts: bool) -> Chart:
     """Chart `returns` [tasks, trials, episodes]. Tasks are what is resampled, or one task's trials."""
     units = returns.mean(1) if len(returns) > 1 else returns[0]
-    low, high = bootstrap_interval([np.arange(len(units))], lambda drawn: units[drawn].mean(1))
+    low, high = mean_interval(units)
     numbers = [float(number + 1) for number in range(units.shape[1])]
     series = [Series("policy", numbers, units.mean(0).tolist(), band=(low.tolist(), high.tolist()))]
     for label, values in references.items():

@@ -13,7 +13,7 @@ from dingen.config.schema import RunConfig
 from dingen.data.cameras.fitting import seen_as
 from dingen.data.flat.roles import column_map, plain_name
 from dingen.data.store import EpisodeStore
-from dingen.data.training import check_shapes
+from dingen.data.training import fitted_to
 from dingen.envs.family import EnvFamily, Quality
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
@@ -60,8 +60,7 @@ class TaskFamily(EnvFamily, EpisodeTask):
         if self.spec.cameras and store.observations.shape[1:] == whole.observation_shape:
             # Flat rows do not say where their images are, until they are cut as the env's own are.
             store = seen_as(store, whole, owner)
-        store = seen_as(store, self.spec, owner)
-        check_shapes(store, self.spec, owner)
+        store = fitted_to(store, self.spec, owner)
         store = self._pooled_episodes(store)
         # The family's own episodes have its ids already.
         is_logged = quality is None or store.provenance.task_names

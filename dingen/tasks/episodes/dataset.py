@@ -4,13 +4,13 @@ import logging
 
 import numpy as np
 
-from dingen.data.store import STEP_COLUMNS, EpisodeStore
+from dingen.data.store import EpisodeStore
+from dingen.data.training import digest_of_store
 from dingen.envs.family import Quality
 from dingen.envs.spec import Spec
 from dingen.errors import UserError
 from dingen.tasks.dataset import TaskData
 from dingen.tasks.episodes.generate import Order, behaviour_data
-from dingen.utils.cache import digest_of
 
 _log = logging.getLogger(__name__)
 
@@ -24,8 +24,7 @@ class Dataset(TaskData):
 
     def fingerprint(self) -> str:
         """Return text that changes when the data does."""
-        store = self.load()
-        return digest_of(*(getattr(store, column) for column in ("offsets", "task_ids", *STEP_COLUMNS)))
+        return digest_of_store(self.load())
 
     def load_quality(self, quality: Quality) -> EpisodeStore:
         """Return demonstrations of another quality, of all tasks. By default the family makes them."""

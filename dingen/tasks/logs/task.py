@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from dingen.data.actions import MOST_CHOICES, are_choices, are_whole
-from dingen.data.cameras.fitting import cameras_in, seen_as, with_images_shrunk
+from dingen.data.cameras.fitting import cameras_in, with_images_shrunk
 from dingen.data.finding.folders import members_of
 from dingen.data.flat.cells import whole_number
 from dingen.data.flat.labels import match_names
 from dingen.data.store import EpisodeStore
-from dingen.data.training import TrainingData, check_shapes, is_same_data
+from dingen.data.training import TrainingData, fitted_to, is_same_data
 from dingen.envs.cameras import height_axis
 from dingen.envs.family import Quality, Viewing, simulator_of
 from dingen.envs.spec import Spec
@@ -66,8 +66,7 @@ class LoggedTasks(EpisodeTask):
         announce_cameras(request, cameras_in(store))
         if self.viewing and not request.trained_for:
             _warn_of_float_images(store)
-        store = seen_as(self._read(store, request), self.spec, "the trained policy")
-        check_shapes(store, self.spec, "the trained policy")
+        store = fitted_to(self._read(store, request), self.spec, "the trained policy")
         if self.config.action_low is not None or self.config.action_high is not None:
             warn_of_bounds(store, self.spec)
         spec = self._prepare_episodes(request, self.spec)
@@ -139,9 +138,7 @@ class LoggedTasks(EpisodeTask):
 
     def fitted_episodes(self, store: EpisodeStore, dataset: Dataset, quality: Quality | None) -> EpisodeStore:
         """Check the shapes of further demonstrations."""
-        store = seen_as(store, self.spec, owner := f"the env '{self.config.type}'")
-        check_shapes(store, self.spec, owner)
-        return store
+        return fitted_to(store, self.spec, f"the env '{self.config.type}'")
 
     def scored_on(self, request: RunRequest, trained_tasks: Sequence[int], unit: str = "tasks") -> str:
         """A checkpoint with no task names vouches only for the very data that it was trained on."""

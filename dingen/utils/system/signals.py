@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+# As in a shell, a process that a signal stops exits with this plus the signal's number.
+SIGNALLED = 128
 _ECHO_SECONDS = 1.0
 
 

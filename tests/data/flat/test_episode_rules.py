@@ -98,6 +98,7 @@ def test_one_more_observation_in_each_episode_or_in_the_file():
     arrays = flat(KNOWN, "next_observations")
     each = np.concatenate([[*episode.observations, episode.final_observation] for episode in KNOWN])
     assert_holds(load(arrays | {"observations": each}), KNOWN)
+    assert_holds(load(arrays | {"observations": each, "is_last": np.zeros(18, bool)}), KNOWN)
     once = np.concatenate([arrays["observations"], each[-1:]])
     assert_holds(load(arrays | {"observations": once}), without_finals(KNOWN))
     assert_holds(load(flat(KNOWN[:1], "next_observations") | {"observations": each[:6]}), KNOWN[:1])

@@ -175,6 +175,14 @@ def test_files_without_numbers_are_numbered_aloud_and_other_files_are_named():
         dingen.load_dataset("data")
 
 
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "tab", "jsonl", "ndjson"])
+def test_an_empty_table_of_any_suffix_is_not_passed_over_in_a_folder(suffix):
+    write("data/left.csv", flat(KNOWN))
+    Path(f"data/up.{suffix}").write_text("")
+    with pytest.raises(dingen.UserError, match=f"up.{suffix} is empty"):
+        dingen.load_dataset("data")
+
+
 def test_shards_keep_the_tasks_that_they_name():
     for part, names in enumerate((["up", "down"], ["up", "left"])):
         write(f"data/part-{part}.csv", flat(KNOWN) | {"task": np.repeat(names, [8, 10])})

@@ -17,7 +17,7 @@ from dingen.data.formats.tables.base import TableFormat, text_sample, whole_text
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 
-_SUFFIXES = (".csv", ".tsv", ".tab")
+SUFFIXES = (".csv", ".tsv", ".tab")
 _USUAL_SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 100
 _NUMBER = re.compile(r"\s*[-+\u2212]?[\d.,]*\d([eE][-+]?\d+)?\s*")
@@ -39,7 +39,7 @@ class Csv(TableFormat):
         text = text_sample(path)
         if not text or text.lstrip().startswith(("{", "[", "<")):
             return False
-        if unpacked(path).suffix.lower() in _SUFFIXES:
+        if unpacked(path).suffix.lower() in SUFFIXES:
             return True
         header = _find_header(text, {})
         rows = [cells for _, cells in islice(_rows(text, header, str(path), strict=False), 3)]

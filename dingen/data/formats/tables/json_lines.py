@@ -20,7 +20,7 @@ from dingen.data.store import EpisodeStore, Provenance
 from dingen.errors import UserError
 from dingen.registry import FORMAT_REGISTRY
 
-_SUFFIXES = (".jsonl", ".ndjson")
+SUFFIXES = (".jsonl", ".ndjson")
 
 
 @FORMAT_REGISTRY.register("jsonl")
@@ -32,7 +32,7 @@ class JsonLines(TableFormat):
     def recognises(self, path: Path) -> bool:
         """Tell whether it is text whose first two lines are objects, or that has the usual suffix."""
         text = (text_sample(path) or "").lstrip()
-        has_suffix = unpacked(path).suffix.lower() in _SUFFIXES
+        has_suffix = unpacked(path).suffix.lower() in SUFFIXES
         return bool(text) and (has_suffix or bool(re.match(r"\{.*\}\s*\n\{", text)))
 
     def read(self, path: Path, options: ReadOptions) -> EpisodeStore:

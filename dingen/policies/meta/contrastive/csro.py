@@ -8,11 +8,10 @@ from torch.nn import functional
 
 from dingen.data.windows import Batch
 from dingen.envs.spec import Spec
-from dingen.policies.actor import Actor, Briefing
+from dingen.policies.actor import Actor, Briefing, action_generators
 from dingen.policies.meta.contrastive.focal import CONTEXT, FOCAL, MeanCodeActor, context_mean
 from dingen.policies.updates import Loss, Update
 from dingen.registry import MODEL_REGISTRY, POLICY_REGISTRY
-from dingen.utils.seeds import derive_seed
 
 _LEAST_VARIANCE = 1e-2
 
@@ -90,7 +89,7 @@ class ExploringActor(MeanCodeActor):
         super().__init__(policy, briefing)
         self._random_steps = random_steps
         self._is_first_episode = torch.ones_like(self.counts, dtype=torch.bool)
-        self._generators = [np.random.default_rng(derive_seed(seed, "actions")) for seed in briefing.seeds]
+        self._generators = action_generators(briefing.seeds)
 
     def decide(self, observations: Tensor) -> Tensor:
         """Return a random action or the agent's."""
