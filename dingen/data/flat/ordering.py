@@ -44,7 +44,8 @@ class Clock:
 class Arrangement:
     """The rows to keep, in their true order."""
 
-    order: np.ndarray
+    order: np.ndarray | None
+    """None if every row is kept where it is."""
     group_ends: np.ndarray
     """In that order, true on the last row of each task, environment or labelled episode."""
     clock: Clock | None = None
@@ -70,9 +71,13 @@ class Rows:
 def arrange(rows: Rows, clock: Clock | None) -> Arrangement:
     """Bring rows with equal labels together, as the groups first appear, and order each by the clock."""
     groups, warnings = _groups(rows), []
+    is_interleaved = (groups[1:] < groups[:-1]).any()
+    if not (clock or is_interleaved):
+        # Sorting would take several integers a row, for which a very large file has no room.
+        return Arrangement(None, np.append(groups[1:] != groups[:-1], True))
     order = np.argsort(groups, kind="stable")
     fix = f"name the column that orders them with {how_to_map('step')}"
-    if (np.diff(order) != 1).any():
+    if is_interleaved:
         kept = "" if clock else f" Within each, the file's order is kept: to change it, {fix}."
         names = " and ".join(rows.names[role] for role in rows.labels)
         warnings.append(f"The rows are interleaved. Episodes were rebuilt from {names}.{kept}")
@@ -82,7 +87,8 @@ def arrange(rows: Rows, clock: Clock | None) -> Arrangement:
     if clock:
         order = _by_clock(rows, clock, order, groups, warnings)
     group_ends = np.append(np.diff(groups[order]) != 0, True)
-    return Arrangement(order, group_ends, clock and clock.at(order), warnings)
+    is_changed = len(order) < len(groups) or (np.diff(order) != 1).any()
+    return Arrangement(order if is_changed else None, group_ends, clock and clock.at(order), warnings)
 
 
 def episode_numberings(rows: Rows, clock: Clock | None, parts: np.ndarray) -> np.ndarray:
@@ -109,11 +115,13 @@ def episode_numberings(rows: Rows, clock: Clock | None, parts: np.ndarray) -> np
 
 def _groups(rows: Rows) -> np.ndarray:
     """Return for each row the number of the first row of its group."""
-    groups, changes = np.zeros(len(rows.ends), dtype=np.int64), np.zeros(len(rows.ends) - 1, dtype=bool)
+    begins = np.zeros(len(rows.ends), dtype=bool)
     for column in rows.labels.values():
-        changes |= column[1:] != column[:-1]
-    if "episode" not in rows.labels and not (changes & ~rows.ends[:-1]).any():
-        return np.append(0, np.cumsum(changes))
+        begins[1:] |= column[1:] != column[:-1]
+    if "episode" not in rows.labels and not (begins[1:] & ~rows.ends[:-1]).any():
+        groups = begins.astype(np.int64)
+        return np.cumsum(groups, out=groups)
+    groups = np.zeros(len(begins), dtype=np.int64)
     for column in rows.labels.values():
         values, numbers = np.unique(column, return_inverse=True)
         _, firsts, groups = np.unique(groups * len(values) + numbers, return_index=True, return_inverse=True)

@@ -59,14 +59,14 @@ def store_from_steps(
         else:
             del labels["part"]
     arranged = arrange(marks, clock)
-    if len(order := arranged.order) < rows or (np.diff(order) != 1).any():
+    if (order := arranged.order) is not None:
         observations = take_rows(observations, order)
         following = following and Column(take_rows(following.observations(), order), following.name, place)
         flags, labels = (
             {role: column[order] for role, column in by_role.items()} for by_role in (flags, labels)
         )
         steps = {name: take_rows(column, order) for name, column in steps.items()}
-    steps.setdefault("rewards", no_rewards(len(order)))
+    steps.setdefault("rewards", no_rewards(len(arranged.group_ends)))
     names.setdefault("next_observations", names["observations"])
     log = Log(
         place,

@@ -201,6 +201,20 @@ def test_the_limit_is_adjustable_and_hdf5_is_read_past_it(container, cli, monkey
     assert "Set it to a size" in cli("data", "info", path).stderr
 
 
+def test_a_file_whose_rows_are_in_order_is_cut_with_little_memory():
+    rows = np.arange(200_000)
+    with h5py.File("ordered.hdf5", "w") as file:
+        file["observations"] = file["actions"] = np.float32(rows + 0.5)[:, None]
+        file["rewards"], file["timeouts"] = np.float32(rows), rows % 1000 == 999
+    dingen.load_dataset("ordered.hdf5")  # The first reading also imports.
+    tracemalloc.start()
+    store = dingen.load_dataset("ordered.hdf5")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # The columns take 12 bytes a row, and sorting would take 32 more.
+    assert len(store) == 200 and peak < 32 * len(rows)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA bounds mapped memory on Linux only")
 def test_a_file_of_twice_the_memory_allowed_converts_and_trains(python, repository):
