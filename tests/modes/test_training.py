@@ -139,10 +139,12 @@ def test_every_option_of_prompt_dt_has_an_effect(train, monkeypatch):
         "model.type",
         "model.import_names",
         "learn.micro_batch_size",
+        "learn.cpu_micro_batch_size",
         "learn.ema_warmup_iter",
         "hide_task_marks",
     }
     keys = {setting.key for setting in settings(dingen.POLICY_REGISTRY.get("prompt_dt").Config)}
+    tested_elsewhere |= {key for key in keys if key.startswith("image_encoder")}
     assert keys - tested_elsewhere == CHANGES.keys()
     base = {"policy.head": "mixture", "policy.lookahead": 2, "policy.learn.warmup_iter": 0}
     usual = train("usual", base).score

@@ -302,7 +302,7 @@ def test_every_option_has_an_effect_and_takes_only_a_config_change(train_planner
     monkeypatch.setattr("dingen.modes.serial.write_report", lambda *_: None)
     own = [setting.key for setting in settings_of(dingen.POLICY_REGISTRY.get("metadiffuser").Config)]
     elsewhere = "learn", "type", "import_names", "init_from", "return_margin", "hide_task_marks"
-    assert [key for key in own if not key.startswith((*CHANGES, *elsewhere))] == []
+    assert [key for key in own if not key.startswith((*CHANGES, *elsewhere, "image_encoder"))] == []
     guided = {"policy.guide.reward_weight": 1}
     usual = train_planner("usual", guided).score
     scores = {
