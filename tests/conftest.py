@@ -125,11 +125,13 @@ def cli():
 def python():
     """Run Python in a new process that can import the tests' components and any folders in `path`."""
 
-    def run(*words, path=(), wait=True):
+    def run(*words, path=(), wait=True, timeout=300):
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, *IMPORT_PATH]))}
         command = [sys.executable, *map(str, words)]
         if wait:
-            return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=False)
+            return subprocess.run(
+                command, env=env, capture_output=True, text=True, timeout=timeout, check=False
+            )
         return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     return run

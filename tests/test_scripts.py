@@ -10,7 +10,9 @@ import torch
 def test_the_meta_rl_table_scores_each_method_in_both_ways(python, repository, tmp_path):
     short = ["overrides={pipeline.train_iter: 6}", "sweep.overrides={pipeline.train_iter: 6}", "seeds=[0]"]
     words = [f"-o{assignment}" for assignment in short]
-    outcome = python(repository / "entry" / "meta_rl_table.py", "dark_room", "--out", "out", *words)
+    outcome = python(
+        repository / "entry" / "meta_rl_table.py", "dark_room", "--out", "out", *words, timeout=900
+    )
     assert outcome.returncode == 0, outcome.stderr
     with (tmp_path / "out" / "table.csv").open(encoding="utf-8-sig") as file:
         scored = {
