@@ -16,11 +16,11 @@ import click
 import h5py
 import numpy as np
 from loading import in_fresh_process, measured, timed
+from planned import planned_config
 from tabulate import tabulate
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.modes.launch import plan
 
 _SIDE, _EPISODE, _BATCH, _FPS = 96, 1000, 64, 30
 
@@ -73,10 +73,10 @@ def to_batches(path: Path) -> tuple[float, float, float]:
     """Return the seconds to the first batch, the peak megabytes by the 5,000th, and milliseconds a batch."""
     policy = {"type": "bc", "learn": {"batch_size": _BATCH}}
     settings = {"env": {"type": "logs"}, "dataset": {"path": str(path)}, "policy": policy}
-    config = plan("serial_pipeline", settings, [], {"pipeline": {"device": "cpu", "threads": 1}}, None, False)
+    config = planned_config(settings, {"pipeline": {"device": "cpu", "threads": 1}})
 
     def draw() -> list[float]:
-        source = assemble(config[0].config, to_train=True).feed(fit_statistics=True).source
+        source = assemble(config, to_train=True).feed(fit_statistics=True).source
         return [timed(lambda: source.next_batch(0)) for _ in range(5000)]
 
     seconds, megabytes, batches = measured(draw)

@@ -12,13 +12,13 @@ from contextlib import closing
 
 import click
 import torch
+from planned import planned_config
 from tabulate import tabulate
 from timing import median_seconds
 
 from dingen.config.overrides import parse_overrides
 from dingen.data.windows import Batch
 from dingen.modes.assembly import assemble
-from dingen.modes.launch import plan
 from dingen.policies.online.dppo import DPPO
 from dingen.policies.updates import Loss
 from dingen.train.learner import Learner
@@ -47,7 +47,7 @@ class LoopingDPPO(DPPO):
 def main(as_json: bool, rounds: int, assignments: Sequence[str]) -> None:
     """Time whole iterations, then both updates on one rollout."""
     overrides = {"policy.critic_warmup_iter": 0, **parse_overrides(assignments)}
-    assembly = assemble(plan("serial_pipeline", "hopper_dppo", [], overrides, None, False)[0].config, True)
+    assembly = assemble(planned_config("hopper_dppo", overrides), True)
     policy, seconds = assembly.policy, dict[str, list[float]]()
     assert isinstance(policy, DPPO)
     looping = copy.deepcopy(policy)

@@ -16,13 +16,13 @@ import click
 import numpy as np
 import torch
 from peers import peer_python
+from planned import planned_config
 from tabulate import tabulate
 
 import dingen
 from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.modes.assembly import Assembly, assemble
-from dingen.modes.launch import plan
 from dingen.run.export import export_policy
 from dingen.tasks.episodes.dataset import load_checked
 
@@ -63,10 +63,10 @@ def measured(logs: str, folder: Path, peer: Path | None) -> list[dict[str, Any]]
     """Return a row for each policy."""
     rows, (name, changes) = [], _METHODS[logs][0]
     scoring = {"evaluator": None, "evaluator.type": "fqe", "pipeline.device": "cpu"}
-    (job,) = plan("serial_pipeline", name, [], changes | scoring, None, False)
-    assembly = assemble(job.config, to_train=True)
-    file, discount = folder / "logs.hdf5", job.config.evaluator.discount
-    dataset = dingen.DATASET_REGISTRY.build(job.config.dataset, dingen.ENV_REGISTRY.build(job.config.env))
+    config = planned_config(name, changes | scoring)
+    assembly = assemble(config, to_train=True)
+    file, discount = folder / "logs.hdf5", config.evaluator.discount
+    dataset = dingen.DATASET_REGISTRY.build(config.dataset, dingen.ENV_REGISTRY.build(config.env))
     dingen.save_dataset(load_checked(dataset), file, "d4rl")
     quiet = {"pipeline.eval_freq": 0, "evaluator.episodes_per_task": 1, "pipeline.device": "cpu"}
     for seed, ((name, changes), length) in enumerate(product(_METHODS[logs], _LENGTHS)):

@@ -17,12 +17,12 @@ from typing import Any
 import click
 import torch
 from peers import BLOCKS, TakeTurns, ask, block_of, peer_python
+from planned import planned_config
 from tabulate import tabulate
 
 import dingen
 from dingen.cli.messages import errors_as_messages
 from dingen.config.overrides import parse_overrides
-from dingen.modes.launch import plan
 
 _PEER = "trl==1.20.0"
 _ON_GSM8K = {
@@ -105,9 +105,7 @@ def main(
         "hooks": {"start_peer": {}, "take_turns": {}},
     }
     overrides |= (_ON_GSM8K | {"dataset.path": gsm8k} if gsm8k else {}) | parse_overrides(assignments)
-    config = plan("serial_pipeline", "gsm8k_mapo" if gsm8k else "addition_grpo", [], overrides, None, False)[
-        0
-    ].config
+    config = planned_config("gsm8k_mapo" if gsm8k else "addition_grpo", overrides)
     with tempfile.TemporaryDirectory() as folder:
         result = dingen.serial_pipeline(config.to_dict(), run_dir=folder)
         with TakeTurns.peer as process:

@@ -18,11 +18,11 @@ from typing import Any
 import click
 import h5py
 import numpy as np
+from planned import planned_config
 from tabulate import tabulate
 
 import dingen
 from dingen.modes.assembly import assemble
-from dingen.modes.launch import plan
 
 _EPISODE = 500
 _BLOCK = 200 * _EPISODE
@@ -71,7 +71,7 @@ def to_first_batch(path: Path, warm_up: Path) -> tuple[float, float, float, floa
 
     def ready(data: Path) -> Any:
         overrides = {"dataset.path": str(data), "pipeline": {"device": "cpu", "threads": 1}}
-        config = plan("serial_pipeline", "hopper_iql", [], overrides, None, False)[0].config
+        config = planned_config("hopper_iql", overrides)
         source = assemble(config, to_train=True).feed(fit_statistics=True).source
         source.next_batch(0)
         return source

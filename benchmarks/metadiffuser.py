@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import click
 import numpy as np
 import torch
+from planned import planned_config
 from tabulate import tabulate
 from timing import median_seconds
 from torch.utils.data import default_collate
@@ -20,7 +21,6 @@ from torch.utils.data import default_collate
 from dingen.config.overrides import parse_overrides
 from dingen.data.store import STEP_COLUMNS
 from dingen.modes.assembly import assemble
-from dingen.modes.launch import plan
 from dingen.train.learner import Learner
 
 # Steps in one timed round. The larger model gets fewer, so that both take a like time.
@@ -35,8 +35,8 @@ def player(name: str, assignments: Sequence[str] = (), compiled: bool = False) -
         "policy.replan_every": 1,
         **parse_overrides(assignments),
     }
-    (job,) = plan("serial_pipeline", name, [], overrides, None, False)
-    assembly = assemble(job.config, to_train=False)
+    config = planned_config(name, overrides)
+    assembly = assemble(config, to_train=False)
     family, policy = assembly.task, assembly.policy
     assert assembly.task.run_episodes.store is not None
     task = family.test_tasks[0]
@@ -58,7 +58,7 @@ def player(name: str, assignments: Sequence[str] = (), compiled: bool = False) -
 def updaters() -> tuple[Callable[[], None], Callable[[], None]]:
     """Return some updates by the learner, and as many by a loop that cuts each sample apart on the CPU."""
     overrides = {"dataset": {"episodes_per_task": 1, "prompt_episodes_per_task": 0}}
-    config = plan("serial_pipeline", "cheetah_vel_metadiffuser_paper", [], overrides, None, False)[0].config
+    config = planned_config("cheetah_vel_metadiffuser_paper", overrides)
     assembly = assemble(config, to_train=True)
     policy, source = assembly.policy, assembly.feed(fit_statistics=True).source
     plain, learn = copy.deepcopy(policy), policy.config.learn

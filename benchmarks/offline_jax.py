@@ -17,12 +17,12 @@ import click
 import torch
 from offline_race import config_of, race, write_episodes
 from peers import BLOCKS, peer_python
+from planned import planned_config
 from tabulate import tabulate
 from torch.utils.flop_counter import FlopCounterMode
 
 from dingen.cli.messages import errors_as_messages
 from dingen.modes.assembly import assemble
-from dingen.modes.launch import plan
 from dingen.train.learner import Learner
 from dingen.utils.system import onednn
 from dingen.utils.system.cores import usable_cores
@@ -42,7 +42,7 @@ def matrix_peak(size: int = 2048) -> float:
 
 def operations(name: str, file: Path) -> float:
     """Return the operations in the matrix products of a mean update. Both sides are credited with ours."""
-    config = plan("serial_pipeline", config_of(name, file, {"device": "cpu"}), [], {}, None, False)[0].config
+    config = planned_config(config_of(name, file, {"device": "cpu"}), {})
     assembly = assemble(config, to_train=True)
     source = assembly.feed(fit_statistics=True).source
     learner = Learner(assembly.policy, assembly.policy.stages()[0], 2)

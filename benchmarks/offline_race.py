@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from offline_episodes import mean_return
 from peers import BLOCKS, TakeTurns, ask
+from planned import planned_config
 
 import dingen
-from dingen.modes.launch import plan
 from dingen.tasks.episodes.dataset import load_checked
 
 # The network and the batch are d3rlpy's defaults for its actor-critics. The rest suits the pendulum.
@@ -48,7 +48,7 @@ class Race(NamedTuple):
 def write_episodes(path: str | None, folder: Path) -> Path:
     """Write these episodes, or the zoo's, as a file that both sides read."""
     overrides = {"dataset.path": path} if path else {}
-    config = plan("serial_pipeline", "pendulum_bc", [], overrides, None, False)[0].config
+    config = planned_config("pendulum_bc", overrides)
     store = load_checked(dingen.DATASET_REGISTRY.build(config.dataset, dingen.ENV_REGISTRY.build(config.env)))
     dingen.save_dataset(store, file := folder / "pendulum.hdf5", "d4rl")
     return file

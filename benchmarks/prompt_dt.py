@@ -9,6 +9,7 @@ from itertools import count
 import click
 import numpy as np
 import torch
+from planned import planned_config
 from prompt_dt_baseline import Baseline
 from tabulate import tabulate
 from timing import median_seconds
@@ -18,7 +19,6 @@ from dingen.config.overrides import parse_overrides
 from dingen.envs.rollout import roll_out
 from dingen.envs.vector import TaskEnvs
 from dingen.modes.assembly import Assembly, assemble
-from dingen.modes.launch import plan
 from dingen.policies.meta.prompt_dt import PromptActor, PromptDT
 from dingen.train.learner import Learner
 from dingen.utils.system.graphs import WARM_UP_CALLS
@@ -63,24 +63,17 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
         "evaluator.episodes_per_task": 10,
         "pipeline.threads": threads,
     }
-    (job,) = plan(
-        "serial_pipeline",
-        "cheetah_vel_prompt_dt_paper",
-        [],
-        overrides | parse_overrides(assignments),
-        None,
-        False,
-    )
-    assembly = assemble(job.config, to_train=True)
+    config = planned_config("cheetah_vel_prompt_dt_paper", overrides | parse_overrides(assignments))
+    assembly = assemble(config, to_train=True)
     policy, family, store = assembly.policy, assembly.task, assembly.task.run_episodes.store
     assert store is not None
     source = assembly.feed(fit_statistics=True).source
     learner, done = (
-        Learner(policy, policy.stages()[0], job.config.pipeline.train_iter, assembly.execution),
+        Learner(policy, policy.stages()[0], config.pipeline.train_iter, assembly.execution),
         count(),
     )
     baseline = Baseline(
-        job.config.policy,
+        config.policy,
         policy.spec,
         dingen.TrainingData.of(store, assembly.task.run_episodes.split.train),
         policy.device,
@@ -106,13 +99,13 @@ def main(as_json: bool, rounds: int, threads: int | None, assignments: tuple[str
         "update": (1 / update[0], 1 / update[1]),
         "batch": (1 / batch[0], 1 / batch[1]),
         "evaluation": (
-            decisions * job.config.evaluator.episodes_per_task / evaluation[0],
+            decisions * config.evaluator.episodes_per_task / evaluation[0],
             decisions / evaluation[1],
         ),
     }
     rows = [
         ("updates a second", *rates["update"]),
-        (f"ms for a batch of {job.config.policy.learn.batch_size}", 1000 * batch[0], 1000 * batch[1]),
+        (f"ms for a batch of {config.policy.learn.batch_size}", 1000 * batch[0], 1000 * batch[1]),
         ("decisions a second", *rates["evaluation"]),
     ]
     ratios = {name: ours / theirs for name, (ours, theirs) in rates.items()}

@@ -217,7 +217,8 @@ def test_a_file_whose_rows_are_in_order_is_cut_with_little_memory():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA bounds mapped memory on Linux only")
-def test_a_file_of_twice_the_memory_allowed_converts_and_trains(python, repository):
+def test_a_file_of_twice_the_memory_allowed_converts_and_trains(python, repository, monkeypatch):
+    monkeypatch.syspath_prepend(repository / "benchmarks")
     write_d4rl_file = runpy.run_path(str(repository / "benchmarks" / "loading.py"))["write_d4rl_file"]
     allowed = 10**9
     assert write_d4rl_file(Path("big.hdf5"), 20_000_000, None) > 2 * allowed
