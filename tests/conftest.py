@@ -23,6 +23,10 @@ from tests.support.toy import toy_config
 
 ROOT = Path(__file__).parent.parent
 IMPORT_PATH = [ROOT, ROOT / "tests" / "support" / "quick_exit"]
+# Dependencies may have been installed into a folder, with pip's --target.
+IMPORT_PATH += [
+    Path(folder).absolute() for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder
+]
 
 # The GPU's tests run without it.
 with suppress(ModuleNotFoundError):
