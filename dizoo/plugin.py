@@ -32,7 +32,7 @@ _TUNED = ("prompt_dt", "metadiffuser")
 _SINGLE_TASK = ("bc", "td3bc", "iql", "rebrac", "fql", "dt", "diffusion_bc", "dppo", "ppo")
 # Each family's suite, its module there, and the endings of the configs that have a file in that suite.
 _FAMILIES = {
-    "cheetah_vel": ("mujoco", "cheetah", ("prompt_dt_speeds", "sac")),
+    "cheetah_vel": ("mujoco", "cheetah", ("prompt_dt_speeds", "metadiffuser_tuned", "sac")),
     "cheetah_dir": ("mujoco", "cheetah", (*_TUNED, "sac")),
     "ant_dir": ("mujoco", "ant", (*_TUNED, "sac")),
     "hopper_param": ("mujoco", "varied_physics", (*_TUNED, "sac")),

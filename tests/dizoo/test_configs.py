@@ -140,7 +140,7 @@ def test_metadiffuser_runs_in_both_directions():
 @pytest.mark.slow
 def test_metadiffuser_learns_from_the_published_files(real_data):
     overrides = {"dataset.path": real_data / "prompt-dt" / "cheetah_vel"}
-    assert mean_score("cheetah_vel_metadiffuser", overrides) >= -45.9
+    assert mean_score("cheetah_vel_metadiffuser_tuned", overrides) >= -45.9
 
 
 @pytest.mark.slow
