@@ -5,6 +5,8 @@ OLDEST := .venv-oldest
 EXTRAS := dev,bench,images,lerobot,llm,metaworld,minari,mlflow,multiagent,optuna,ray,wandb,zarr
 # gym-pusht asks for pygame, whose files would overwrite those of the pygame-ce that mpe2 asks for.
 PUSHT := --no-deps gym-pusht==0.1.8 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless==4.14.0.94 cffi pycparser
+# The quick tests expect a CPU's results. They start many processes, which are quicker with bytecode on disk.
+QUICK_ENV := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 QUICK := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run install test test-slow test-gpu test-oldest lint bench
@@ -15,7 +17,7 @@ run: .venv/core-installed
 install: .venv/extras-installed
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK)
+	$(QUICK_ENV) $(BIN)/pytest $(QUICK)
 
 test-slow: install
 	$(BIN)/pytest -m 'slow and not gpu'
@@ -31,7 +33,7 @@ test-oldest:
 	$(OLDEST)/bin/pip install -c $(OLDEST)/bounds.txt -e '.[$(EXTRAS)]'
 	$(OLDEST)/bin/pip install --no-deps d4rl==1.1
 	$(OLDEST)/bin/pip install $(PUSHT)
-	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(QUICK) -k 'not onnx'
+	$(QUICK_ENV) $(OLDEST)/bin/pytest $(QUICK) -k 'not onnx'
 
 lint: install
 	$(BIN)/ruff check .

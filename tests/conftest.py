@@ -43,6 +43,11 @@ with suppress(ModuleNotFoundError):
     settings.load_profile("seeded")
 
 
+def pytest_configure():
+    # At Python's own threshold, collecting garbage takes a tenth of the time of imports and traces.
+    gc.set_threshold(50_000)
+
+
 def pytest_collection_finish():
     # Otherwise each full collection walks every library that any test imports.
     gc.freeze()

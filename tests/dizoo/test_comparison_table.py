@@ -45,6 +45,7 @@ def test_it_writes_both_tables_skips_finished_runs_and_refuses_other_settings(sc
     assert "other settings" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_named_and_gives_no_cell(script):
     outcome = run(script, "-s", "0", "-o", "env.test_tasks=[99]", "--jobs", "2")
     assert outcome.exit_code == 2

@@ -114,6 +114,7 @@ def test_the_demonstrations_own_starts_get_a_warning():
         assert len(evaluator.summarise(played, None).warnings) == count
 
 
+@pytest.mark.slow
 def test_a_sweep_is_not_scored_on_the_tests_starts(cli):
     small = {"evaluator.episodes_per_task": 1, "pipeline.train_iter": 1}
     sweep = {"space": {"policy.error": ["squared"]}, "seeds": [10]}
